@@ -7,22 +7,22 @@ print(reply.text, reply.cost())
 """
 
 from . import pricing, sse, thinking, tools, wire
-from .chat import Chat
-from .client import Client
-from .errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError, StopError
-from .events import Done, Event, Part, Progress, Text, Thought
-from .grounding import Citation, Source
-from .lookup import cost, thinking_config
-from .media import part
-from .options import Options
+from ._chat.chat import Chat
+from ._chat.results import tool_result
+from ._client import Client
+from ._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError, StopError
+from ._http.stream import Stream
+from ._request.media import part
+from ._request.options import Options
+from ._rules.lookup import cost, thinking_config
+from ._rules.profiles import Profile, profile
+from ._rules.tables import Tables
+from ._turn.events import Done, Event, Part, Progress, Text, Thought
+from ._turn.grounding import Citation, Source
+from ._turn.reply import Reply, Stop, ToolCall
+from ._turn.usage import Usage
+from ._version import __version__
 from .pricing import Cost
-from .profiles import Profile, profile
-from .reply import Reply, Stop, ToolCall
-from .results import tool_result
-from .stream import Stream
-from .tables import Tables
-from .usage import Usage
-from .version import __version__
 
 __all__ = [
     "APIError", "Chat", "Citation", "Client", "Cost", "Done", "Event", "GeminiError",

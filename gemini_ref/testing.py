@@ -12,10 +12,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from .client import Client
-from .conformance import recording, simulator
-from .conformance.server import Request, Response
-from .errors import InvalidRequest
+from ._client import Client
+from ._errors import InvalidRequest
+from ._simulator import recording, simulator
+from ._simulator.server import Request, Response
 
 __all__ = ["DUMMY_KEY", "Replay", "Request", "Response", "Simulator", "record"]
 

@@ -15,9 +15,10 @@ import atheris
 
 with atheris.instrument_imports(include=["gemini_ref"]):
     import gemini_ref as g
-    from gemini_ref.billing import Terms
-    from gemini_ref.redact import Redactor
-    from gemini_ref.turn import Policy, Turn
+    from gemini_ref._errors import Redactor
+    from gemini_ref._request.policy import Policy
+    from gemini_ref._turn.billing import Terms
+    from gemini_ref._turn.turn import Turn
 
 ROOT = Path(__file__).resolve().parents[1]
 TERMS = Terms("gemini-4-argon", datetime.datetime.now(datetime.timezone.utc))
@@ -43,7 +44,9 @@ def decoder(data):
 
 def reader(data):
     flags, data = data[0] if data else 0, data[1:]
-    policy = Policy(unary=bool(flags & 1), live=bool(flags & 2), max_retries=1)
+    policy = Policy(
+        unary=bool(flags & 1), delivery="live" if flags & 2 else "committed", max_retries=1
+    )
     turn = Turn(policy, TERMS, clock=lambda: 0, jitter=lambda: 0, redactor=Redactor())
     while not turn.over:
         turn.begin()

@@ -6,31 +6,15 @@ import pytest
 from support import ROOT
 
 PACKAGE = ROOT / "gemini_ref"
-LEAVES = {"sse", "wire", "thinking", "pricing"}
-# From the bottom up. A module imports only from its own layer and those below it.
-LAYERS = [
-    {*LEAVES, "errors", "version", "redact", "saving"},
-    {
-        "tables",
-        "table_check",
-        "profiles",
-        "lookup",
-        "media",
-        "options",
-        "schema",
-        "functions",
-        "tools",
-    },
-    {"parsing", "status", "usage", "parts", "grounding", "chunks", "draft", "billing"},
-    {"reply", "events", "outcomes", "results"},
-    {"turn"},
-    {"endpoints", "transport", "request", "session", "stream"},
-    {"upload", "resources", "history", "toolbox", "chat"},
-    {"client"},
-    {"__init__", "conformance", "testing", "pytest_plugin"},
-    {"cli", "__main__"},
+LEAVES = {"sse", "wire", "response", "thinking", "pricing"}
+# From the top down. Each imports only from those after it, and from the leaves.
+CLIENT = [
+    *("_client", "_jobs", "_chat", "_resources", "_http", "_turn", "_request", "tools"),
+    *("_schema", "_rules", "_files", "_errors", "_version"),
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+KIT = ["_conformance", "_simulator"]
+ORDER = ["__main__", "cli", "pytest_plugin", "testing", "__init__", *KIT, *CLIENT]
+NO_IO = {"_turn", "_schema", *LEAVES}
 
 
 def imports(path):
@@ -58,17 +42,20 @@ def imports(path):
 def test_layers(path):
     name = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
     own, foreign = imports(path)
-    assert all(LEVEL[other] <= LEVEL[name] for other in own)
-    allowed = {"transport": {"urllib3"}, "pytest_plugin": {"pytest"}}.get(name, set())
-    assert foreign - sys.stdlib_module_names == allowed
+    third_party = foreign - sys.stdlib_module_names
     if name in LEAVES:
-        assert not own
-    if name in LEAVES or 2 <= LEVEL[name] <= LEVEL["turn"]:
-        assert not foreign & {"time", "random", "socket", "logging", "io", "pathlib"}
-    if name == "conformance":
-        assert own <= {"tables", "errors", "redact", "saving"}
-    elif name != "cli":
-        assert not foreign & {"threading", "asyncio"}
+        assert not own and not third_party
+    else:
+        assert own - LEAVES <= set(ORDER[ORDER.index(name) :])
+    # pydantic is imported only for a user whose own types need it.
+    allowed = {"_http": {"urllib3"}, "pytest_plugin": {"pytest"}}
+    allowed["_schema"] = {"pydantic", "pydantic_core"}
+    assert third_party <= allowed.get(name, set())
+    if name in NO_IO:
+        assert not foreign & {"time", "random", "socket", "logging", "io", "threading"}
+    if name in KIT:  # With the client's codec, one mistake would pass on both sides.
+        assert own <= {*KIT, "_rules", "_files", "_errors", "_version"}
+    assert "asyncio" not in foreign
 
 
 def test_importing_loads_nothing_that_may_not_be_needed():
@@ -77,7 +64,7 @@ import sys
 opened = []
 sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
 import gemini_ref
-unwanted = {"urllib3", "asyncio", "gemini_ref.conformance", "gemini_ref.cli", "inspect"}
+unwanted = {"urllib3", "asyncio", "gemini_ref._simulator", "gemini_ref.cli", "inspect"}
 assert not unwanted & sys.modules.keys()
 assert opened and not [path for path in opened if path.endswith(".json")]
 """

@@ -16,7 +16,7 @@ import pytest
 from support import ROOT
 
 import gemini_ref as g
-from gemini_ref.cli.parser import build_parser
+from gemini_ref.cli._parser import build_parser
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/**/*.md"))]
 TEXTS = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in PAGES}

@@ -8,8 +8,8 @@ import urllib3
 from support import FLASH, LITE, user
 
 import gemini_ref as g
-from gemini_ref.conformance import fields
-from gemini_ref.conformance.server import Server
+from gemini_ref._simulator import fields
+from gemini_ref._simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response
 
 VERTEX = "/v1/projects/p/locations/global/publishers/google/models"

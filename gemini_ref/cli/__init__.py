@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
 from collections.abc import Sequence
 
-from ..errors import GeminiError, InvalidRequest
-from . import terminal
-from .parser import build_parser
+from .._errors import GeminiError, InvalidRequest
+from . import _terminal as terminal
+from ._parser import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     terminal.prepare_streams()
-    args = build_parser().parse_args(argv)
-    module, _, function = args.handler.partition(":")
+    words = sys.argv[1:] if argv is None else list(argv)
+    args = build_parser(only=words[0] if words else None).parse_args(words)
     try:
-        status: int = getattr(importlib.import_module(f".{module}", __name__), function)(args)
+        status: int = args.run(args)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""`ask` and `count`."""
+"""`ask`."""
 
 from __future__ import annotations
 
@@ -9,19 +9,39 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from ..errors import GeminiError, InvalidRequest
-from ..reply import Reply, Stop
-from ..saving import write_atomically
+from .._errors import GeminiError, InvalidRequest
+from .._files import write_atomically
+from .._turn.reply import Reply, Stop
 from ..wire import Json
-from . import display, inputs, terminal
-from .parser import DEFAULT_MODEL
+from . import _arguments as arguments
+from . import _display as display
+from . import _inputs as inputs
+from . import _terminal as terminal
+from ._arguments import DEFAULT_MODEL
 
 _RESUME_FORMAT = 1
 _SAVED = {"model": str, "contents": list, "options": dict, "text": str, "continuation_token": str}
 _SAVED_ARGUMENTS = ("vertex", "location")  # Not the base URL: a file must not say where a key goes.
 
 
-def ask(args: argparse.Namespace) -> int:
+EXAMPLES = [
+    'gemini-ref ask "Why is the sky blue?"',
+    'git diff | gemini-ref ask "Review this" -t high',
+    'gemini-ref ask "List the totals" -a invoice.pdf --schema totals.json',
+    'gemini-ref ask "Who won the match?" --search',
+]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_prompt(parser)
+    arguments.add_generation(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print the reply, usage and cost as JSON"
+    )
+    parser.add_argument("--resume", type=Path, metavar="FILE", help="finish an interrupted answer")
+
+
+def run(args: argparse.Namespace) -> int:
     job = _resumed(args) if args.resume else {"model": args.model, "options": inputs.options(args)}
     with inputs.client(args) as client:
         if not args.resume:
@@ -47,17 +67,6 @@ def ask(args: argparse.Namespace) -> int:
     elif args.resume:
         args.resume.unlink()  # Using it again would buy the end of the answer a second time.
     return 0 if reply.ok else 1
-
-
-def count(args: argparse.Namespace) -> int:
-    options = inputs.options(args)
-    with inputs.client(args) as client:
-        tokens = client.count_tokens(args.model, inputs.contents(args, client), **options)
-    if args.json:
-        terminal.write_json({"model": args.model, "total_tokens": tokens})
-    else:
-        terminal.write(f"{tokens}\n")
-    return 0
 
 
 def _finish(args: argparse.Namespace, job: Json, reply: Reply) -> None:

@@ -7,14 +7,25 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
-from ..chat import Chat
-from ..errors import GeminiError, InvalidRequest
-from ..saving import write_atomically
-from . import display, inputs, terminal
+from .._chat.chat import Chat
+from .._errors import GeminiError, InvalidRequest
+from .._files import write_atomically
+from . import _arguments as arguments
+from . import _display as display
+from . import _inputs as inputs
+from . import _terminal as terminal
+
+EXAMPLES = ["gemini-ref chat", 'gemini-ref chat trip.json -s "You plan journeys."']
 
 
-def chat(args: argparse.Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", type=Path, help="resume from this file, and save to it")
+    arguments.add_generation(parser)
+
+
+def run(args: argparse.Namespace) -> int:
     path = args.file
     if path and not os.access(path.resolve().parent, os.W_OK):
         raise InvalidRequest(f"cannot save to {path}: its folder is missing or read-only")

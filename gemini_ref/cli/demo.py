@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import argparse
 
-from ..client import Client
-from ..errors import NetworkError
-from ..events import Progress, Text
+from .._client import Client
+from .._errors import NetworkError
+from .._turn.events import Progress, Text
 from ..testing import Simulator
-from .display import summary
-from .parser import DEFAULT_MODEL
-from .terminal import write
+from ._arguments import DEFAULT_MODEL
+from ._display import summary
+from ._terminal import write
+
+EXAMPLES = ["gemini-ref demo"]
 
 
-def demo(args: argparse.Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> int:
     with Simulator() as gemini, gemini.client(backoff=0.3) as client:
         write(
             f"The real client talks over HTTP to a simulator at {gemini.url}.\n"

@@ -7,7 +7,7 @@ import shlex
 import pytest
 from support import ARGON, FLASH, table
 
-from gemini_ref.cli.parser import build_parser
+from gemini_ref.cli._parser import build_parser
 
 COMMANDS = [
     "ask",

@@ -1,0 +1,1 @@
+"""The runner that grades any client against `spec/cases`, and its reports."""

@@ -1,0 +1,105 @@
+"""Every error that the client raises, and the care that keeps credentials out of their text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+if TYPE_CHECKING:
+    from ._turn.reply import Reply
+
+
+class GeminiError(Exception):
+    """The root of this package's errors.
+
+    `retryable` says whether the same request might succeed later. `partial` is the reply so far,
+    never `ok`. `continuation_token`, if set, resumes the answer at the end of `partial`.
+    """
+
+    retryable: bool = False
+    partial: Reply | None = None
+    continuation_token: str | None = None
+
+
+class InvalidRequest(GeminiError, ValueError):
+    """The caller's mistake. The request was not sent."""
+
+
+class APIError(GeminiError):
+    """Google said no, by HTTP status or inside the stream.
+
+    `retry_after` is the wait in seconds that the server asked for. `rate_limited` marks a 429 that
+    waiting can cure, as opposed to a daily or zero quota.
+    """
+
+    code: int | None = None
+    status: str | None = None
+    message: str = ""
+    details: list[Any]
+    retry_after: float | None = None
+    rate_limited: bool = False
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        self.details = []
+
+
+class NetworkError(GeminiError):
+    """No connection, a time-out, or a response that was dropped or cut short.
+
+    `sent` is false when the request cannot have reached the server.
+    """
+
+    retryable = True
+    timed_out: bool = False
+    sent: bool = True
+
+
+class ProtocolError(GeminiError):
+    """The answer is not Gemini's protocol, or is over a size limit (`over_limit`)."""
+
+    over_limit: bool = False
+
+
+class StopError(GeminiError):
+    """`raise_for_stop()` or `json()` was called on a reply that is not `ok`, its `partial`."""
+
+
+_MIN_SECRET = 5  # Nothing shorter is a credential, and replacing it would garble ordinary words.
+_MIN_WORD = 8
+_MAX_EXCERPT = 1000
+
+
+class Redactor:
+    """Knows the credentials of one call, and removes them from what the server says."""
+
+    def __init__(self, header_values: Iterable[str] = ()) -> None:
+        self._secrets: set[str] = set()
+        for value in header_values:  # Such as "Bearer x", or "a=x; b=y".
+            words = re.split(r"[\s;,=]+", value.strip())
+            for secret in (value, words[-1], *(word for word in words if len(word) >= _MIN_WORD)):
+                self.add(secret)
+
+    def add(self, secret: str) -> None:
+        if len(secret) >= _MIN_SECRET:
+            self._secrets.add(secret)
+
+    def scrub(self, value: Any) -> Any:
+        """Return a JSON value with every credential replaced."""
+        if isinstance(value, dict):
+            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.scrub(item) for item in value]
+        if isinstance(value, str):
+            for secret in sorted(self._secrets, key=len, reverse=True):
+                for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/")):
+                    value = value.replace(spelling, "[redacted]")
+        return value
+
+    def excerpt(self, text: str) -> str:
+        """Return the start of `text` as one printable line. Scrubbing comes before the cut."""
+        line = " ".join(self.scrub(text)[: _MAX_EXCERPT + 1].split())
+        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        return line if len(text) <= _MAX_EXCERPT else line + "..."

@@ -1,0 +1,92 @@
+"""Carries out what a `Turn` decides: sends, reads, sleeps and logs."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Generator
+from datetime import datetime, timezone
+
+from .._errors import GeminiError, Redactor
+from .._request.prepare import Request
+from .._turn.billing import Terms
+from .._turn.events import Event, Progress
+from .._turn.reply import Reply
+from .._turn.turn import Turn
+from .session import Session, log
+
+
+def new_turn(session: Session, request: Request, *, delivers: bool) -> Turn:
+    """Return the turn for a request. It `delivers` if the caller sees its events."""
+    endpoint = session.endpoint
+    now = datetime.now(timezone.utc)
+    terms = Terms(
+        request.model,
+        now,
+        endpoint.backend,
+        endpoint.location,
+        request.hosted_tools,
+        session.tables,
+    )
+    return Turn(
+        request.policy,
+        terms,
+        clock=time.monotonic,
+        jitter=random.random,
+        redactor=Redactor(request.secrets),
+        token=request.token,
+        head=request.head,
+        delivers=delivers,
+    )
+
+
+def drive(
+    session: Session, request: Request, turn: Turn, before_request: Callable[[], None] | None = None
+) -> Generator[Event, None, Reply]:
+    """Yield the events of a turn, and return its reply.
+
+    `before_request` is called before every retry and hop, and before the first request.
+    """
+    try:
+        while not turn.over:
+            if turn.wait:
+                session.sleep(turn.wait)
+            if before_request is not None:
+                before_request()
+            turn.begin()
+            response = error = None
+            try:
+                body = request.body_with(turn.token)
+                response = session.open(
+                    "POST", request.url, request.headers, body, request.policy, turn.retries,
+                    turn.redactor,
+                )  # fmt: skip
+                while turn.reading and (data := response.read()):
+                    yield from turn.receive(data)
+            except GeminiError as caught:
+                error = caught
+            finally:
+                if response is not None:
+                    response.close()
+            events = turn.end(
+                error,
+                delimited=response is None or response.delimited,
+                tier=response.headers.get("x-gemini-service-tier") if response else None,
+            )
+            if not turn.over:
+                _log_progress(events[-1])
+            yield from events
+    finally:
+        turn.cancel()
+    if turn.error is not None:
+        raise turn.error
+    assert turn.reply is not None
+    return turn.reply
+
+
+def _log_progress(event: Event) -> None:
+    assert isinstance(event, Progress)
+    if event.error is None:
+        log.info("starting hop %d after %d tokens", event.hop, event.tokens)
+    else:
+        log.warning("retry %d in %.1f s after: %s", event.retry, event.wait, str(event.error))

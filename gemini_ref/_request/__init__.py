@@ -1,0 +1,1 @@
+"""Arguments to bytes: options, media, and the two back ends."""

@@ -1,0 +1,1 @@
+"""Caches, files, uploads and models."""

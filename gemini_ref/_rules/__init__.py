@@ -1,0 +1,1 @@
+"""What the tables say: loading and checking them, profiles and bills."""

@@ -1,0 +1,1 @@
+"""Python types and signatures to JSON Schema, and JSON back to them."""

@@ -1,0 +1,1 @@
+"""Bytes to a `Reply`, with no I/O: retries, checkpoints, hops, events, usage and citations."""

@@ -1,0 +1,28 @@
+"""`count`."""
+
+from __future__ import annotations
+
+import argparse
+
+from . import _arguments as arguments
+from . import _inputs as inputs
+from . import _terminal as terminal
+
+EXAMPLES = ['gemini-ref count "Hello"', "gemini-ref count -a report.pdf"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_prompt(parser)
+    arguments.add_generation(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    options = inputs.options(args)
+    with inputs.client(args) as client:
+        tokens = client.count_tokens(args.model, inputs.contents(args, client), **options)
+    if args.json:
+        terminal.write_json({"model": args.model, "total_tokens": tokens})
+    else:
+        terminal.write(f"{tokens}\n")
+    return 0

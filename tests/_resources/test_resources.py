@@ -1,0 +1,195 @@
+import base64
+import datetime
+import hashlib
+import random
+import tracemalloc
+
+import pytest
+from support import ARGON, FLASH, document, table
+
+import gemini_ref as g
+from gemini_ref._simulator.server import Server
+from gemini_ref.testing import DUMMY_KEY, Response, Simulator
+
+MIB = 2**20
+
+
+@pytest.fixture(params=["client", "vertex_client"])
+def either(request, gemini):
+    with getattr(gemini, request.param)() as client:
+        yield client
+
+
+def test_a_caches_life(gemini, either):
+    cache = either.caches.create(FLASH, "x" * 400, system="s", ttl=1.5, display_name="n")
+    assert gemini.requests[0].body["ttl"] == "1.5s" and either.caches.get(cache["name"]) == cache
+    assert either.generate(FLASH, "Hi", cached_content=cache).usage.cached_tokens == 101
+    noon = datetime.datetime(2030, 1, 1, 13, tzinfo=datetime.timezone(datetime.timedelta(hours=1)))
+    assert either.caches.update(cache, expire_time=noon)["expireTime"] == "2030-01-01T12:00:00Z"
+    either.caches.update(cache["name"].rpartition("/")[2], ttl=datetime.timedelta(minutes=5))
+    assert (gemini.requests[-1].body, gemini.requests[-1].query) == (
+        {"ttl": "300s"},
+        {"updateMask": "ttl"},
+    )
+    either.caches.delete(cache)
+    for use in (
+        lambda: either.caches.get(cache),
+        lambda: either.generate(FLASH, "Hi", cached_content=cache),
+    ):
+        with pytest.raises(g.APIError, match="not found"):
+            use()
+
+
+def test_the_with_form_always_deletes(gemini, either):
+    with pytest.raises(KeyboardInterrupt), either.caches.temporary(FLASH, system="s"):
+        assert len(either.caches.list()) == 1
+        raise KeyboardInterrupt
+    assert either.caches.list() == []
+    with either.caches.temporary(FLASH, "a"):
+        gemini.store.caches.clear()  # It expires.
+
+
+def test_lists_follow_their_pages(either):
+    made = [either.caches.create(FLASH, "a") for _ in range(21)]
+    assert either.caches.list() == made
+    names = [model["name"].rpartition("/")[2] for model in either.models.list()]
+    assert names == [row["id"] for row in table("models")["rows"]]
+    assert either.models.get(f"models/{FLASH}")["outputTokenLimit"] == 65_536
+
+
+def test_mistakes_are_refused_before_sending(gemini, client, tmp_path):
+    (tmp_path / "empty.pdf").touch()
+    for mistake in (
+        lambda: client.caches.create(FLASH),
+        lambda: client.caches.create(ARGON, "a"),
+        lambda: client.caches.create(FLASH, "a", ttl="300s"),
+        lambda: client.caches.create(FLASH, "a", ttl=1, expire_time=datetime.datetime.max),
+        lambda: client.caches.update("a", expire_time=datetime.datetime.max),
+        lambda: client.caches.update("a"),
+        lambda: client.caches.delete(""),
+        lambda: client.caches.delete(None),
+        lambda: client.files.delete("a?b"),
+        lambda: client.files.get("files/.."),
+        lambda: client.files.upload(b"data"),
+        lambda: client.files.upload(tmp_path / "empty.pdf"),
+    ):
+        with pytest.raises(g.InvalidRequest):
+            mistake()
+    assert not gemini.requests
+
+
+@pytest.mark.parametrize(
+    ("fault", "tries"),
+    [(Response(status=0, end="drop"), 1), (document({}, 503), 1), (document({}, 429), 3)],
+)
+def test_creating_is_not_repeated_if_it_may_have_worked(fault, tries, small_file):
+    with Server(lambda request: fault) as server:
+        client = g.Client(DUMMY_KEY, server.url, backoff=0, retry_rate_limits=True)
+        for call, requests in (
+            (lambda: client.caches.create(FLASH, "a"), tries),
+            (lambda: client.files.upload(small_file), tries),
+            (lambda: client.caches.get("a"), 3),
+        ):
+            server.requests.clear()
+            with pytest.raises(g.GeminiError):
+                call()
+            assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize(
+    "body", [[], {}, {"files": 1, "nextPageToken": "a"}, {"nextPageToken": "a"}]
+)
+def test_a_wrong_shape_or_endless_pages_are_protocol_errors(body, small_file):
+    with (
+        Server(lambda request: document(body)) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+    ):
+        calls = [lambda: client.files.get("a"), lambda: client.files.upload(small_file)]
+        calls += [lambda: client.count_tokens(FLASH, "a")] + [client.files.list] * (body != {})
+        for call in calls:
+            with pytest.raises(g.ProtocolError):
+                call()
+
+
+@pytest.fixture
+def small_file(tmp_path):
+    (tmp_path / "Été 1.PDF").write_bytes(b"%PDF")
+    return tmp_path / "Été 1.PDF"
+
+
+def test_a_files_life(gemini, client, small_file):
+    file = client.files.upload(str(small_file))
+    assert (file["state"], file["displayName"]) == ("ACTIVE", "Été 1.PDF")
+    client.generate(FLASH, [file, g.part(file)])
+    part = {"fileData": {"fileUri": file["uri"], "mimeType": "application/pdf"}}
+    assert gemini.requests[-1].body["contents"][0]["parts"] == [part, part]
+    assert client.files.list() == [file]
+    client.files.delete(file["uri"])
+    assert client.files.list() == []
+
+
+class Flaky(Simulator):
+    """`faults` maps the number of a request to "before" or "after": when its connection drops."""
+
+    def __init__(self, faults):
+        self.faults, self.commands = faults, []
+        super().__init__(keep_requests=False)
+
+    def handle(self, request):
+        self.commands.append(request.headers.get("x-goog-upload-command"))
+        fault = self.faults.get(len(self.commands))
+        response = None if fault == "before" else super().handle(request)
+        return Response(status=0, end="drop") if fault else response
+
+
+@pytest.mark.parametrize(
+    "faults", [{}, {2: "before"}, {3: "after"}, {7: "after"}, {2: "after", 3: "before"}]
+)
+def test_an_upload_resumes_in_bounded_memory(tmp_path, faults):
+    data, seen = random.Random(0).randbytes(MIB) * 41, []
+    (tmp_path / "a.mp4").write_bytes(data)
+    with Flaky(faults) as gemini, gemini.client() as client:
+        tracemalloc.start()
+        file = client.files.upload(tmp_path / "a.mp4", progress=lambda *at: seen.append(at), wait=0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert client.files.list() == [file]
+    assert base64.b64decode(file["sha256Hash"]).decode() == hashlib.sha256(data).hexdigest()
+    assert seen == sorted(seen) and (seen[0], seen[-1]) == ((0, 41 * MIB), (41 * MIB, 41 * MIB))
+    assert ("query" in gemini.commands) == bool(faults) and peak < 34 * MIB  # The server's too.
+
+
+def test_no_credential_goes_to_an_upload_url_on_another_host(small_file):
+    done = document({"file": {"name": "files/a", "state": "ACTIVE"}})
+    with (
+        Server(lambda request: done) as other,
+        Server(
+            lambda request: Response(headers={"x-goog-upload-url": f"{other.url}/u?id=1"})
+        ) as home,
+        g.Client(DUMMY_KEY, home.url, headers={"x-gateway": "private"}) as client,
+    ):
+        client.files.upload(small_file)
+    assert other.requests[0].data == b"%PDF" and home.requests[0].headers["x-gateway"]
+    assert not {DUMMY_KEY, "private"} & set(other.requests[0].headers.values())
+
+
+@pytest.mark.parametrize(
+    ("state", "error", "cause"),
+    [
+        ("FAILED", g.APIError, "could not process.*Bad codec"),
+        ("PROCESSING", g.NetworkError, "not ready"),
+    ],
+)
+def test_a_file_that_does_not_become_ready(small_file, state, error, cause):
+    def respond(request):
+        file = {"name": "files/a", "state": state, "error": {"code": 3, "message": "Bad codec"}}
+        if request.method == "GET":
+            return document(file)
+        return document({"file": {**file, "state": "PROCESSING"}}, x_goog_upload_url=server.url)
+
+    with (
+        Server(respond) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+        pytest.raises(error, match=cause),
+    ):
+        client.files.upload(small_file, wait=0.15)
