@@ -10,7 +10,17 @@ from . import pricing, sse, thinking, tools, wire
 from ._chat.chat import Chat
 from ._chat.results import tool_result
 from ._client import Client
-from ._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError, StopError
+from ._errors import (
+    APIError,
+    GeminiError,
+    InvalidRequest,
+    JobStopped,
+    NetworkError,
+    ProtocolError,
+    SchemaError,
+    StopError,
+    ToolError,
+)
 from ._http.stream import Stream
 from ._request.media import part
 from ._request.options import Options
@@ -25,9 +35,43 @@ from ._version import __version__
 from .pricing import Cost
 
 __all__ = [
-    "APIError", "Chat", "Citation", "Client", "Cost", "Done", "Event", "GeminiError",
-    "InvalidRequest", "NetworkError", "Options", "Part", "Profile", "Progress", "ProtocolError",
-    "Reply", "Source", "Stop", "StopError", "Stream", "Tables", "Text", "Thought", "ToolCall",
-    "Usage", "__version__", "cost", "part", "pricing", "profile", "sse", "thinking",
-    "thinking_config", "tool_result", "tools", "wire",
+    "APIError",
+    "Chat",
+    "Citation",
+    "Client",
+    "Cost",
+    "Done",
+    "Event",
+    "GeminiError",
+    "InvalidRequest",
+    "JobStopped",
+    "NetworkError",
+    "Options",
+    "Part",
+    "Profile",
+    "Progress",
+    "ProtocolError",
+    "Reply",
+    "SchemaError",
+    "Source",
+    "Stop",
+    "StopError",
+    "Stream",
+    "Tables",
+    "Text",
+    "Thought",
+    "ToolCall",
+    "ToolError",
+    "Usage",
+    "__version__",
+    "cost",
+    "part",
+    "pricing",
+    "profile",
+    "sse",
+    "thinking",
+    "thinking_config",
+    "tool_result",
+    "tools",
+    "wire",
 ]  # fmt: skip

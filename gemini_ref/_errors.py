@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 if TYPE_CHECKING:
     from ._turn.reply import Reply
+    from .pricing import Cost
 
 
 class GeminiError(Exception):
@@ -65,6 +66,32 @@ class ProtocolError(GeminiError):
 
 class StopError(GeminiError):
     """`raise_for_stop()` or `json()` was called on a reply that is not `ok`, its `partial`."""
+
+
+class SchemaError(ProtocolError):
+    """The answer is not JSON, or does not fit the type that was asked for. See `partial`."""
+
+
+class ToolError(GeminiError):
+    """A failure that a tool wants the model to hear about. Raise it inside the tool.
+
+    The model is told its text. Of any other exception the model is told only the type, because
+    its message could hold a password.
+    """
+
+
+class JobStopped(GeminiError):
+    """A job from `Client.map` ended early. Rows that had finished are in its journal.
+
+    Either `max_cost` was reached, or there was a fault that every row would share. That fault is
+    `error`. `spent` is the cost of the whole journal, and `rows_done` counts the finished rows.
+    `rows_left` counts the others, or is None if the number of items is not known.
+    """
+
+    error: GeminiError | None = None
+    spent: Cost
+    rows_done: int = 0
+    rows_left: int | None = None
 
 
 _MIN_SECRET = 5  # Nothing shorter is a credential, and replacing it would garble ordinary words.

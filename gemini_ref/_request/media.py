@@ -51,6 +51,10 @@ _EXTENSIONS = {
 _YOUTUBE = ("youtube.com", "www.youtube.com", "m.youtube.com", "youtu.be")
 
 
+class MediaPart(dict[str, Any]):
+    """A part that `part` made. Inside a tool's result, only such a dict counts as media."""
+
+
 def part(
     data: bytes | str | os.PathLike[str] | Mapping[str, Any], mime_type: str | None = None
 ) -> Json:
@@ -77,7 +81,7 @@ def part(
     else:
         mime_type = media_type("", mime_type)
         _check_size("the data", memoryview(data).nbytes, mime_type)
-    return {"inlineData": {"mimeType": mime_type, "data": base64.b64encode(data).decode()}}
+    return MediaPart(inlineData={"mimeType": mime_type, "data": base64.b64encode(data).decode()})
 
 
 def media_type(name: str, given: str | None = None) -> str:
@@ -127,8 +131,8 @@ def _by_uri(uri: str, mime_type: str | None) -> Json:
     if mime_type is None and address.hostname in _YOUTUBE:
         mime_type = "video/mp4"
     if mime_type is None and re.fullmatch(r"/v1\w*/files/[\w-]+", address.path):
-        return {"fileData": {"fileUri": uri}}  # The Files API knows the type.
-    return {"fileData": {"fileUri": uri, "mimeType": media_type(address.path, mime_type)}}
+        return MediaPart(fileData={"fileUri": uri})  # The Files API knows the type.
+    return MediaPart(fileData={"fileUri": uri, "mimeType": media_type(address.path, mime_type)})
 
 
 def _check_size(what: str, size: int, mime_type: str) -> None:

@@ -26,11 +26,11 @@ class Simulator(Server):
     """
 
     def __init__(self, port: int = 0, **server_options: Any) -> None:
-        self.store = store.Store()
+        self.store = store.Store(self.handle)
         self._script: collections.deque[Answer | LongAnswer | Response] = collections.deque()
         self._long_answers: dict[int, LongAnswer] = {}
         self._call_numbers = itertools.count(1)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         super().__init__(self.handle, port, **server_options)
 
     def reply(

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -32,7 +33,8 @@ class _Upload:
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, generate: Callable[[Request], Response]) -> None:
+        self._generate = generate
         self.caches: dict[str, Json] = {}
         self.files: dict[str, Json] = {}
         self._uploads: dict[str, _Upload] = {}

@@ -8,6 +8,7 @@ from datetime import timezone
 from typing import Any
 
 from .._errors import APIError, Redactor
+from .._rules.tables import BUNDLED, Tables
 from .parsing import objects
 
 _RETRYABLE = (408, 500, 502, 503, 504)
@@ -22,6 +23,7 @@ def api_error(
     *,
     http_status: int | None = None,
     retry_after: float | None = None,
+    tables: Tables = BUNDLED,
 ) -> APIError:
     """Return the error that `document` describes: parsed JSON of any shape, or a body's text."""
     if isinstance(document, list) and document:

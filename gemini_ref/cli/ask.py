@@ -24,6 +24,7 @@ _SAVED = {"model": str, "contents": list, "options": dict, "text": str, "continu
 _SAVED_ARGUMENTS = ("vertex", "location")  # Not the base URL: a file must not say where a key goes.
 
 
+ABOUT = "ask one question; usage and cost go to standard error"
 EXAMPLES = [
     'gemini-ref ask "Why is the sky blue?"',
     'git diff | gemini-ref ask "Review this" -t high',

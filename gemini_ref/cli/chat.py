@@ -17,6 +17,7 @@ from . import _display as display
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "hold a conversation, one line for each message"
 EXAMPLES = ["gemini-ref chat", 'gemini-ref chat trip.json -s "You plan journeys."']
 
 

@@ -90,6 +90,7 @@ class _Checks:
         return self.replies[-1]
 
 
+ABOUT = "check our assumptions against the service, for a few cents"
 EXAMPLES = ["gemini-ref check-live", "gemini-ref check-live --vertex my-project"]
 
 

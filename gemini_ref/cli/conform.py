@@ -14,6 +14,7 @@ from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "grade a client against the conformance suite"
 EXAMPLES = [
     "gemini-ref conform",
     "gemini-ref conform --kind protocol -- node adapter.mjs",

@@ -12,6 +12,7 @@ from . import _display as display
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "price a request, and compare models and dates (offline)"
 EXAMPLES = [
     "gemini-ref cost --input 10000 --output 2000",
     "gemini-ref cost gemini-3.8-flash gemini-4-argon --at 2026-12-31 --at 2027-01-01",

@@ -8,6 +8,7 @@ from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "count the tokens of a prompt"
 EXAMPLES = ['gemini-ref count "Hello"', "gemini-ref count -a report.pdf"]
 
 

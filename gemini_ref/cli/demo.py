@@ -12,6 +12,7 @@ from ._arguments import DEFAULT_MODEL
 from ._display import summary
 from ._terminal import write
 
+ABOUT = "watch the client handle faults, with no key"
 EXAMPLES = ["gemini-ref demo"]
 
 

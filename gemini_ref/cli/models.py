@@ -9,6 +9,7 @@ from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "list the known models and what they accept (offline)"
 EXAMPLES = ["gemini-ref models", "gemini-ref models gemini-3.5-flash --vertex --json"]
 
 

@@ -23,6 +23,7 @@ class _LoggingSimulator(Simulator):
         return response
 
 
+ABOUT = "run the simulator on loopback, for any client"
 EXAMPLES = ["gemini-ref serve --port 8080"]
 
 

@@ -11,6 +11,7 @@ from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "show what a thinking level sends, and why (offline)"
 EXAMPLES = ["gemini-ref thinking gemini-3.8-flash minimal", "gemini-ref thinking gemini-2.5-flash"]
 
 
