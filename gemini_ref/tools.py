@@ -62,3 +62,13 @@ def declaration(function: Callable[..., Any]) -> Json:
     from ._schema.functions import Function  # It needs `inspect`, which is slow to import.
 
     return Function(function).declaration
+
+
+def manual(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function as one that a chat declares but does not run by itself.
+
+    Its calls wait in `chat.pending_calls`, and `chat.run(call)` runs one.
+    """
+    from ._schema.functions import Manual
+
+    return Manual(function)

@@ -11,7 +11,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from .._errors import InvalidRequest
+from .._errors import InvalidRequest, ToolError
 from .._request import media
 from .._turn.reply import ToolCall
 from ..wire import Json, field
@@ -30,8 +30,10 @@ def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> J
         raise InvalidRequest("tool_result takes one of reply.tool_calls, then the value")
     if isinstance(value, BaseException):
         error = value
-    if isinstance(error, BaseException):
-        error = f"{type(error).__name__}: {error}"
+    if isinstance(error, ToolError):
+        error = str(error)
+    elif isinstance(error, BaseException):
+        error = type(error).__name__  # Its message could hold a password.
     if isinstance(value, os.PathLike) and os.fspath(value).lower().endswith(_ATTACHED):
         value = media.part(value)
 

@@ -19,8 +19,21 @@ _GOOGLE_ENTRY = r"(?m)^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)"
 _SPHINX_ENTRY = r"(?m)^:param (?:[^:\n]+ )?(\w+):(.*(?:\n[ \t]+.*)*)\n?"
 
 
+class Manual:
+    """A function whose calls wait for the application. Calling this calls the function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
 class Function:
     def __init__(self, function: Callable[..., Any]) -> None:
+        self.manual = isinstance(function, Manual)
+        while isinstance(function, Manual):
+            function = function.function
         # What a partial binds is the application's business: the model neither sees nor sets it.
         partial = function if isinstance(function, functools.partial) else None
         source = partial.func if partial else function

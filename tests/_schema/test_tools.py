@@ -256,7 +256,7 @@ def test_results_take_their_obvious_json_form():
         "functionResponse": {"name": "f", "id": "k", "response": {"output": output}}
     }
     assert g.tool_result(CALL, ValueError("no"))["functionResponse"]["response"] == {
-        "error": "ValueError: no"
+        "error": "ValueError"
     }
 
 
