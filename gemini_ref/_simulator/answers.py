@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .server import Response, document, encode, event
+from .server import Response, document, encode, error_response, event
 from .validate import Call, Json
 
 STOCK_TEXT = "This is a scripted answer from the gemini_ref simulator."
@@ -26,7 +26,6 @@ class Answer:
     pause: float = 0.0
     candidate: Json = field(default_factory=dict)  # More fields for the last chunk's candidate.
     usage: Json | None = None
-    cached_tokens: int = 0
 
     def respond(self, call: Call) -> Response:
         return frame(call, self._chunks(call), self.end, self.pause)
@@ -47,7 +46,7 @@ class Answer:
         if first_call or self.finish_reason is not None:
             (first_call or parts[-1]).setdefault("thoughtSignature", signature(self.parts))
 
-        prompt = count_tokens(call.body) + self.cached_tokens
+        prompt = count_tokens(call.body) + call.cached_tokens
         counts = {"answer": 0, "thought": 0}
         for index, part in enumerate(parts):
             counts["thought" if part.get("thought") else "answer"] += count_tokens(part)
@@ -56,9 +55,31 @@ class Answer:
             if last:
                 candidate.update(self.candidate, finishReason=self.finish_reason)
             usage = self.usage or usage_of(
-                prompt, counts["answer"], counts["thought"], self.cached_tokens
+                prompt, counts["answer"], counts["thought"], call.cached_tokens
             )
             yield chunk(call, candidate, usage if last or call.backend == "developer" else {})
+
+
+@dataclass
+class Failure:
+    """An HTTP error."""
+
+    body: Json
+
+    def respond(self, call: Call) -> Response:
+        return error_response(self.body, streamed=call.sse)
+
+
+@dataclass
+class StockAnswer:
+    """Whatever kind of answer the request asks for."""
+
+    def respond(self, call: Call) -> Response:
+        return stock_answer(call).respond(call)
+
+
+def token_count(call: Call) -> Json:
+    return {"totalTokens": count_tokens(call.body) + call.cached_tokens}
 
 
 def stock_answer(call: Call) -> Answer:
@@ -83,7 +104,7 @@ def stock_answer(call: Call) -> Answer:
     return answer
 
 
-def grounded(text: str, sources: dict[str, str]) -> Json:
+def grounded(text: str, sources: Any) -> Json:
     """Return the candidate's field that cites a URL for each quoted piece of `text`."""
     supports = []
     for index, quoted in enumerate(sources):

@@ -100,7 +100,7 @@ class LongAnswer:
         return "".join(f"{number} " for number in range(max(start, self.thinking), stop))
 
     def _token(self, call: Call, position: int) -> str:
-        state = json.dumps([id(self), position, _fingerprint(call)]).encode()
+        state = json.dumps([id(self), position, request_digest(call)]).encode()
         return base64.b64encode(state.ljust(self.token_bytes * 3 // 4)).decode()
 
 
@@ -113,12 +113,12 @@ def resume(call: Call, answers: dict[int, LongAnswer]) -> Response:
         answer = answers[key]
     except (ValueError, TypeError, KeyError):
         raise Refusal("The continuation token is not valid.") from None
-    if fingerprint != _fingerprint(call):
+    if fingerprint != request_digest(call):
         raise Refusal("The request differs from the one that the continuation token came from.")
     return answer.respond(call, position)
 
 
-def _fingerprint(call: Call) -> str:
+def request_digest(call: Call) -> str:
     """Identify a request, apart from its token and its budget, which a caller may raise."""
     config = {key: value for key, value in call.config.items() if key != "maxOutputTokens"}
     body = {**call.body, "generationConfig": config, "continuationToken": None}

@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -17,6 +18,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 _Server = TypeVar("_Server", bound="Server")
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -31,39 +33,86 @@ _STATUSES = {
 }
 
 
+Path = tuple[str | int, ...]  # The keys and indexes that lead to one value in a request's body.
+
+
 @dataclass
 class Request:
+    """One HTTP request, as the server received it."""
+
     method: str
-    target: str
+    target: str  # The path and the query.
     headers: dict[str, str] = field(repr=False)  # Names in lower case.
     data: bytes = field(repr=False)
     connection: int  # Counts the connections that the server has accepted.
     time: float = field(default_factory=time.monotonic)
+    # Set when the client leaves before the response has been written.
     abandoned: threading.Event = field(default_factory=threading.Event, repr=False)
 
     @property
     def path(self) -> str:
+        """The URL's path."""
         return urlsplit(self.target).path
 
     @property
     def query(self) -> dict[str, str]:
+        """The URL's query."""
         return dict(parse_qsl(urlsplit(self.target).query))
 
     @property
     def body(self) -> Any:
-        """The body as JSON, or None if it is not JSON."""
-        try:
-            return json.loads(self.data)
-        except (ValueError, RecursionError):
-            return None
+        """The body as JSON, or None if it is not JSON. It is parsed once."""
+        # Not functools.cached_property: before Python 3.12, all instances share its lock.
+        if "_body" not in vars(self):
+            self._body: Any = None
+            with contextlib.suppress(ValueError, RecursionError, OSError, EOFError, zlib.error):
+                self._body = json.loads(self._unpacked())
+        return self._body
+
+    @property
+    def prompt(self) -> str:
+        """The last text that the user wrote, or "". Several parts are joined by line breaks.
+
+        In a tool loop it stays the question that started the loop.
+        """
+        for turn in reversed(self._turns()):
+            texts = [p["text"] for p in _objects(turn, "parts") if isinstance(p.get("text"), str)]
+            if texts and turn.get("role") != "model":
+                return "\n".join(texts)
+        return ""
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        """The `functionResponse` objects in the last turn: empty, unless a tool has just run."""
+        results = []
+        for turn in self._turns()[-1:]:
+            for part in _objects(turn, "parts"):
+                results += _objects(part, "functionResponse") + _objects(part, "function_response")
+        return results
+
+    def _turns(self) -> list[dict[str, Any]]:
+        wrapped = _objects(self.body, "generateContentRequest")  # As countTokens may send it.
+        return _objects(wrapped[0] if wrapped else self.body, "contents")
+
+    def _unpacked(self) -> bytes:
+        if self.headers.get("content-encoding") != "gzip":
+            return self.data
+        return zlib.decompressobj(wbits=31).decompress(self.data, _MAX_REQUEST_BYTES)
+
+
+def _objects(parent: Any, name: str) -> list[dict[str, Any]]:
+    """Return the objects in a field that holds one, a list of them, or anything else."""
+    value = parent.get(name) if isinstance(parent, dict) else None
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, dict)]
 
 
 @dataclass
 class Response:
-    """Each step is bytes to write at once, or seconds to pause.
+    """One HTTP response, step by step. A step is bytes to write at once, or seconds to pause.
 
-    "drop" closes the connection without ending the body; "hang" leaves it open until the client
-    gives up. A status of 0 sends no head, so the steps are all that the client gets.
+    With `end="drop"` the connection closes without ending the body. With "hang" it stays open until
+    the client gives up. A status of 0 sends no head, so the steps are all that the client gets.
     """
 
     steps: Iterable[bytes | float] = ()
@@ -74,32 +123,77 @@ class Response:
 
 
 class Refusal(Exception):
-    """Raised by a handler to answer with an error in Google's shape."""
+    """Raised by a handler to answer with an error in Google's shape.
 
-    def __init__(self, message: str, code: int = 400) -> None:
+    A refusal by a rule of spec/refusals.md has that `rule`. Its `path` leads to the offending value
+    in `body`, which is the request's body in canonical spelling, as far as that could be read.
+    """
+
+    def __init__(
+        self, message: str, code: int = 400, rule: str = "", path: Path = (), body: Any = None
+    ) -> None:
         super().__init__(message)
         self.code = code
+        self.rule = rule
+        self.path = path
+        self.body = body
+
+    @property
+    def where(self) -> str:
+        """The path as text, such as "contents[2].parts[0]"."""
+        return path_text(self.path)
+
+    @property
+    def part(self) -> Any:
+        """The offending value. For a field that is missing, it is the object that lacks it."""
+        value = self.body
+        for step in self.path:
+            try:
+                value = value[step]
+            except (LookupError, TypeError):
+                break
+        return value
+
+
+def path_text(path: Path) -> str:
+    """Write a path as it would be typed in JavaScript."""
+    steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in path]
+    return "".join(steps).removeprefix(".")
 
 
 def encode(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
+    """Return `value` as compact JSON in UTF-8."""
+    return _ENCODER.encode(value).encode("utf-8", "replace")
 
 
 def event(value: Any) -> bytes:
+    """Return `value` as a server-sent event, with the line ends that Google uses."""
     return b"data: %b\r\n\r\n" % encode(value)
 
 
 def document(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Return a response whose body is one JSON value."""
     kind = {"content-type": "application/json; charset=UTF-8"}
     return Response([encode(value)], status, {**kind, **(headers or {})}, "length")
 
 
 def error_body(code: int, message: str) -> dict[str, Any]:
+    """Return the body of an error (ERR-1)."""
     return {"error": {"code": code, "message": message, "status": _STATUSES.get(code, "UNKNOWN")}}
 
 
+def error_response(body: dict[str, Any], streamed: bool) -> Response:
+    """Return an error. ERR-2: that of a streaming call is plain JSON, labelled as events."""
+    headers = {"content-type": "text/event-stream"} if streamed else {}
+    return document(body, body["error"]["code"], headers)
+
+
 class Server:
-    """Serves `handler` on 127.0.0.1 from threads, until `close` or the end of a `with` block."""
+    """Serves `handler` on 127.0.0.1 from threads, until `close` or the end of a `with` block.
+
+    An exception from the handler, other than a `Refusal`, is a mistake in the test. The client gets
+    a 400 that names it, and `raise_failure`, or the end of the `with` block, raises it again.
+    """
 
     def __init__(
         self,
@@ -110,7 +204,10 @@ class Server:
         keep_requests: bool = True,
     ) -> None:
         self.requests: list[Request] = []
-        self._handler, self._tls, self._keep = handler, tls, keep_requests
+        self._failures: list[BaseException] = []
+        self._handler = handler
+        self._tls = tls
+        self._keep = keep_requests
         self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
@@ -120,6 +217,7 @@ class Server:
         self._acceptor.start()
 
     def close(self) -> None:
+        """Stop listening, and close every connection."""
         if self._closing:
             return
         self._closing = True
@@ -140,14 +238,37 @@ class Server:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
+        """Raise, in the caller's thread, the first exception that a handler has raised so far."""
+        failures, self._failures = self._failures, []
+        if failures:
+            raise failures[0]
 
     def respond(self, request: Request) -> Response:
+        """Return the handler's response to `request`, or the error that it raised."""
         if self._keep:
             self.requests.append(request)
         try:
-            return self._handler(request)
+            response = self._handler(request)
+            if not isinstance(response, Response):
+                raise TypeError(f"a handler must return a Response, not {response!r}")
+            return response
         except Refusal as refusal:
-            return document(error_body(refusal.code, str(refusal)), refusal.code)
+            body = error_body(refusal.code, str(refusal))
+            if refusal.path:
+                violation = {"field": refusal.where, "description": str(refusal)}
+                kind = "type.googleapis.com/google.rpc.BadRequest"
+                body["error"]["details"] = [{"@type": kind, "fieldViolations": [violation]}]
+        except BaseException as error:  # What `pytest.fail` raises is no Exception.
+            self._failed(error)
+            # A 400, because no client retries it.
+            body = error_body(400, f"The simulator's script raised {error!r}.")
+        return error_response(body, streamed=request.query.get("alt") == "sse")
+
+    def _failed(self, error: BaseException) -> None:
+        self._failures.append(error)
 
     def _accept(self) -> None:
         number = 0
@@ -173,6 +294,8 @@ class Server:
 
 
 class _Connection(http.server.BaseHTTPRequestHandler):
+    """Reads the requests of one connection, and writes their responses."""
+
     protocol_version = "HTTP/1.1"
     server: Any
 
@@ -193,6 +316,9 @@ class _Connection(http.server.BaseHTTPRequestHandler):
         except OSError:
             request.abandoned.set()
             raise
+        except BaseException as error:  # Steps may come from a generator, which runs only now.
+            self.server._failed(error)
+            self.close_connection = True
 
     do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = answer
 
@@ -206,35 +332,41 @@ class _Connection(http.server.BaseHTTPRequestHandler):
         return bytes(data)
 
     def _read(self, size: int, already: int = 0) -> bytes:
-        if (
-            not 0 <= size <= _MAX_REQUEST_BYTES - already
-            or len(data := self.rfile.read(size)) < size
-        ):
+        if not 0 <= size <= _MAX_REQUEST_BYTES - already:
+            raise ValueError(size)
+        data = self.rfile.read(size)
+        if len(data) < size:
             raise ValueError(size)
         return data
 
     def _write(self, response: Response) -> None:
-        steps, headers = response.steps, dict(response.headers)
+        steps = response.steps
+        headers = dict(response.headers)
         chunked = response.framing == "chunked" and response.status != 0
         if chunked:
             headers["transfer-encoding"] = "chunked"
         elif response.framing == "length":
             steps = list(steps)
             size = sum(len(step) for step in steps if isinstance(step, bytes))
-            headers["content-length"] = str(size + (response.end != "finish"))
+            if response.end != "finish":
+                size += 1  # Promise a byte that never comes.
+            headers["content-length"] = str(size)
         else:
             headers["connection"] = "close"
         if response.end != "finish" or "connection" in headers:
             self.close_connection = True
         if response.status:
-            lines = [f"HTTP/1.1 {response.status} {self.responses.get(response.status, ('-',))[0]}"]
+            phrase, _ = self.responses.get(response.status, ("-", ""))
+            lines = [f"HTTP/1.1 {response.status} {phrase}"]
             lines += [f"{name}: {value}" for name, value in headers.items()]
             self.connection.sendall("\r\n".join([*lines, "", ""]).encode("latin-1"))
         for step in steps:
             if not isinstance(step, bytes):
                 self._pause(step)
-            elif step:
-                self.connection.sendall(b"%x\r\n%b\r\n" % (len(step), step) if chunked else step)
+            elif not chunked:
+                self.connection.sendall(step)
+            elif step:  # An empty chunk would end the body.
+                self.connection.sendall(b"%x\r\n%b\r\n" % (len(step), step))
         if response.end == "hang":
             self._pause(None)
         elif response.end == "finish" and chunked:

@@ -31,6 +31,8 @@ class Call:
     method: str
     body: Json
     sse: bool
+    cached_tokens: int = 0
+    number: int = 0
 
     @property
     def config(self) -> Json:
