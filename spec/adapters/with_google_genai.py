@@ -1,19 +1,44 @@
-"""The adapter for google-genai."""
+"""The adapter for google-genai, from release 1.0 on."""
 
-from adapter_loop import pick, serve, weather_tool
+import contextlib
+
+import pydantic
+from adapter_loop import media_report, models, pick, serve, tool_for, turns
 from google import genai
+from google.genai import types
 from google.oauth2.credentials import Credentials
 
 FEATURES = """developer vertex generate stream count chat history media file_uri wire_parts
-    system max_output_tokens stop_sequences temperature top_p thinking_level
-    thinking_budget include_thoughts safety_settings cached_content labels service_tier
-    response_schema functions must_call hosted_tools tool_result streamed unary timeout max_retries
-    automatic_continuation leave_after"""
+    tool_history system max_output_tokens stop_sequences temperature top_p top_k seed
+    include_thoughts safety_settings cached_content labels response_modalities headers
+    response_schema typed_answer functions must_call call_only forbid_calls hosted_tools
+    tool_result tool_error typed_tool streamed keep_going unary timeout leave_after
+    report.thoughts report.usage report.usage.cached report.usage.total report.raw_finish
+    report.explanation report.error.code report.error.details report.call_ids report.parsed
+    report.sources report.citations report.code report.code_output report.media"""
+# Features that older releases lack, and the field that each came with.
+LATER_FEATURES = {
+    "thinking_level": (types.ThinkingConfig, "thinking_level"),
+    "thinking_budget": (types.ThinkingConfig, "thinking_budget"),
+    "service_tier": (types.GenerateContentConfig, "service_tier"),
+    "automatic_continuation": (types.GenerateContentConfig, "automatic_continuation"),
+    "max_retries": (types.HttpOptions, "retry_options"),
+    "url_context report.urls": (types.Tool, "url_context"),
+    "file_search": (types.Tool, "file_search"),
+    "maps": (types.Tool, "google_maps"),
+    "report.response_id": (types.GenerateContentResponse, "response_id"),
+    "report.usage.reasoning report.usage.tool_use": (
+        types.GenerateContentResponseUsageMetadata,
+        "thoughts_token_count",
+    ),
+}
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}
+HOSTED_SETTINGS = {"fileSearch": {"fileSearchStoreNames": ["fileSearchStores/test"]}}
+Stop, Trip = models(pydantic.BaseModel)
 
 
 def connect(call, options):
-    http = {"base_url": call["origin"]}
+    http = {"base_url": call["origin"], **pick(options, "headers")}
     if "timeout" in options:
         http["timeout"] = int(options["timeout"] * 1000)
     if "max_retries" in options:
@@ -25,63 +50,125 @@ def connect(call, options):
     return genai.Client(vertexai=True, credentials=token, http_options=http, **place)
 
 
+def schema_field(owner, name):
+    """Return the name of the field for a JSON Schema. Old releases have only the OpenAPI one."""
+    newer = f"{name.removesuffix('_schema')}_json_schema"
+    return newer if newer in owner.model_fields else name
+
+
+def tools_for(options):
+    tools = [
+        types.Tool.model_validate({name: HOSTED_SETTINGS.get(name, {})})
+        for name in options.get("hosted_tools", [])
+    ]
+    field = schema_field(types.FunctionDeclaration, "parameters")
+    if functions := options.get("functions"):
+        declared = [pick(f, "name", "description", **{field: "parameters"}) for f in functions]
+        tools.append(types.Tool(function_declarations=declared))
+    if function := tool_for(options, stop=Stop):
+        tools.append(function)
+    return tools
+
+
 def configure(options):
     config = pick(
         options,
-        *("max_output_tokens", "stop_sequences", "temperature", "top_p", "safety_settings"),
-        *("cached_content", "labels", "service_tier", "automatic_continuation"),
+        *("max_output_tokens", "stop_sequences", "temperature", "top_p", "top_k", "seed"),
+        *("safety_settings", "cached_content", "labels", "service_tier", "response_modalities"),
+        "automatic_continuation",
         system_instruction="system",
-        response_json_schema="response_schema",
     )
     if thinking := pick(options, "thinking_level", "thinking_budget", "include_thoughts"):
         config["thinking_config"] = thinking
     if "response_schema" in options:
-        config["response_mime_type"] = "application/json"
+        field = schema_field(types.GenerateContentConfig, "response_schema")
+        config.update({field: options["response_schema"]}, response_mime_type="application/json")
+    if options.get("typed_answer"):
+        config.update(response_schema=Trip, response_mime_type="application/json")
+    calling = {}
     if options.get("must_call"):
-        config["tool_config"] = {"function_calling_config": {"mode": "ANY"}}
-    tools = [
-        genai.types.Tool.model_validate({name: {}}) for name in options.get("hosted_tools", [])
-    ]
-    for function in options.get("functions", []):
-        declared = pick(function, "name", "description", parameters_json_schema="parameters")
-        tools.append(genai.types.Tool(function_declarations=[declared]))
-    if "tool_result" in options:
-        tools.append(weather_tool(options["tool_result"]))
-    return {**config, "tools": tools} if tools else config
+        calling = {"mode": "ANY"}
+    if options.get("forbid_calls"):
+        calling = {"mode": "NONE"}
+    if "call_only" in options:
+        calling = {"mode": "ANY", "allowed_function_names": [options["call_only"]]}
+    if calling:
+        config["tool_config"] = {"function_calling_config": calling}
+    if tools := tools_for(options):
+        config["tools"] = tools
+    return config
 
 
 def read(response, report):
-    for part in response.parts or []:
-        report["thoughts" if part.thought else "text"] += part.text or ""
-    report["calls"] += [
-        {"name": c.name, "args": c.args or {}} for c in response.function_calls or []
-    ]
-    if response.candidates and (reason := response.candidates[0].finish_reason):
-        report["finish"] = FINISHES.get(reason.value, "other")
-    if response.prompt_feedback and response.prompt_feedback.block_reason:
-        report["finish"] = "refusal"
-    if usage := response.usage_metadata:
+    """Add a response, or one chunk of a stream, to the report."""
+
+    def add(name, values):
+        report.setdefault(name, []).extend(values)
+
+    report["text"] += response.text or ""
+    calls = response.function_calls or []
+    add("calls", [{"name": call.name, "args": call.args or {}} for call in calls])
+    add("call_ids", [call.id for call in calls])
+    report["response_id"] = getattr(response, "response_id", None)
+    if (parsed := response.parsed) is not None:
+        report["parsed"] = parsed.model_dump() if isinstance(parsed, Trip) else parsed
+
+    # The rest has no accessor: the manual reads it from the response's fields.
+    fields = response.model_dump(exclude_none=True, exclude={"parsed"}, warnings=False)
+    candidate = (fields.get("candidates") or [{}])[0]
+    for part in candidate.get("content", {}).get("parts", []):
+        if part.get("thought"):
+            report["thoughts"] += part.get("text", "")
+        elif file := part.get("inline_data"):
+            add("media", [media_report(file["data"], file["mime_type"])])
+        elif code := part.get("executable_code"):
+            add("code", [code["code"]])
+        elif result := part.get("code_execution_result"):
+            add("code_output", [result.get("output", "")])
+    for chunk in candidate.get("grounding_metadata", {}).get("grounding_chunks", []):
+        add("sources", [source.get("uri") or source.get("title") for source in chunk.values()])
+    cited = candidate.get("citation_metadata", {}).get("citations", [])
+    add("citations", [each["uri"] for each in cited if "uri" in each])
+    fetched = candidate.get("url_context_metadata", {}).get("url_metadata", [])
+    add("urls", [each.get("retrieved_url") for each in fetched])
+    if reason := candidate.get("finish_reason"):
+        name = getattr(reason, "value", reason)
+        report.update(finish=FINISHES.get(name, "other"), raw_finish=name)
+        report["explanation"] = candidate.get("finish_message")
+    if (feedback := fields.get("prompt_feedback", {})).get("block_reason"):
+        if not feedback["block_reason"].endswith("UNSPECIFIED"):
+            report.update(finish="refusal", explanation=feedback.get("block_reason_message"))
+    if usage := fields.get("usage_metadata"):
+        reasoning = usage.get("thoughts_token_count")
         report["usage"] = {
-            "input": usage.prompt_token_count,
-            "cached": usage.cached_content_token_count,
-            "generated": (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
-            "reasoning": usage.thoughts_token_count,
+            "input": usage.get("prompt_token_count"),
+            "cached": usage.get("cached_content_token_count"),
+            "generated": usage.get("candidates_token_count", 0) + (reasoning or 0),
+            "reasoning": reasoning,
+            "tool_use": usage.get("tool_use_prompt_token_count"),
+            "total": usage.get("total_token_count"),
         }
+
+
+def converse(chat, call, report):
+    for message, guard in turns(call):
+        report.clear()
+        report.update(id=call["id"], text="", thoughts="")
+        with guard:
+            if call["options"].get("streamed"):
+                for chunk in chat.send_message_stream(message):
+                    read(chunk, report)
+            else:
+                read(chat.send_message(message), report)
 
 
 def handle(call, report):
     options = call["options"]
     request = {"model": call["model"], "config": configure(options)}
-    with connect(call, options) as client:
+    client = connect(call, options)
+    with client if hasattr(client, "close") else contextlib.nullcontext():
         if call["op"] == "chat":
-            chat = client.chats.create(**request)
-            for message in call["messages"]:
-                report["text"] = ""
-                streamed = options.get("streamed")
-                for each in (
-                    chat.send_message_stream(message) if streamed else [chat.send_message(message)]
-                ):
-                    read(each, report)
+            converse(client.chats.create(**request), call, report)
             return
         request["contents"] = call["contents"]
         if call["op"] == "count":
@@ -96,4 +183,5 @@ def handle(call, report):
 
 
 if __name__ == "__main__":
-    serve("google-genai", genai.__version__, FEATURES, handle)
+    later = [name for name, (owner, field) in LATER_FEATURES.items() if field in owner.model_fields]
+    serve("google-genai", genai.__version__, " ".join([FEATURES, *later]), handle)
