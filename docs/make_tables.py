@@ -1,4 +1,7 @@
-"""Rewrites the manual's tables of models, thinking levels and prices from spec/tables."""
+"""Rewrites the manual's tables of models, thinking levels and prices from spec/tables.
+
+Run it after changing a table. Each function yields the heading, and then the rows.
+"""
 
 import json
 import re
@@ -6,18 +9,58 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent
 BACKENDS = {"developer": "Developer API", "vertex": "Vertex"}
+MAIN_RATES = ("input", "cached", "output")
 
 
 def models(table):
-    yield "Model", "Input", "Output", "Sampling", "Cache", "Notes"
+    yield "Model", "Input", "Output", "Sampling", "Budget", "Last turn", "Cache", "Notes"
     for row in table["rows"]:
-        notes = ["Long decode, in one shared window."] if row["hop_limit"] else []
-        notes += [f"Takes {' and '.join(row['inputs'])} only."] if len(row["inputs"]) < 5 else []
-        notes += [f"On the {BACKENDS[b]}, acts as `{m}`." for b, m in row["served_by"].items()]
-        notes += [f"{BACKENDS[b]}: until {day}." for b, day in row["retires"].items()]
-        limits = (f"{row[name]:,}" for name in ("input_limit", "output_limit"))
-        flags = ("yes" if row[name] else "no" for name in ("sampling", "explicit_cache"))
-        yield f"`{row['id']}`", *limits, *flags, " ".join([*notes, row.get("note", "")]).strip()
+        notes = []
+        if row["hop_limit"]:
+            notes.append("Long decode, in one shared window.")
+        if len(row["inputs"]) < 5:
+            notes.append(f"Takes {' and '.join(row['inputs'])} only.")
+        for backend, model in row["served_by"].items():
+            notes.append(f"On the {BACKENDS[backend]}, acts as `{model}`.")
+        for backend, day in row["retires"].items():
+            notes.append(f"{BACKENDS[backend]}: until {day}.")
+        yield (
+            f"`{row['id']}`",
+            f"{row['input_limit']:,}",
+            f"{row['output_limit']:,}",
+            _cell(table, row, lambda row: _yes(row["sampling"])),
+            _cell(table, row, _budgets),
+            _cell(table, row, lambda row: _yes(row["prefill"])),
+            _cell(table, row, lambda row: _yes(row["explicit_cache"])),
+            " ".join([*notes, row.get("note", "")]).strip(),
+        )
+
+
+def _cell(table, row, describe):
+    """Describe a row once, or for each back end if they differ."""
+    rows = {row["id"]: row for row in table["rows"]}
+    texts = []
+    for backend in BACKENDS:
+        server = rows[row["served_by"].get(backend, row["id"])]
+        texts.append(describe({**server, **server.get("by_backend", {}).get(backend, {})}))
+    developer, vertex = texts
+    if developer == vertex:
+        return developer
+    return f"{developer} (Vertex: {vertex})"
+
+
+def _yes(flag):
+    return "yes" if flag else "no"
+
+
+def _budgets(row):
+    zero = row.get("zero_budget", row["thinking_budget"])
+    if not row["thinking_budget"]:
+        return "only 0" if zero else "no"
+    if row.get("budget_range"):
+        span = "{:,} to {:,}".format(*row["budget_range"])
+        return f"0, or {span}" if zero else span
+    return "yes" if zero else "not 0"
 
 
 def thinking(table):
@@ -33,15 +76,19 @@ def prices(table):
     for row in table["rows"]:
         when = [BACKENDS[row["backends"][0]]] if len(row["backends"]) == 1 else []
         when += [f"{edge} {row[edge]}" for edge in ("from", "before") if row[edge]]
-        rates = row.get("rates", {})
-        notes = [f"Billed as `{row['billed_as']}`."] if "billed_as" in row else []
-        if "audio input" in rates:
-            notes.append(f"Audio: {rates['audio input']} / {rates['cached audio']}.")
+        rates, notes = row.get("rates", {}), []
+        if "billed_as" in row:
+            notes.append(f"Billed as `{row['billed_as']}`.")
+        for name, rate in rates.items():
+            if name not in MAIN_RATES:
+                notes.append(f"{name.capitalize()} {rate}.")
         if long := row.get("long_prompt"):
-            notes.append(f"Above {long['above']:,} in: {' / '.join(long['rates'].values())}.")
-        notes += ["Unconfirmed."] if "unconfirmed" in row else []
+            higher = ", ".join(f"{name} {rate}" for name, rate in long["rates"].items())
+            notes.append(f"Above {long['above']:,} in: {higher}.")
+        if "billed_as" in row.get("unconfirmed", ()):
+            notes.append("Unconfirmed.")
         names = ", ".join(f"`{name}`" for name in row["models"])
-        cells = (rates.get(name, "") for name in ("input", "cached", "output"))
+        cells = (rates.get(name, "") for name in MAIN_RATES)
         yield names, ", ".join(when), *cells, " ".join([*notes, row.get("note", "")]).strip()
 
 

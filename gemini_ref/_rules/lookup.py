@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import pricing, thinking
 from .._errors import InvalidRequest
-from .tables import BUNDLED, Tables
+from .tables import BUNDLED, Tables, check_tables
 
 
 def thinking_config(
@@ -20,12 +20,22 @@ def thinking_config(
     force: str | None = None,
     tables: Tables = BUNDLED,
 ) -> dict[str, Any] | None:
-    """Return the `thinkingConfig` that a call would send. See `thinking.resolve`."""
+    """Return the `thinkingConfig` that a call would send to `model`, or None if it sends none.
+
+    `level`, `budget`, `include_thoughts` and `force` are a call's options `thinking_level`,
+    `thinking_budget`, `include_thoughts` and `thinking_force`. Raises `InvalidRequest` if one is
+    invalid, or two contradict each other.
+    """
+    check_tables(tables)
     try:
         return thinking.resolve(
-            tables["thinking"], model, level, budget=budget, include_thoughts=include_thoughts,
+            tables["thinking"],
+            model,
+            level,
+            budget=budget,
+            include_thoughts=include_thoughts,
             force=force,
-        )  # fmt: skip
+        )
     except thinking.ThinkingError as error:
         raise InvalidRequest(str(error)) from None
 
@@ -41,21 +51,31 @@ def cost(
     search_queries: int = 0,
     maps_queries: int = 0,
     hosted_tools: Collection[str] = (),
+    answered: bool = False,
     tables: Tables = BUNDLED,
 ) -> pricing.Cost:
-    """Price one request, by default at today's rates. See `pricing.calculate`."""
+    """Return the cost of one request with these counts, by default at today's rates.
+
+    `usage_metadata` is in Google's form, such as `{"promptTokenCount": 900, "candidatesTokenCount":
+    50}`. The other arguments are those of `pricing.calculate`. Raises `InvalidRequest` if the
+    model has no price, or an argument is invalid.
+    """
+    check_tables(tables)
+    if at is None:
+        at = datetime.now(timezone.utc)
     try:
         return pricing.calculate(
             tables["prices"],
             model,
             usage_metadata,
-            at=datetime.now(timezone.utc) if at is None else at,
+            at=at,
             backend=backend,
             location=location,
             tier=tier,
             search_queries=search_queries,
             maps_queries=maps_queries,
             hosted_tools=hosted_tools,
+            answered=answered,
         )
     except pricing.PricingError as error:
         raise InvalidRequest(str(error)) from None

@@ -1,60 +1,109 @@
-"""What a model accepts, and the check of a request against it."""
+"""What a model accepts, by the models table, and the refusal of a request that it would not."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json, field
-from .tables import BUNDLED, Tables
+from .tables import BUNDLED, Table, Tables, check_tables
 
+BACKENDS = ("developer", "vertex")
 INPUT_KINDS = ("text", "image", "audio", "video", "pdf")
-_SAMPLING = {
-    "temperature": "temperature",
-    "topP": "top_p",
-    "topK": "top_k",
-    "presencePenalty": "presencePenalty",
-    "frequencyPenalty": "frequencyPenalty",
-}
+# The hosted tools that Google lists model by model. The table is silent on any other.
+LISTED_TOOLS = (
+    "googleSearch",
+    "googleMaps",
+    "urlContext",
+    "codeExecution",
+    "fileSearch",
+    "computerUse",
+)
+# Each sampling control on the wire, and the option that sets it.
+_SAMPLING = {"temperature": "temperature", "topP": "top_p", "topK": "top_k"}
+_PENALTIES = ("presencePenalty", "frequencyPenalty")
 
 
 class Profile(NamedTuple):
-    """A limit of None means unknown, not unlimited."""
+    """What one model accepts on one back end: its limits, inputs, tools and thinking levels.
+
+    None means that a limit or list is not known, not that there is no limit. For an id that the
+    table lacks, `known` is false and nothing is refused.
+    """
 
     id: str
-    known: bool  # False for an id that the table lacks: then nothing is refused.
+    known: bool  # Whether the table has a row for the id.
     signed_calls: bool  # Function calls sent back must carry a thought signature.
     input_limit: int | None
-    output_limit: int | None = None  # For a whole turn, over all its hops.
+    output_limit: int | None = None  # For a whole answer, over all its hops.
     shared_window: bool = False  # Input, thinking and output together fit in `input_limit`.
     hop_limit: Mapping[str, int] | None = None  # "streamed" and "unary"; long-decode models only.
     inputs: tuple[str, ...] = INPUT_KINDS
-    hosted_tools: tuple[str, ...] | None = None
+    hosted_tools: tuple[str, ...] | None = None  # Those that it is known to have.
     thinking_levels: tuple[str, ...] | None = None
-    sampling: bool = True
-    thinking_budget: bool = True
+    sampling: bool = True  # Temperature, top-p and top-k have an effect.
+    thinking_budget: bool = True  # It takes a budget other than 0.
     explicit_cache: bool = True
     served_by: str | None = None  # The model that answers for this id, and lends it its limits.
     retires: str | None = None  # The earliest date. Information only.
+    zero_budget: bool = True  # It takes a thinking budget of 0, which turns thinking off.
+    budget_range: tuple[int, ...] | None = None  # The least and greatest budget above 0.
+    penalties: bool = True  # It takes `presencePenalty` and `frequencyPenalty`.
+    prefill: bool = True  # The contents may end with a turn of the model's.
+    lacks_tools: tuple[str, ...] = ()  # The hosted tools that it is known not to have.
+    result_media: tuple[str, ...] = ()  # The MIME types that `functionResponse.parts` may hold.
+
+
+def model_name(model: str) -> str:
+    """Return the name under which the tables know a model id (COST-11).
+
+    "models/Gemini-2.5-Pro-001" and "google:gemini-2.5-pro@1" are both "gemini-2.5-pro". This is
+    for look-ups only: a request carries the caller's own id.
+    """
+    _check_id(model)
+    name = model.strip().lower().rpartition("/")[2].removeprefix("google:").partition("@")[0]
+    stem, _, revision = name.rpartition("-")
+    if stem and len(revision) == 3 and revision.isdecimal():
+        return stem
+    return name
 
 
 def profile(model: str, *, backend: str = "developer", tables: Tables = BUNDLED) -> Profile:
-    """Return what `model` accepts on a back end, "developer" or "vertex"."""
-    if backend not in ("developer", "vertex"):
+    """Return what `model` accepts on a back end, "developer" or "vertex". No request is made."""
+    _check_id(model)
+    if backend not in BACKENDS:
         raise InvalidRequest(f"backend must be 'developer' or 'vertex', not {backend!r}")
-    table = tables["models"]
-    name = model.strip().lower().rpartition("/")[2].removeprefix("google:").partition("@")[0]
-    name = re.sub(r"-[0-9]{3}$", "", name)
-    signed_calls = not re.search(table["unsigned_calls"]["pattern"], name)
+    check_tables(tables)
+    return _look_up(model, backend, tables)
+
+
+def _check_id(model: object) -> None:
+    if not isinstance(model, str):
+        raise InvalidRequest(f"a model id must be a string, not {type(model).__name__}")
+
+
+@functools.lru_cache(maxsize=256)  # Every request asks, and a `Tables` never changes.
+def _look_up(model: str, backend: str, tables: Tables) -> Profile:
+    table, name = tables["models"], model_name(model)
+    # Signed calls and media in a tool's result both came with Gemini 3.
+    is_modern = not re.search(table["unsigned_calls"]["pattern"], name)
+    result_media = []
+    if is_modern:
+        result_media = (table.get("result_media") or BUNDLED["models"]["result_media"])["types"]
+
     rows = {row["id"]: row for row in table["rows"]}
     if name not in rows:
-        return Profile(name, False, signed_calls, table["assumed_window"])
+        window = table["assumed_window"]
+        return Profile(name, False, is_modern, window, result_media=tuple(result_media))
+
     served_by = rows[name]["served_by"].get(backend)
     row = rows[served_by or name]
+    row = {**row, **row.get("by_backend", {}).get(backend, {})}
     return Profile(
         id=name,
         known=True,
-        signed_calls=signed_calls,
+        signed_calls=is_modern,
         input_limit=row["input_limit"],
         output_limit=row["output_limit"],
         shared_window=row["shared_window"],
@@ -67,44 +116,112 @@ def profile(model: str, *, backend: str = "developer", tables: Tables = BUNDLED)
         explicit_cache=row["explicit_cache"],
         served_by=served_by,
         retires=rows[name]["retires"].get(backend),
+        zero_budget=row.get("zero_budget", row["thinking_budget"]),
+        budget_range=tuple(row.get("budget_range") or ()) or None,
+        penalties=row.get("penalties", row["sampling"]),
+        prefill=row.get("prefill", True),
+        lacks_tools=_lacking_tools(row),
+        result_media=tuple(row.get("result_media", result_media)),
     )
 
 
-def check(model: Profile, body: Json, *, budget_from_level: bool) -> None:
-    """Refuse a body that the model would reject, or would silently ignore a part of.
+def _lacking_tools(row: Table) -> tuple[str, ...]:
+    if "hosted_tools" in row.get("unconfirmed", ()):
+        # The list may be short of a tool that works, so being left out of it proves nothing.
+        return tuple(row.get("lacks_tools", ()))
+    return tuple(tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"])
 
-    A budget that the thinking table made from a level is the table's choice, and passes.
+
+def check(
+    model: Profile,
+    body: Json,
+    *,
+    from_level: bool = False,
+    generates: bool = True,
+    budget_from_level: bool = False,
+) -> None:
+    """REQ-13: refuse a body that the model would reject, or would silently ignore a part of.
+
+    `from_level` says that the thinking table chose the body's level or budget, which then passes.
+    `generates` is false for a body that is only counted or cached: it may end with a model turn.
     """
+    if not model.known:
+        return
     config = field(body, "generationConfig")
-    if config and not model.sampling:
-        for name, option in _SAMPLING.items():
-            if field(config, name) is not None:
-                raise _refusal(model, f"takes no sampling controls; remove {option}")
-    has_budget = field(field(config, "thinkingConfig"), "thinkingBudget") is not None
-    if has_budget and not model.thinking_budget and not budget_from_level:
-        raise _refusal(model, "takes no thinking_budget; use thinking_level")
+    if config:
+        _check_sampling(model, config)
+        _check_output_budget(model, field(config, "maxOutputTokens"))
+        if not from_level and not budget_from_level:
+            _check_thinking(model, field(config, "thinkingConfig"))
     if not model.explicit_cache and field(body, "cachedContent") is not None:
         raise _refusal(model, "caches implicitly only; send the content in place of cached_content")
-    output = field(config, "maxOutputTokens")
-    if isinstance(output, (int, float)) and model.output_limit and output > model.output_limit:
-        raise _refusal(model, f"takes a max_output_tokens of at most {model.output_limit:,}")
+    for tool in model.lacks_tools:
+        if any(field(entry, tool) is not None for entry in body.get("tools") or ()):
+            raise _refusal(model, f"does not have the hosted tool {tool}; use another model")
+
+    contents = body.get("contents") or ()
+    if generates and not model.prefill and contents and contents[-1].get("role") == "model":
+        raise _refusal(model, "cannot go on from a turn of its own; end with a user message")
     if len(model.inputs) < len(INPUT_KINDS):
-        for message in body["contents"]:
+        for message in contents:
             for kind in _input_kinds(message["parts"]):
                 if kind not in model.inputs:
                     raise _refusal(model, f"takes no {kind} input")
 
 
-def _input_kinds(parts: Any) -> list[str]:
-    kinds = []
+def _check_sampling(model: Profile, config: Json) -> None:
+    if not model.sampling:
+        for name, option in _SAMPLING.items():
+            if field(config, name) is not None:
+                raise _refusal(model, f"takes no sampling controls; remove {option}")
+    if not model.penalties:
+        for name in _PENALTIES:
+            if field(config, name) is not None:
+                raise _refusal(model, f"takes no penalties on this back end; remove {name}")
+
+
+def _check_output_budget(model: Profile, budget: object) -> None:
+    if isinstance(budget, (int, float)) and model.output_limit and budget > model.output_limit:
+        raise _refusal(model, f"takes a max_output_tokens of at most {model.output_limit:,}")
+
+
+def _check_thinking(model: Profile, config: object) -> None:
+    """Check a level or budget that the caller chose, as an option or as a native field."""
+    level = field(config, "thinkingLevel")
+    accepted = ("THINKING_LEVEL_UNSPECIFIED", *(model.thinking_levels or ()))
+    if isinstance(level, str) and level.upper() not in accepted:
+        advice = "use the option thinking_level, which sends what each model takes"
+        raise _refusal(model, f"does not take the thinkingLevel {level!r}; {advice}")
+
+    budget = field(config, "thinkingBudget")
+    if budget is None or (budget == 0 and model.zero_budget):
+        return
+    if not model.thinking_budget:
+        other = " other than 0" if model.zero_budget else ""
+        raise _refusal(model, f"takes no thinking_budget{other}; use thinking_level")
+    if budget == 0:
+        advice = 'use thinking_level="minimal" for the least thinking'
+        raise _refusal(model, f"takes no thinking_budget of 0 on this back end; {advice}")
+    if model.budget_range and isinstance(budget, int) and budget > 0:
+        least, greatest = model.budget_range
+        if not least <= budget <= greatest:
+            raise _refusal(model, f"takes a thinking_budget from {least:,} to {greatest:,}")
+
+
+def _input_kinds(parts: Any) -> Iterator[str]:
+    """Yield the kind of each piece of media in `parts`, those in tool results included."""
     for part in parts:
         media = field(part, "inlineData") or field(part, "fileData")
         family, _, subtype = str(field(media, "mimeType")).lower().partition("/")
-        kinds += [kind for kind in (family, subtype) if kind in INPUT_KINDS]
-        kinds += _input_kinds(field(field(part, "functionResponse"), "parts") or [])
-    return kinds
+        if family in INPUT_KINDS:
+            yield family
+        elif subtype == "pdf":
+            yield "pdf"
+        yield from _input_kinds(field(field(part, "functionResponse"), "parts") or ())
 
 
 def _refusal(model: Profile, reason: str) -> InvalidRequest:
-    name = f"{model.id} (served by {model.served_by})" if model.served_by else model.id
+    name = model.id
+    if model.served_by:
+        name += f" (served by {model.served_by})"
     return InvalidRequest(f"{name} {reason} (strict=False sends it all the same)")

@@ -1,4 +1,4 @@
-"""The only reader of `spec/tables`, for the client."""
+"""Finds the files of `spec/`, and loads the rule tables: the bundled ones, or a caller's own."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import functools
 import json
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
 
 Table = Mapping[str, Any]
 Source = Table | str | os.PathLike[str]
@@ -17,14 +20,43 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def spec_path(*names: str) -> str:
-    """Return a path under `spec/`: inside the package once installed, beside it in a checkout."""
-    inside = os.path.join(_PACKAGE, "spec")
-    root = inside if os.path.isdir(inside) else os.path.join(os.path.dirname(_PACKAGE), "spec")
+    """Return a path under `spec/`: inside the package once installed, beside it in a checkout.
+
+    Such a path cannot be opened when the package runs from a zip. `spec_files` always works.
+    """
+    root = os.path.join(_PACKAGE, "spec")
+    if not os.path.isdir(root):
+        root = os.path.join(os.path.dirname(_PACKAGE), "spec")
     return os.path.join(root, *names)
 
 
+def spec_files(*names: str) -> Traversable:
+    """Return a file or folder under `spec/`, also from a zip or under another package name.
+
+    Use only what a zip has too: `/`, `name`, `is_dir`, `is_file`, `iterdir` and the `read_*`s.
+    """
+    if os.path.isdir(_PACKAGE):
+        from pathlib import Path
+
+        return Path(spec_path(*names))
+
+    from importlib import resources  # Slow to import, and needed only in a zip.
+
+    package: Any = resources.files(__name__.rsplit(".", 2)[0])
+    found: Traversable = package / "spec"
+    if not found.is_dir():
+        found = package.parent / "spec"
+    for name in names:
+        found = found / name
+    return found
+
+
 class Tables:
-    """The rule tables. Each is a JSON file's path or its content; the default is the bundled one.
+    """The rule tables that a client goes by: `models`, `thinking`, `prices` and `outcomes`.
+
+    Give each of your own as the path of a JSON file, or as its content. The others are the bundled
+    ones. A table of yours is checked and copied here, so a slip in it raises `InvalidRequest` at
+    once, and a later change to your file or dict has no effect.
 
     `tables["prices"]` gives a table. Treat it as read-only: copy it to change it.
     """
@@ -44,26 +76,52 @@ class Tables:
         return self._own.get(name) or _bundled(name)
 
 
+def check_tables(tables: object) -> None:
+    """Refuse a `tables=` argument that is not a `Tables`, such as a path or a bare table."""
+    if not isinstance(tables, Tables):
+        raise InvalidRequest(
+            f"tables must be a Tables, such as Tables(prices=path), not {type(tables).__name__}"
+        )
+
+
 @functools.cache
 def _bundled(name: str) -> Table:
-    return _read(spec_path("tables", f"{name}.json"))
-
-
-def _read(path: str | os.PathLike[str]) -> Table:
     try:
-        with open(path, "rb") as file:
-            table: Table = json.load(file)
-    except (OSError, ValueError) as error:
-        raise InvalidRequest(f"cannot read the table {os.fspath(path)!r}: {error}") from None
+        table: Table = json.loads(spec_files("tables", f"{name}.json").read_bytes())
+    except OSError as error:
+        raise InvalidRequest(
+            f"cannot read the bundled {name} table ({error}); "
+            "a copy of this package needs the folder spec/tables inside it"
+        ) from None
     return table
 
 
 def _load(name: str, source: Source) -> Table:
-    table = _read(source) if isinstance(source, (str, os.PathLike)) else source
+    import copy
+
     from .table_check import check  # Only a caller's own table needs checking at run time.
 
-    check(name, table)
-    return table
+    table = _read(source) if isinstance(source, (str, os.PathLike)) else source
+    check(name, table, _bundled(name))
+    return copy.deepcopy(dict(table))
+
+
+def _read(path: str | os.PathLike[str]) -> Any:
+    try:
+        with open(path, "rb") as file:  # Given bytes, `json` allows for a BOM, and for UTF-16.
+            return json.load(file, object_pairs_hook=_without_repeats)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"cannot read the table {os.fspath(path)!r}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object. Left to itself, `json` keeps the last of two equal keys in silence."""
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"{key!r} is given twice, as {fields[key]!r:.60} and {value!r:.60}")
+        fields[key] = value
+    return fields
 
 
 BUNDLED = Tables()

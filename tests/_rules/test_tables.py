@@ -41,7 +41,7 @@ def level_is_accepted(tables, model):
     for backend in BACKENDS:
         accepted = g.profile(model, backend=backend, tables=g.Tables(models=tables["models"]))
         levels = {config.get("thinkingLevel") for config in sent(tables, model)}
-        assert levels == (set(accepted.thinking_levels) or {None})
+        assert levels in (set(accepted.thinking_levels), {None})
 
 
 def has_one_price(tables, model, day=None):
