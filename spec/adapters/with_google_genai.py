@@ -135,9 +135,9 @@ def read(response, report):
         name = getattr(reason, "value", reason)
         report.update(finish=FINISHES.get(name, "other"), raw_finish=name)
         report["explanation"] = candidate.get("finish_message")
-    if (feedback := fields.get("prompt_feedback", {})).get("block_reason"):
-        if not feedback["block_reason"].endswith("UNSPECIFIED"):
-            report.update(finish="refusal", explanation=feedback.get("block_reason_message"))
+    feedback = fields.get("prompt_feedback", {})
+    if not feedback.get("block_reason", "UNSPECIFIED").endswith("UNSPECIFIED"):
+        report.update(finish="refusal", explanation=feedback.get("block_reason_message"))
     if usage := fields.get("usage_metadata"):
         reasoning = usage.get("thoughts_token_count")
         report["usage"] = {
