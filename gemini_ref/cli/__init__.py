@@ -1,30 +1,74 @@
-"""The `gemini-ref` command. Exit status: 0 done, 1 failed, 2 a mistake in the command."""
+"""The `gemini-ref` command. Each subcommand is the file of its name; the rest is what they share.
+
+Only results go to standard output. A subcommand raises what goes wrong, and `main` turns that into
+one line on standard error, an object if --json was given, and an exit status: 0 for done, 1 for
+failed, 2 for a mistake in the command, and 128 plus its number for a signal.
+"""
 
 from __future__ import annotations
 
-import os
+import contextlib
+import itertools
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
-from .._errors import GeminiError, InvalidRequest
+from .._errors import GeminiError
+from . import _failures as failures
 from . import _terminal as terminal
 from ._parser import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = words[0] if words else None
+    # If the arguments cannot be parsed, this guess stands.
+    wants_json = "--json" in itertools.takewhile(lambda word: word != "--", words)
     terminal.prepare_streams()
-    words = sys.argv[1:] if argv is None else list(argv)
-    args = build_parser(only=words[0] if words else None).parse_args(words)
     try:
-        status: int = args.run(args)
-        sys.stdout.flush()
-        return status
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        # Python flushes standard output once more on its way out, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (GeminiError, OSError) as error:
-        terminal.complain(str(error))
-        return 2 if isinstance(error, InvalidRequest) else 1
+        with _ending_signals_raised():
+            args = build_parser(only=command).parse_args(words)
+            wants_json = getattr(args, "json", False) is True
+            terminal.set_quiet(getattr(args, "quiet", False))
+            status: int = args.run(args)
+            terminal.write("")  # Whatever is still buffered must fail here, not at exit.
+            return status
+    except (GeminiError, OSError, KeyboardInterrupt) as error:
+        if not isinstance(error, (KeyboardInterrupt, BrokenPipeError)):
+            terminal.complain(failures.message(error))
+        if wants_json and not terminal.has_written():
+            _print_failure(command, error)
+        return failures.exit_status(error)
+
+
+def _print_failure(command: str | None, error: BaseException) -> None:
+    shown = failures.as_json(error)
+    if command == "ask":  # Its object has the same fields however early it fails.
+        from .ask import NO_ANSWER
+
+        shown = {**NO_ANSWER, **shown}
+    with contextlib.suppress(OSError):
+        terminal.write_json(shown)
+
+
+@contextlib.contextmanager
+def _ending_signals_raised() -> Iterator[None]:
+    """During the block, SIGTERM and SIGHUP raise an exception as Ctrl-C does."""
+
+    def raise_terminated(number: int, frame: object) -> None:
+        raise failures.Terminated(number)
+
+    taken = []
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.Signals:
+            # A signal that is ignored stays so, as `nohup` intends.
+            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, raise_terminated)
+                taken.append(number)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,13 +1,11 @@
-"""Turns arguments, files and piped input into a client, contents and options."""
+"""Turns arguments, files and piped input into a client, options and contents."""
 
 from __future__ import annotations
 
 import argparse
-import functools
-import io
 import json
 import os
-import sys
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,105 +13,166 @@ from .. import tools
 from .._client import Client
 from .._errors import InvalidRequest
 from .._request import media
+from .._request.options import combine
 from .._rules.tables import Tables
 from ..wire import Json
+from . import _attachments as attachments
 from . import _terminal as terminal
 
-_UPLOAD_ABOVE = 15_000_000  # Bytes of attachments. Beyond it, a retry would resend too much.
+# Options for which a value such as 42 or true is text. Only a JSON string, list or object is not.
+_TEXT_OPTIONS = ("system", "stop", "stop_sequences", "cached_content", "continuation_token")
 
 
 def tables(args: argparse.Namespace) -> Tables:
+    """Return the bundled tables, or those in the folder that --tables names."""
     if args.tables is None:
         return Tables()
-    paths = {
-        name: args.tables / f"{name}.json" for name in ("models", "thinking", "prices", "outcomes")
-    }
+    names = ("models", "thinking", "prices", "outcomes")
+    paths = {name: args.tables / f"{name}.json" for name in names}
     found = {name: path for name, path in paths.items() if path.exists()}
     if not found:
-        raise InvalidRequest(
-            f"{args.tables} holds none of {', '.join(p.name for p in paths.values())}"
-        )
+        expected = ", ".join(path.name for path in paths.values())
+        raise InvalidRequest(f"{args.tables} holds none of {expected}")
     return Tables(**found)
 
 
 def client(args: argparse.Namespace) -> Client:
+    """Return a client for the back end that the arguments choose."""
     shared: dict[str, Any] = {
         "base_url": args.base_url,
         "tables": tables(args),
         "timeout": args.timeout,
     }
-    if args.vertex is None:
-        if args.location is not None:
-            raise InvalidRequest("--location is for Vertex; add --vertex PROJECT")
-        return Client(**shared)
-    token = os.environ.get("GEMINI_REF_VERTEX_TOKEN")
-    if not token:
-        raise InvalidRequest(
-            "set GEMINI_REF_VERTEX_TOKEN to the output of 'gcloud auth print-access-token'"
-        )
-    return Client.vertex(token, args.vertex, args.location, **shared)
+    if args.express:
+        if args.vertex is not None or args.location is not None:
+            raise InvalidRequest(
+                "--express has no project or location; drop --vertex and --location"
+            )
+        key = _variable("GEMINI_REF_VERTEX_KEY", "your API key for Vertex's express mode")
+        return Client.vertex(api_key=key, **shared)
+    if args.vertex is not None:
+        about = "the output of 'gcloud auth print-access-token'"
+        token = _variable("GEMINI_REF_VERTEX_TOKEN", about)
+        return Client.vertex(token, args.vertex, args.location, **shared)
+    if args.location is not None:
+        raise InvalidRequest("--location is for Vertex; add --vertex PROJECT")
+    return Client(**shared)
+
+
+def _variable(name: str, about: str) -> str:
+    if not os.environ.get(name):
+        raise InvalidRequest(f"set {name} to {about}")
+    return os.environ[name]
 
 
 def options(args: argparse.Namespace) -> Json:
-    schema = read_json(args.schema) if args.schema else None
-    if args.schema and not isinstance(schema, dict):
-        raise InvalidRequest(f"{args.schema} must hold a JSON Schema, which is an object")
-    given = {
-        "system": media.read_text(args.system_file) if args.system_file else args.system,
-        "thinking_level": args.thinking,
-        "max_output_tokens": args.max_tokens,
-        "response_schema": schema,
-        "tools": [tools.google_search()] if args.search else None,
-    }
-    return {name: value for name, value in given.items() if value is not None}
+    """Return the options of the call, from their own flags and from -o, under their main names."""
+    given: Json = {}
+    if args.system_file is not None:
+        given["system"] = media.read_text(args.system_file)
+    if args.system is not None:
+        given["system"] = argument_text(args.system, "--system")
+    if args.thinking is not None:
+        given["thinking_level"] = args.thinking
+    if args.max_tokens is not None:
+        given["max_output_tokens"] = args.max_tokens
+    if args.schema is not None:
+        given["response_schema"] = _schema(args.schema)
+
+    for typed_name, text in args.option:
+        name = typed_name.replace("-", "_")
+        if name in given or (name == "timeout" and args.timeout is not None):
+            raise InvalidRequest(f"{name} is given twice; give it once")
+        given[name] = _option_value(name, argument_text(text, f"-o {name}"))
+
+    hosted = []
+    if args.search:
+        hosted.append(tools.google_search())
+    if args.code:
+        hosted.append(tools.code_execution())
+    if hosted:
+        others = given.get("tools") or []
+        if not isinstance(others, list):
+            raise InvalidRequest("-o tools must be a JSON list")
+        given["tools"] = others + hosted
+    return combine({}, given)
+
+
+def _option_value(name: str, text: str) -> Any:
+    """Read the value of -o: JSON if it is JSON, and otherwise the text itself."""
+    opens_json = text.lstrip().startswith(("{", "[", '"'))
+    if name in _TEXT_OPTIONS:
+        try:
+            return json.loads(text) if opens_json else text
+        except (ValueError, RecursionError):
+            return text
+    if opens_json:
+        return _parse_json(text, f"the value of -o {name}")
+    if text.lower() in ("true", "false", "null"):
+        return json.loads(text.lower())
+    if re.fullmatch(r"[-+]?[0-9]{1,30}", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text):
+        return float(text)
+    return text
+
+
+def _schema(given: str) -> Json:
+    text = argument_text(given, "--schema") if "{" in given else ""
+    if text.lstrip().startswith("{"):
+        schema = _parse_json(text, "--schema")
+    else:
+        schema = read_json(Path(given))
+    if not isinstance(schema, dict):
+        raise InvalidRequest(f"{given} must hold a JSON Schema, which is an object")
+    return schema
 
 
 def contents(args: argparse.Namespace, client: Client) -> list[Json]:
-    """Return the attachments, piped input and prompt as parts. Large files are uploaded."""
-    texts = [text for text in (_piped(), " ".join(args.prompt)) if text.strip()]
-    sources = [name if "://" in name else Path(name) for name in args.attach]
-    if not texts and not sources:
+    """Return the attachments, the piped input and the prompt as parts, in that order."""
+    prompt = argument_text(" ".join(args.prompt), "the prompt")
+    loaded = attachments.load(args.attach)
+    if len(loaded) > 1:
+        terminal.inform(f"attached {len(loaded)} files")
+    texts = [text for text in (_piped_text(), prompt) if text.strip()]
+    if not texts and not loaded:
         raise InvalidRequest("there is no prompt: give one in quotes, or pipe it in")
-    # Every attachment is checked before the first is uploaded.
-    sizes = {path: media.file_size(str(path)) for path in sources if isinstance(path, Path)}
-    for path in sizes:
-        media.media_type(str(path))
-    uploads: list[Path] = []
-    while args.vertex is None and sum(sizes.values()) > _UPLOAD_ABOVE:
-        uploads.append(max(sizes, key=sizes.__getitem__))
-        del sizes[uploads[-1]]
-    parts = {source: media.part(source) for source in sources if source not in uploads}
-    for path in uploads:
-        try:
-            file = client.files.upload(path, progress=functools.partial(terminal.bar, path.name))
-        finally:
-            terminal.status("")
-        terminal.note(f"uploaded {path.name} as {file['name']}, which Google keeps for 48 hours")
-        parts[path] = media.part(file)
-    return [parts[source] for source in sources] + [{"text": text} for text in texts]
+    parts = attachments.as_parts(loaded, client, can_upload=can_upload(args))
+    return parts + [{"text": text} for text in texts]
+
+
+def can_upload(args: argparse.Namespace) -> bool:
+    """Return whether the back end has the Files API. Vertex does not."""
+    return args.vertex is None and not args.express
+
+
+def _piped_text() -> str:
+    data = attachments.piped_bytes()
+    try:
+        return attachments.decode_text(data, "the piped input")
+    except InvalidRequest:
+        raise InvalidRequest(
+            "the piped input is not UTF-8 text; convert it, or attach a file with -a FILE or -a -"
+        ) from None
+
+
+def argument_text(text: str, what: str) -> str:
+    """Return text from the command line, under the same rule as text from a file or a pipe."""
+    # Python keeps the bytes that the locale cannot decode as surrogates. This gets them back.
+    try:
+        return attachments.decode_text(text.encode("utf-8", "surrogateescape"), what)
+    except (InvalidRequest, UnicodeEncodeError):
+        raise InvalidRequest(f"{what} is not UTF-8 text; check the terminal's encoding") from None
 
 
 def read_json(path: Path) -> Any:
+    """Return the value in a JSON file."""
     with media.open_file(path) as file:
-        try:
-            return json.load(file)
-        except (ValueError, RecursionError) as error:
-            raise InvalidRequest(f"{path} is not valid JSON: {error}") from None
+        return _parse_json(file.read(), str(path))
 
 
-def use_utf8_for_piped_input() -> None:
-    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
-
-
-def _piped() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
-        return ""
-    use_utf8_for_piped_input()
+def _parse_json(text: str | bytes, what: str) -> Any:
     try:
-        text: str = sys.stdin.read(media.MAX_REQUEST_BYTES + 1)
-    except UnicodeDecodeError:
-        raise InvalidRequest("the piped input is not UTF-8 text; attach a file with -a") from None
-    if len(text) > media.MAX_REQUEST_BYTES:
-        raise InvalidRequest("the piped input is over 100 MB; attach it as a file with -a")
-    return text
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{what} is not valid JSON: {error}") from None

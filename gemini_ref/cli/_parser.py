@@ -1,4 +1,4 @@
-"""Finds the subcommands.
+"""Finds the subcommands, and builds the parser of the command line.
 
 Each is the file of its name in this folder, with `ABOUT`, `EXAMPLES`, `add_arguments` and `run`.
 """
@@ -9,13 +9,22 @@ import argparse
 import importlib
 import pkgutil
 import sys
+from typing import NoReturn
 
+from .._errors import InvalidRequest
 from .._version import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    """Raises for a mistake in the arguments, so that it is reported like any other mistake."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InvalidRequest(f"{message} (see '{self.prog} --help')")
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     """Return the parser. With `only`, no other subcommand is imported, which starts faster."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="gemini-ref",
         description="Call Google's Gemini API, price it, or test a client of it.",
         epilog="Start with 'gemini-ref demo', which needs no key. Each command has --help.",

@@ -1,26 +1,43 @@
-"""Output. Text from a model or a server is never allowed to steer a terminal."""
+"""Standard output and standard error.
+
+Text from a model or a server never steers a terminal. A failure of standard error never stops a
+command. A failure of standard output is an `OSError` from `write`, raised once.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import json
+import os
 import re
 import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 # C0 and C1 controls but tab and newline, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_lock = threading.RLock()
+_lock = threading.RLock()  # The status line is drawn by a thread of its own.
+_quiet = False
 _status_width = 0  # Of the status line that is on the screen.
 _mid_line = False  # The answer is on the screen too, and its last line is unfinished.
+_written = False
 
 
 def prepare_streams() -> None:
     """Make pipes UTF-8 whatever the locale, and let no character stop the output."""
+    global _quiet, _written
+    _quiet, _written = False, False
+    # Python has None for a stream that the shell closed. Writing to these stand-ins fails.
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
+    # Under PYTHONUNBUFFERED, Python takes a write that a full disk cut short for a whole one.
+    if sys.stdout is sys.__stdout__ and isinstance(sys.stdout.buffer, io.RawIOBase):
+        sys.stdout = os.fdopen(sys.stdout.fileno(), "w", closefd=False)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             encoding = stream.encoding if stream.isatty() else "utf-8"
@@ -28,58 +45,111 @@ def prepare_streams() -> None:
 
 
 def visible(text: str) -> str:
+    """Return `text` with its control characters spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def write(text: str) -> None:
-    """Write a piece of the answer: exactly to a pipe or file, and made harmless to a terminal."""
-    global _mid_line
+    """Write to standard output: exactly to a pipe or file, and made harmless to a terminal."""
+    global _mid_line, _written
     with _lock:
-        if sys.stdout.isatty() and text:
+        _written = True
+        if text and sys.stdout.isatty():
             _draw("")
-            text, _mid_line = visible(text), not text.endswith("\n")
-        sys.stdout.write(text)
-        sys.stdout.flush()
+            text = visible(text)
+            _mid_line = not text.endswith("\n")
+        try:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+        except (OSError, KeyboardInterrupt):
+            _abandon(sys.stdout)
+            raise
+
+
+def has_written() -> bool:
+    """Return whether this command has tried to write to standard output."""
+    return _written
+
+
+def json_text(value: Any, indent: int | None = 2) -> str:
+    """Return JSON that is safe to show, with a final newline."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def write_json(value: Any) -> None:
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    write(_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
+    """Write a value to standard output as indented JSON."""
+    write(json_text(value))
 
 
 def write_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Write rows to standard output in aligned columns."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
         write("  ".join(map(str.ljust, row, widths)).rstrip() + "\n")
 
 
 def note(text: str) -> None:
-    """Write one line to standard error."""
+    """Write one line to standard error, even with -q."""
+    note_lines(text.replace("\r\n", " ").replace("\n", " "))
+
+
+def note_lines(text: str) -> None:
+    """Write text of any number of lines to standard error, even with -q."""
     global _mid_line
     with _lock:
         _draw("")
-        start, _mid_line = "\n" if _mid_line and sys.stderr.isatty() else "", False
-        print(start + visible(text).replace("\n", " "), file=sys.stderr, flush=True)
+        if _mid_line and sys.stderr.isatty():
+            text = "\n" + text
+        _mid_line = False
+        _write_error(visible(text) + "\n")
+
+
+def inform(text: str) -> None:
+    """Write one line to standard error, unless -q was given."""
+    if not _quiet:
+        note(text)
 
 
 def complain(text: str) -> None:
+    """Write an error to standard error."""
     note(f"gemini-ref: {text}")
 
 
+def set_quiet(quiet: bool) -> None:
+    """Hide or show what -q hides: the status line, and what `inform` writes."""
+    global _quiet
+    _quiet = quiet
+
+
+def is_quiet() -> bool:
+    """Return whether -q was given."""
+    return _quiet
+
+
+def shows_status() -> bool:
+    """Return whether there is a status line. It needs a terminal, and -q hides it."""
+    return not _quiet and sys.stderr.isatty()
+
+
 def status(text: str) -> None:
-    """Show a line that the next output replaces. It needs a terminal."""
+    """Show a line that the next output replaces."""
     with _lock:
-        if sys.stderr.isatty():
-            _draw(visible(text)[: shutil.get_terminal_size().columns - 1])
+        if shows_status():
+            _draw(visible(text).replace("\n", " ")[: shutil.get_terminal_size().columns - 1])
 
 
 def bar(label: str, done: int, total: int) -> None:
+    """Show a progress bar as the status line."""
     status(f"[{'#' * (20 * done // total):20}] {100 * done // total:3}% {label}")
 
 
 @contextlib.contextmanager
 def ticking(line: Callable[[], str]) -> Iterator[None]:
-    """Keep a status line up to date during a block, which may wait in silence for minutes."""
+    """Keep the status line up to date during a block, which may wait in silence for minutes."""
+    if not shows_status():
+        yield
+        return
     done = threading.Event()
 
     def tick() -> None:
@@ -98,14 +168,34 @@ def ticking(line: Callable[[], str]) -> Iterator[None]:
 
 
 def _draw(text: str) -> None:
+    """Replace the status line. An empty text removes it."""
     global _status_width
     if not text and not _status_width:
         return
     if _mid_line:
-        # Draw below the answer: make room (index, up), save the cursor, go down, and come back.
-        room = "" if _status_width else "\x1bD\x1b[A"
-        sys.stderr.write(f"{room}\x1b7\x1b[B\r\x1b[K{text}\x1b8")
+        if not _status_width:
+            _write_error("\x1bD\x1b[A")  # Make room below the answer: scroll, and go back up.
+        # Save the cursor, go down, clear that line, write, and restore the cursor.
+        _write_error(f"\x1b7\x1b[B\r\x1b[K{text}\x1b8")
+    elif text:
+        _write_error("\r" + text.ljust(_status_width))
     else:
-        sys.stderr.write(f"\r{text:{_status_width}}" + ("" if text else "\r"))
-    sys.stderr.flush()
+        _write_error("\r" + " " * _status_width + "\r")
     _status_width = len(text)
+
+
+def _write_error(text: str) -> None:
+    try:
+        sys.stderr.write(text)
+        sys.stderr.flush()
+    except OSError:
+        _abandon(sys.stderr)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Send what is left in a stream's buffer nowhere.
+
+    Python flushes it once more on its way out, which would fail again, or wait for ever.
+    """
+    with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

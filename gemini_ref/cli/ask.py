@@ -23,6 +23,7 @@ _RESUME_FORMAT = 1
 _SAVED = {"model": str, "contents": list, "options": dict, "text": str, "continuation_token": str}
 _SAVED_ARGUMENTS = ("vertex", "location")  # Not the base URL: a file must not say where a key goes.
 
+NO_ANSWER: Json = {"stop": "error", "text": ""}
 
 ABOUT = "ask one question; usage and cost go to standard error"
 EXAMPLES = [

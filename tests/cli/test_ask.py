@@ -30,8 +30,9 @@ def test_files_as_windows_saves_them_give_the_same_request(gemini, run):
             Path(name).write_bytes(data)
         files = ["--system-file", "s.txt", "--schema", "s.json", "-a", "n.md", "-a", image]
         assert run("ask", "Go", *files, "-t", "LOW", stdin=saved["s.txt"])[:2] == (0, "1\n")
-    assert gemini.requests[0].data == gemini.requests[1].data
-    assert gemini.requests[0].body["contents"][0]["parts"][2:] == [
+    gemini.requests[1].body["contents"][0]["parts"][2] = {"text": "File: a.jpg\n"}
+    assert gemini.requests[0].body == gemini.requests[1].body
+    assert gemini.requests[0].body["contents"][0]["parts"][4:] == [
         {"text": "Be\nbrief é"},
         {"text": "Go"},
     ]
@@ -121,7 +122,7 @@ def test_a_large_attachment_is_uploaded(gemini, run):
         file.truncate(16_000_000)
     status, _, errors = run("ask", "-a", "big.mp4")
     assert status == 0 and "uploaded big.mp4 as files/" in errors
-    assert "fileData" in gemini.requests[-1].body["contents"][0]["parts"][0]
+    assert "fileData" in gemini.requests[-1].body["contents"][0]["parts"][1]
 
 
 def resume_command(errors):

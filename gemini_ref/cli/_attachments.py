@@ -1,0 +1,153 @@
+"""Turns attachments into parts, each after a line that gives its name.
+
+There are two steps, so that every attachment is checked before the first is uploaded.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from .._client import Client
+from .._errors import InvalidRequest
+from .._request import media
+from ..wire import Json
+from . import _terminal as terminal
+from ._arguments import Attachment, is_uri
+
+_UPLOAD_ABOVE = 15_000_000  # Bytes of attachments. Beyond it, a retry would resend too much.
+
+# A pipe has no extension to tell its type, but these formats tell it in their first bytes.
+_SIGNATURES = {
+    rb"\x89PNG": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8[79]a": "image/gif",
+    rb"RIFF....WEBP": "image/webp",
+    rb"RIFF....WAVE": "audio/wav",
+    rb"%PDF-": "application/pdf",
+}
+
+
+class Loaded(NamedTuple):
+    """An attachment that has been checked."""
+
+    name: str  # As it was typed.
+    source: Path | bytes | str  # A file, what a pipe held, or a URI.
+    mime_type: str | None
+    size: int
+
+
+def load(attachments: Sequence[Attachment]) -> list[Loaded]:
+    """Check the attachments, and read those that are pipes."""
+    if [name for name, _ in attachments].count("-") > 1:
+        raise InvalidRequest("standard input can be attached only once")
+    loaded = [_load(name, mime_type) for name, mime_type in attachments]
+    # `-a *.py` often takes in an empty file. Alone, or from a pipe, emptiness is a mistake.
+    for item in loaded:
+        if item.source == b"" or (_is_empty_file(item) and len(loaded) == 1):
+            raise InvalidRequest(f"{_title(item.name)} is empty")
+    return loaded
+
+
+def as_parts(loaded: Sequence[Loaded], client: Client, *, can_upload: bool) -> list[Json]:
+    """Return the parts. While the total is too large to send inline, the largest is uploaded."""
+    to_upload = set()
+    inline_size = sum(item.size for item in loaded)
+    for item in sorted(loaded, key=lambda item: item.size, reverse=True):
+        if can_upload and inline_size > _UPLOAD_ABOVE:
+            to_upload.add(item)
+            inline_size -= item.size
+
+    made = {
+        item: media.part(item.source, item.mime_type)
+        for item in loaded
+        if item not in to_upload and not _is_empty_file(item)
+    }
+    parts: list[Json] = []
+    for item in loaded:
+        if _is_empty_file(item):
+            parts.append({"text": f"File: {_title(item.name)} (empty)\n"})
+            continue
+        if item not in made:
+            made[item] = _upload(item, client)
+        parts += [{"text": f"File: {_title(item.name)}\n"}, made[item]]
+    return parts
+
+
+def piped_bytes() -> bytes:
+    """Return all of standard input, or nothing if it is a terminal."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return b""
+    return _read_pipe(sys.stdin.buffer, "the piped input")
+
+
+def decode_text(data: bytes, name: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"{name} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _load(name: str, mime_type: str | None) -> Loaded:
+    if is_uri(name):
+        return Loaded(name, name, mime_type, 0)
+    if name == "-":
+        return _from_pipe(name, piped_bytes(), mime_type)
+    if os.path.isdir(name):
+        raise InvalidRequest(f"{name!r} is a folder; attach its files, as in -a {name}/*")
+    if os.path.exists(name) and not os.path.isfile(name):  # Such as the /dev/fd/63 of <(...).
+        with media.open_file(name) as pipe:
+            return _from_pipe(name, _read_pipe(pipe, name), mime_type)
+    size = media.file_size(name)
+    return Loaded(name, Path(name), mime_type, size)
+
+
+def _from_pipe(name: str, data: bytes, mime_type: str | None) -> Loaded:
+    if mime_type is None:
+        for signature, known_type in _SIGNATURES.items():
+            if re.match(signature, data, re.DOTALL):
+                return Loaded(name, data, known_type, len(data))
+        try:
+            data, mime_type = decode_text(data, name).encode(), "text/plain"
+        except InvalidRequest:
+            raise InvalidRequest(
+                f"{_title(name)} is not UTF-8 text; give its type, as in --at {name} audio/mpeg"
+            ) from None
+    return Loaded(name, data, mime_type, len(data))
+
+
+def _read_pipe(pipe: BinaryIO, what: str) -> bytes:
+    data = pipe.read(media.MAX_REQUEST_BYTES + 1)
+    if len(data) > media.MAX_REQUEST_BYTES:
+        raise InvalidRequest(f"{what} is over 100 MB; save it as a file, and attach that with -a")
+    return data
+
+
+def _upload(item: Loaded, client: Client) -> Json:
+    name = os.path.basename(_title(item.name))
+    progress = functools.partial(terminal.bar, name)
+    try:
+        file = client.files.upload(
+            item.source, mime_type=item.mime_type, display_name=name, progress=progress
+        )
+    finally:
+        terminal.status("")
+    terminal.inform(f"uploaded {name} as {file['name']}, which Google keeps for 48 hours")
+    return media.part(file)
+
+
+def _is_empty_file(item: Loaded) -> bool:
+    return isinstance(item.source, Path) and item.size == 0
+
+
+def _title(name: str) -> str:
+    """Return a name as the model is told it. A file's name need not be UTF-8, but a request must."""
+    if name == "-":
+        return "standard input"
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
