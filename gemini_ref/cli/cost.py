@@ -1,93 +1,191 @@
-"""`cost`."""
+"""`gemini-ref cost`: what an answer of a given size would cost, by model and date."""
 
 from __future__ import annotations
 
 import argparse
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
+from typing import NamedTuple
 
 from .._errors import InvalidRequest
-from .._rules import lookup
+from .._rules import lookup, profiles
+from .._rules.tables import Tables
+from ..pricing import Cost, Item
+from ..wire import Json
 from . import _arguments as arguments
-from . import _display as display
 from . import _inputs as inputs
 from . import _terminal as terminal
 
 ABOUT = "price a request, and compare models and dates (offline)"
 EXAMPLES = [
     "gemini-ref cost --input 10000 --output 2000",
-    "gemini-ref cost gemini-3.8-flash gemini-4-argon --at 2026-12-31 --at 2027-01-01",
+    "gemini-ref cost gemini-3.8-flash gemini-helium --at 2026-12-31 --at 2027-01-01",
+    "gemini-ref cost gemini-4-carbon --input 1000 --output 300000",
 ]
+_COUNTS = {
+    "input": "prompt tokens, cached ones included",
+    "cached": "how many of them are cached",
+    "output": "answer and thinking tokens; a long answer is priced hop by hop",
+    "image_output": "tokens of generated images, besides those",
+    "searches": "Google Search queries",
+}
+
+
+class Size(NamedTuple):
+    """The counts to price, under the names of their flags."""
+
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    image_output: int = 0
+    searches: int = 0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the subcommand's arguments."""
     parser.add_argument("models", nargs="*", metavar="MODEL", help="default: every model")
-    for name, about in (
-        ("input", "prompt tokens, cached ones included"),
-        ("cached", "how many of them are cached"),
-        ("output", "answer and thinking tokens"),
-        ("searches", "Google Search queries"),
-    ):
-        parser.add_argument(f"--{name}", type=arguments.count, metavar="N", help=about)
+    for name, about in _COUNTS.items():
+        flag = "--" + name.replace("_", "-")
+        parser.add_argument(flag, type=arguments.count, metavar="N", help=about)
     parser.add_argument(
         "--at", type=arguments.day, action="append", metavar="DATE", help="default: today"
     )
-    parser.add_argument("--tier", choices=("standard", "flex", "batch", "priority"))
+    parser.add_argument("--tier", type=str.lower, choices=("standard", "flex", "batch", "priority"))
     parser.add_argument("--location", default="global", help="the Vertex location")
     arguments.add_offline(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    tables, backend = inputs.tables(args), "vertex" if args.vertex else "developer"
+    """Print the cost for each model and date, and its items if there is only one."""
+    tables, size = inputs.tables(args), _size(args)
+    backend = "vertex" if args.vertex else "developer"
     if args.location != "global" and not args.vertex:
         raise InvalidRequest("--location is for Vertex; add --vertex")
-    counts = [args.input, args.cached, args.output, args.searches]
-    if all(count is None for count in counts):
-        counts = [10_000, 0, 1_000, 0]
-    prompt, cached, output, searches = (count or 0 for count in counts)
-    if cached > prompt:
+    days = args.at or [datetime.now(timezone.utc).date()]
+    models = args.models or _priced_models(tables, backend, days)
+    found = {model: profiles.profile(model, backend=backend, tables=tables) for model in models}
+    hops = {model: _hops(found[model], size) for model in models}
+
+    def price(model: str, day: date) -> Cost:
+        total = Cost()
+        for index, usage in enumerate(hops[model]):  # COST-10: each hop is its own request.
+            total += lookup.cost(
+                model,
+                usage,
+                day,
+                backend=backend,
+                location=args.location,
+                tier=args.tier,
+                search_queries=size.searches if index == 0 else 0,
+                tables=tables,
+            )
+        return total
+
+    costs = {(model, day): price(model, day) for model in models for day in days}
+    if args.json:
+        terminal.write_json(
+            [
+                {"model": model, "at": str(day), "hops": len(hops[model]), **cost.to_dict()}
+                for (model, day), cost in costs.items()
+            ]
+        )
+        return 0
+
+    terminal.write(f"{_heading(size, args)}\n\n")
+    heading = ["Model", *map(str, days)]
+    rows = [[model, *(str(costs[model, day]) for day in days)] for model in models]
+    notes = [_note(found[model], size, len(hops[model])) for model in models]
+    if any(notes):
+        heading.append("Notes")
+        rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
+    terminal.write_table(heading, rows)
+    if len(costs) == 1:
+        terminal.write("\n")
+        items = [_item_row(item) for item in costs[models[0], days[0]].items]
+        terminal.write_table(["Item", "Quantity", "Rate", "Amount"], items)
+    return 0
+
+
+def _size(args: argparse.Namespace) -> Size:
+    given = {name: getattr(args, name) for name in _COUNTS if getattr(args, name) is not None}
+    if not given:
+        return Size(input=10_000, output=1_000)
+    size = Size(**given)
+    if size.cached > size.input:
         raise InvalidRequest(
             "--input includes the cached tokens, so it cannot be less than --cached"
         )
-    usage = {
-        "promptTokenCount": prompt,
-        "cachedContentTokenCount": cached,
-        "candidatesTokenCount": output,
+    return size
+
+
+def _priced_models(tables: Tables, backend: str, days: list[date]) -> list[str]:
+    """Return the models that have a row on each of the days, in the table's order."""
+    named = [name for row in tables["prices"]["rows"] for name in row["models"]]
+    models = []
+    for name in dict.fromkeys(named):
+        try:
+            for day in days:
+                lookup.cost(name, {}, day, backend=backend, tables=tables)
+        except InvalidRequest:
+            continue
+        models.append(name)
+    return models
+
+
+def _hops(model: profiles.Profile, size: Size) -> list[Json]:
+    """Return the `usageMetadata` of each request that a streamed answer of this size takes.
+
+    Each hop after the first has the prompt and all earlier output as its input. Recorded hops got
+    no cache discount on that, so none is assumed.
+    """
+    per_hop = size.output
+    if model.hop_limit and _fits(model, size):
+        per_hop = min(model.hop_limit["streamed"], size.output)
+    first = {
+        "promptTokenCount": size.input,
+        "cachedContentTokenCount": size.cached,
+        "candidatesTokenCount": per_hop + size.image_output,
+        "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": size.image_output}],
     }
-    rows = (row for row in tables["prices"]["rows"] if backend in row["backends"])
-    models = args.models or list(dict.fromkeys(name for row in rows for name in row["models"]))
-    days = args.at or [datetime.now(timezone.utc).date()]
-    costs = {
-        (model, day): lookup.cost(
-            model, usage, day, backend=backend, location=args.location, tier=args.tier,
-            search_queries=searches, tables=tables,
-        )
-        for model in models
-        for day in days
-    }  # fmt: skip
-    if args.json:
-        terminal.write_json(
-            [{"model": m, "at": str(day), **display.cost_json(c)} for (m, day), c in costs.items()]
-        )
-        return 0
-    terminal.write(
-        f"One request: {prompt:,} tokens in ({cached:,} cached), {output:,} out"
-        f"{f', {searches:,} searches' if searches else ''}; {args.tier or 'standard'} tier, "
-        f"{f'Vertex in {args.location}' if args.vertex else 'Developer API'}.\n\n"
-    )
-    table = [[model, *(str(costs[model, day]) for day in days)] for model in models]
-    terminal.write_table(["Model", *map(str, days)], table)
-    if len(costs) == 1:
-        terminal.write("\n")
-        items = [
-            [
-                item["name"],
-                f"{item['quantity']:,} {item['unit']}",
-                f"${item['rate']} per {'million' if item['unit'] == 'tokens' else 'thousand'}"
-                if item["rate"]
-                else "unknown",
-                f"${item['amount']}" if item["amount"] else "unknown",
-            ]
-            for item in display.cost_json(*costs.values())["items"]
-        ]
-        terminal.write_table(["Item", "Quantity", "Rate", "Amount"], items)
-    return 0
+    hops: list[Json] = [first]
+    written = per_hop
+    while written < size.output:
+        more = min(per_hop, size.output - written)
+        hops.append({"promptTokenCount": size.input + written, "candidatesTokenCount": more})
+        written += more
+    return hops
+
+
+def _fits(model: profiles.Profile, size: Size) -> bool:
+    """Whether one answer can be this large, as far as the model's limits are known."""
+    if not model.known:
+        return True
+    in_window = size.input + size.output if model.shared_window else size.input
+    if model.input_limit and in_window > model.input_limit:
+        return False
+    return not model.output_limit or size.output <= model.output_limit
+
+
+def _note(model: profiles.Profile, size: Size, hops: int) -> str:
+    if not _fits(model, size):
+        return "too large for one answer; priced as if it were one request"
+    if hops > 1:
+        return f"{hops} hops, each billed for all before it"
+    return ""
+
+
+def _heading(size: Size, args: argparse.Namespace) -> str:
+    counts = f"{size.input:,} tokens in ({size.cached:,} cached), {size.output:,} out"
+    if size.image_output:
+        counts += f", {size.image_output:,} of images"
+    if size.searches:
+        counts += f", {size.searches:,} searches"
+    where = f"Vertex in {args.location}" if args.vertex else "Developer API"
+    return f"One answer: {counts}; {args.tier or 'standard'} tier, {where}."
+
+
+def _item_row(item: Item) -> list[str]:
+    quantity = f"{item.quantity:,} {item.unit}"
+    if item.rate is None:
+        return [item.name, quantity, "unknown", "unknown"]
+    per = "million" if item.unit == "tokens" else "thousand"
+    return [item.name, quantity, f"${item.rate:f} per {per}", f"${item.amount:f}"]

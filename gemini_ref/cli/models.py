@@ -1,4 +1,4 @@
-"""`models`."""
+"""`gemini-ref models`: what the models table says of each model."""
 
 from __future__ import annotations
 
@@ -14,30 +14,36 @@ EXAMPLES = ["gemini-ref models", "gemini-ref models gemini-3.5-flash --vertex --
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the subcommand's arguments."""
     parser.add_argument("models", nargs="*", metavar="MODEL", help="default: every model")
     arguments.add_offline(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    tables, backend = inputs.tables(args), "vertex" if args.vertex else "developer"
+    """Print a line for each model, or its whole profile as JSON."""
+    tables = inputs.tables(args)
+    backend = "vertex" if args.vertex else "developer"
     names = args.models or [row["id"] for row in tables["models"]["rows"]]
     found = [profiles.profile(name, backend=backend, tables=tables) for name in names]
     if args.json:
-        terminal.write_json([profile._asdict() for profile in found])
-        return 0
-    rows = []
-    for model in found:
-        notes = {
-            "not in the table; window assumed": not model.known,
-            "long decode in one shared window": model.hop_limit,
-            f"served by {model.served_by}": model.served_by,
-            f"retires {model.retires} or later": model.retires,
-        }
-        limits = [f"{n:,}" if n else "unknown" for n in (model.input_limit, model.output_limit)]
-        levels = " ".join(model.thinking_levels or ["budget" if model.known else "unknown"]).lower()
-        flags = ["yes" if flag else "no" for flag in (model.sampling, model.explicit_cache)]
-        rows.append([model.id, *limits, levels, *flags, "; ".join(n for n in notes if notes[n])])
-    terminal.write_table(
-        ["Model", "Input", "Output", "Thinking", "Sampling", "Cache", "Notes"], rows
-    )
+        terminal.write_json([model._asdict() for model in found])
+    else:
+        heading = ["Model", "Input", "Output", "Thinking", "Sampling", "Cache", "Notes"]
+        terminal.write_table(heading, [_row(model) for model in found])
     return 0
+
+
+def _row(model: profiles.Profile) -> list[str]:
+    limits = [f"{n:,}" if n else "unknown" for n in (model.input_limit, model.output_limit)]
+    if not model.known:
+        return [model.id, *limits, *["unknown"] * 3, "not in the table; window assumed"]
+    notes = []
+    if model.hop_limit:
+        notes.append("long decode in one shared window")
+    if model.served_by:
+        notes.append(f"served by {model.served_by}")
+    if model.retires:
+        notes.append(f"retires {model.retires} or later")
+    levels = " ".join(model.thinking_levels or ["budget"]).lower()
+    flags = ["yes" if flag else "no" for flag in (model.sampling, model.explicit_cache)]
+    return [model.id, *limits, levels, *flags, "; ".join(notes)]
