@@ -1,4 +1,8 @@
-"""Runs an adapter as a child process, and speaks the JSON-lines protocol with it."""
+"""Runs an adapter as a child process, and speaks the JSON-lines protocol with it.
+
+`spec/adapters/README.md` defines the protocol. Each of the three pipes has a thread of its own, so
+nothing that the adapter does, or fails to do, can block the runner beyond a time-out.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +16,24 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO
 
 from .._simulator.validate import Json
 from .patterns import show
 
 PROTOCOL = 1
 FINISHES = ("stop", "length", "refusal", "pause", "other", None)
-_MAX_LINE = 128 * 1024 * 1024
-_REPORT_TYPES = {"text": str, "thoughts": str, "calls": list, "usage": dict, "error": dict}
+
+_MAX_LINE_BYTES = 128 * 1024 * 1024
+_LAST_WORDS = 12  # Lines of standard error to keep: enough for the end of a stack trace.
+_REPORT_TYPES = {
+    "text": str,
+    "thoughts": str,
+    "raw_finish": str,
+    "calls": list,
+    "usage": dict,
+    "error": dict,
+}
 # A client under test must not pick up a real credential, or be sent anywhere but the case's server.
 _WITHHELD = ("GEMINI_", "GOOGLE_", "VERTEX", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
@@ -29,26 +42,39 @@ class AdapterError(Exception):
     """The adapter broke the protocol. This says nothing about its client."""
 
 
+class NoAnswer(AdapterError):
+    """The adapter hung or exited. Once it has greeted, that counts against its client."""
+
+
 class Adapter:
+    """One running copy of an adapter. Call `greet` first and `stop` last."""
+
     def __init__(self, command: Sequence[str]) -> None:
-        environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(_WITHHELD)}
-        pipe = subprocess.PIPE
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.upper().startswith(_WITHHELD)
+        }
         try:
             self._process = subprocess.Popen(
                 command,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 env=environment,
-                start_new_session=True,
+                start_new_session=True,  # So that `stop` can end its children too.
             )
         except OSError as error:
             raise AdapterError(f"cannot start {command[0]!r}: {error.strerror}") from None
-        self._lines: queue.Queue[bytes] = queue.Queue(maxsize=1)
-        self._errors: collections.deque[bytes] = collections.deque(maxlen=5)
+        self.calls = 0
+        self._stopping = threading.Lock()
         self._stopped = False
-        self._number = 0
+        # In both directions, an empty line stands for the end of the pipe.
+        self._input: queue.Queue[bytes] = queue.Queue()
+        self._output: queue.Queue[bytes] = queue.Queue(maxsize=1)
+        self._errors: collections.deque[bytes] = collections.deque(maxlen=_LAST_WORDS)
         self._threads = [
+            threading.Thread(target=self._write_input, args=(self._process.stdin,), daemon=True),
             threading.Thread(target=self._read_output, args=(self._process.stdout,), daemon=True),
             threading.Thread(target=self._read_errors, args=(self._process.stderr,), daemon=True),
         ]
@@ -61,91 +87,100 @@ class Adapter:
         if hello.get("protocol") != PROTOCOL:
             raise AdapterError(f'its greeting must have "protocol": {PROTOCOL}; got {show(hello)}')
         features = hello.get("features")
-        named = isinstance(hello.get("name"), str) and isinstance(features, list)
-        if not named or not all(isinstance(feature, str) for feature in features or ()):
+        listed = isinstance(features, list) and all(isinstance(each, str) for each in features)
+        if not listed or not isinstance(hello.get("name"), str):
             raise AdapterError(
                 f"its greeting needs a name and a list of features; got {show(hello)}"
             )
         return hello
 
     def call(self, message: Json, timeout: float) -> Json:
-        self._number += 1
-        report = self._ask({"id": self._number, **message}, timeout)
-        if report.get("id") != self._number:
-            raise AdapterError(f'its report must have "id": {self._number}; got {show(report)}')
+        """Have the client make one call, and return the adapter's report of it."""
+        self.calls += 1
+        self._errors.clear()
+        report = self._ask({"id": self.calls, **message}, timeout)
+        if report.get("id") != self.calls:
+            raise AdapterError(f'its report must have "id": {self.calls}; got {show(report)}')
         for name, kind in _REPORT_TYPES.items():
-            if not isinstance(report.get(name), (kind, type(None))):
-                raise AdapterError(
-                    f"{name} in its report must be a {kind.__name__}: {show(report)}"
-                )
+            value = report.get(name)
+            if value is not None and not isinstance(value, kind):
+                raise AdapterError(f"{name} in its report must be a {kind.__name__}: {show(value)}")
         if report.get("finish") not in FINISHES:
-            raise AdapterError(f"finish must be one of {show(FINISHES)}; got {show(report)}")
+            raise AdapterError(
+                f"finish must be one of {show(FINISHES)}, not {show(report['finish'])}; "
+                "the client's own word goes in raw_finish"
+            )
         return report
+
+    def last_words(self) -> list[str]:
+        """Return the last lines that it wrote to standard error, since the latest call began."""
+        text = b"".join(self._errors.copy()).decode("utf-8", "replace")
+        return [line for line in text.splitlines() if line.strip()]
 
     def stop(self) -> None:
         """End the adapter and every process that it started."""
-        if self._stopped:
-            return
-        self._stopped = True
-        self._hang_up()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.5)
-        if sys.platform == "win32":
-            kill = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
-            subprocess.run(kill, capture_output=True, check=False)
-        else:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        for thread in self._threads:
-            thread.join(2)
-
-    def _hang_up(self) -> None:
-        with contextlib.suppress(OSError):
-            assert self._process.stdin is not None
-            self._process.stdin.close()
+        with self._stopping:
+            if self._stopped:
+                return
+            self._stopped = True
+            self._input.put(b"")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.5)
+            if sys.platform == "win32":
+                kill = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
+                subprocess.run(kill, capture_output=True, check=False)
+            else:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            for thread in self._threads:
+                thread.join(2)
 
     def _ask(self, message: Json, timeout: float) -> Json:
-        assert self._process.stdin is not None
-        with contextlib.suppress(OSError, ValueError):  # If it has gone, its output ends too.
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
-            self._process.stdin.flush()
+        self._input.put(json.dumps(message).encode() + b"\n")
         try:
-            line = self._lines.get(timeout=timeout)
+            line = self._output.get(timeout=timeout)
         except queue.Empty:
-            raise self._broke(
-                f"it gave no answer in {timeout:g} s (is its output flushed?)"
-            ) from None
+            raise NoAnswer(f"it gave no answer in {timeout:g} s") from None
         if not line:
             self.stop()
-            raise self._broke(f"it exited with status {self._process.returncode} without answering")
-        answer: Any = None
-        with contextlib.suppress(ValueError, RecursionError):
+            raise NoAnswer(f"it exited with status {self._process.returncode} without answering")
+        try:
             answer = json.loads(line)
+        except (ValueError, RecursionError):
+            answer = None
         if not isinstance(answer, dict):
             printed = show(line[:200].decode("utf-8", "replace").strip())
-            raise self._broke(
+            raise AdapterError(
                 f"it printed {printed}, not a JSON object (logs go to standard error)"
             )
         return answer
 
-    def _broke(self, problem: str) -> AdapterError:
-        said = b"".join(list(self._errors)).decode("utf-8", "replace").strip().splitlines()
-        return AdapterError(f"{problem}; its last words: {show(said[-1])}" if said else problem)
+    def _write_input(self, pipe: IO[bytes]) -> None:
+        # A broken pipe needs no report: the adapter has gone, so its output ends too.
+        with contextlib.suppress(OSError), pipe:
+            while line := self._input.get():
+                pipe.write(line)
+                pipe.flush()
 
-    def _read_output(self, stream: IO[bytes]) -> None:
-        with stream:
-            while True:
-                line = stream.readline(_MAX_LINE)
-                while not self._stopped:
-                    with contextlib.suppress(queue.Full):
-                        self._lines.put(line, timeout=0.05)
-                        break
-                if not line or self._stopped:
-                    with contextlib.suppress(queue.Full):
-                        self._lines.put_nowait(b"")  # Wakes a thread that is still asking.
-                    return
+    def _read_output(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while not self._stopped:
+                line = pipe.readline(_MAX_LINE_BYTES)
+                self._hand_over(line)
+                if not line:
+                    break
+        with contextlib.suppress(queue.Full):
+            self._output.put_nowait(b"")  # Wakes a thread that is still asking.
 
-    def _read_errors(self, stream: IO[bytes]) -> None:
-        with stream:
-            self._errors.extend(iter(lambda: stream.readline(4096), b""))
+    def _hand_over(self, line: bytes) -> None:
+        """Wait until the line is wanted. An adapter that prints without end fills no memory."""
+        while not self._stopped:
+            with contextlib.suppress(queue.Full):
+                self._output.put(line, timeout=0.05)
+                return
+
+    def _read_errors(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while line := pipe.readline(4096):
+                self._errors.append(line)

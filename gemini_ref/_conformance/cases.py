@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import functools
 import json
@@ -11,12 +12,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._rules.tables import spec_path
+from .._rules.tables import spec_files
 from .._simulator.validate import Json
+from . import case_check
 
 FORMAT = 1
 KINDS = ("protocol", "robustness", "policy")
-_RULE = re.compile(r"^- \*\*([A-Z]+-[0-9]+)\*\* \((\w+)(, local)?\) (.+(?:\n  .+)*)", re.MULTILINE)
+DEFAULT_MODEL = "gemini-3.8-flash"
+
+# Whether a model takes these options, and how it takes them, differs from one model to the next.
+_MODEL_OPTIONS = {"thinking_level", "thinking_budget", "temperature", "top_p", "cached_content"}
+# A rule is an item of a list in spec/*.md: "- **SSE-1** (docs) Text", with indented further lines.
+_RULE = re.compile(
+    r"^- \*\*(?P<id>[A-Z]+-[0-9]+)\*\* \((?P<basis>\w+)(?P<local>, local)?\) "
+    r"(?P<text>.+(?:\n  .+)*)",
+    re.MULTILINE,
+)
 
 
 class KitError(Exception):
@@ -25,14 +36,18 @@ class KitError(Exception):
 
 @dataclass(frozen=True)
 class Rule:
+    """One numbered rule of the spec."""
+
     id: str
-    basis: str  # "docs", "traffic" or "policy".
+    basis: str  # What it rests on: "docs", "traffic" or "policy".
     local: bool  # Not visible over HTTP, so no case can test it.
     text: str
 
 
 @dataclass(frozen=True)
 class Case:
+    """One scenario: a call to make, the server's responses, and what must come of them."""
+
     name: str
     about: str
     kind: str
@@ -41,60 +56,136 @@ class Case:
     server: list[Json]
     receive: list[Any]
     accept: list[Json]
-    needs: frozenset[str]
+    needs: frozenset[str]  # Every feature that the adapter must have.
+    fixed_model: bool = False
 
 
 @functools.cache
 def load_rules() -> dict[str, Rule]:
-    pages = (path.read_text("utf-8") for path in sorted(Path(spec_path()).glob("*.md")))
-    found = (match for page in pages for match in _RULE.finditer(page))
-    return {m[1]: Rule(m[1], m[2], bool(m[3]), " ".join(m[4].split())) for m in found}
+    """Return the rules of the spec, by id."""
+    rules = {}
+    for page in _files(spec_files(), ".md"):
+        for match in _RULE.finditer(page.read_text("utf-8")):
+            text = " ".join(match["text"].split())
+            rules[match["id"]] = Rule(match["id"], match["basis"], bool(match["local"]), text)
+    return rules
 
 
 def load_cases(folder: str | Path | None = None) -> list[Case]:
-    root = Path(folder or spec_path("cases"))
-    cases = [_load(path) for path in sorted(root.glob("*.json"))]
+    """Return the cases in a folder, or the bundled ones, in order of name.
+
+    Raise `KitError`, naming every slip in every file, unless all of them are right.
+    """
+    if folder is None:  # The tests check these, so a run need not.
+        files = _files(spec_files("cases"), ".json")
+        return [_as_case(file.name, json.loads(file.read_bytes())) for file in files]
+
+    if not Path(folder).is_dir():
+        raise KitError(f"{folder} is not a folder of cases")
+    cases, slips = [], []
+    for file in _files(Path(folder), ".json"):
+        try:
+            cases.append(_load_checked(file))
+        except KitError as error:
+            slips.append(str(error))
+    if slips:
+        raise KitError("\n".join(slips))
     if not cases:
-        raise KitError(f"there are no cases in {root}")
+        raise KitError(f"there are no cases in {folder}: each is a file whose name ends in .json")
     return cases
 
 
-def select(cases: list[Case], patterns: Sequence[str], kinds: Sequence[str]) -> list[Case]:
-    """Return the cases whose name matches a shell pattern and whose kind is listed, if any is."""
-    for pattern in patterns:
-        if not any(fnmatch.fnmatchcase(case.name, pattern) for case in cases):
-            raise KitError(f"no case is named {pattern!r}; --list shows the names")
-    chosen = [
-        case
-        for case in cases
-        if any(fnmatch.fnmatchcase(case.name, pattern) for pattern in patterns or ["*"])
-        and case.kind in (kinds or KINDS)
-    ]
+def passed_over(folder: Path) -> list[str]:
+    """Return the names in a folder that `load_cases` does not read, hidden ones aside."""
+    read = _files(folder, ".json")
+    others = [path.name for path in folder.iterdir() if path not in read]
+    return sorted(name for name in others if not name.startswith("."))
+
+
+def select(
+    cases: list[Case], patterns: Sequence[str], kinds: Sequence[str], skip: Sequence[str] = ()
+) -> list[Case]:
+    """Return the cases that fit one of `patterns` and `kinds`, if given, and nothing in `skip`."""
+    names = [case.name for case in cases]
+    wanted = _matching(names, patterns or ["*"]) - _matching(names, skip)
+    chosen = [case for case in cases if case.name in wanted and case.kind in (kinds or KINDS)]
     if not chosen:
-        raise KitError("no case has both that name and that kind")
+        raise KitError("--case, --kind and --skip together leave no case to run")
     return chosen
 
 
-def read_known_failures(path: str | Path, cases: list[Case]) -> set[str]:
-    """Read a file with a case's name on each line. `#` starts a comment."""
-    try:
-        lines = Path(path).read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise KitError(f"cannot read the known failures as UTF-8 text: {error}") from None
-    names = {line.partition("#")[0].strip() for line in lines} - {""}
-    if unknown := names - {case.name for case in cases}:
-        raise KitError(f"{path} lists what is not a case: {', '.join(sorted(unknown))}")
-    return names
+def with_model(case: Case, model: str) -> Case:
+    """Return the case with `model` for the default one, unless it depends on which is used."""
+    depends_on_model = (
+        case.fixed_model
+        or case.call["model"] != DEFAULT_MODEL
+        or case.call["options"].keys() & _MODEL_OPTIONS
+        or DEFAULT_MODEL in json.dumps([case.receive, case.accept])
+    )
+    if depends_on_model:
+        return case
+    # The responses name the model too, in `modelVersion`.
+    server = json.dumps(case.server).replace(json.dumps(DEFAULT_MODEL), json.dumps(model))
+    return dataclasses.replace(case, call={**case.call, "model": model}, server=json.loads(server))
 
 
-def _load(path: Path) -> Case:
+def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
+    found = set()
+    for pattern in patterns:
+        matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            hint = case_check.suggestion(pattern, names)
+            raise KitError(f"no case is named {pattern!r}{hint}; --list shows the names")
+        found.update(matches)
+    return found
+
+
+def _files(folder: Any, suffix: str) -> list[Any]:
+    """Return the files with a suffix in a folder, which may be inside a zip file."""
+    files = [
+        file
+        for file in folder.iterdir()
+        if file.name.lower().endswith(suffix) and not file.name.startswith(".")
+    ]
+    return sorted(files, key=lambda file: file.name)
+
+
+def _load_checked(path: Path) -> Case:
     try:
-        data = json.loads(path.read_bytes())
-        if data["format"] != FORMAT:
-            raise KitError(f"{path} has format {data['format']!r}; this version reads {FORMAT}")
-        call = {"backend": "developer", "options": {}, **data["call"]}
-        needs = frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())})
-        head = (path.stem, data["about"], data["kind"], data["rule"])
-        return Case(*head, call, data["server"], data.get("receive", []), data["accept"], needs)
-    except (ValueError, KeyError, TypeError) as error:
-        raise KitError(f"{path} is not a case: {error!r}") from None
+        data = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeated_fields)
+        if isinstance(data, dict):
+            data.pop("$schema", None)  # It tells an editor where case.schema.json is.
+            if data.get("format", FORMAT) != FORMAT:
+                raise KitError(f"{path} has format {data['format']!r}; this version reads {FORMAT}")
+        slips = case_check.slips(data)
+    except (OSError, ValueError, RecursionError) as error:
+        slips = [str(error)]
+    if slips:
+        raise KitError(f"{path} is not a case: {'; '.join(slips)}")
+    return _as_case(path.name, data)
+
+
+def _refuse_repeated_fields(pairs: list[tuple[str, Any]]) -> Json:
+    """Build an object as `json` does, which would keep only the last of two equal names."""
+    fields = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f'an object has the field "{name}" twice')
+        fields[name] = value
+    return fields
+
+
+def _as_case(file_name: str, data: Json) -> Case:
+    call = {"backend": "developer", "options": {}, **data["call"]}
+    return Case(
+        name=file_name.rpartition(".")[0],
+        about=data["about"],
+        kind=data["kind"],
+        rule=data["rule"],
+        call=call,
+        server=data["server"],
+        receive=data.get("receive", []),
+        accept=data["accept"],
+        needs=frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())}),
+        fixed_model=data.get("fixed_model", False),
+    )

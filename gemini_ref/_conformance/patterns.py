@@ -1,24 +1,16 @@
-"""Compares what happened with what a case expects."""
+"""Compares what happened with what a case expects. `spec/conformance.md` defines patterns."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable
 from typing import Any
 
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "$any": lambda choices, actual: any(not differences(choice, actual) for choice in choices),
-    "$all": lambda patterns, actual: not any(differences(each, actual) for each in patterns),
-    "$not": lambda pattern, actual: bool(differences(pattern, actual)),
-    "$exactly": lambda value, actual: bool(value == actual),
-    "$has": lambda pattern, actual: any(not differences(pattern, item) for item in _within(actual)),
-    "$regex": lambda regex, actual: isinstance(actual, str) and bool(re.search(regex, actual)),
-    "$length": lambda size, actual: isinstance(actual, (str, list)) and len(actual) == size,
-    "$min": lambda low, actual: isinstance(actual, (int, float)) and actual >= low,
-    "$max": lambda high, actual: isinstance(actual, (int, float)) and actual <= high,
-}
-OPERATORS = frozenset(_OPERATORS)
+_LONGEST_STRING = 200
+_LONGEST_LIST = 20
+_DEEPEST = 40
 
 
 def differences(pattern: Any, actual: Any, where: str = "") -> list[str]:
@@ -27,29 +19,95 @@ def differences(pattern: Any, actual: Any, where: str = "") -> list[str]:
     An object fits if the fields that the pattern names do, with null for an absent one. A list
     must have the same length. An object whose keys are operators tests the value as a whole.
     """
-    if isinstance(pattern, dict) and pattern and pattern.keys() <= OPERATORS:
-        fits = all(_OPERATORS[name](argument, actual) for name, argument in pattern.items())
-    elif isinstance(pattern, dict) and (isinstance(actual, dict) or (pattern and actual is None)):
-        inner = ((f"{where}.{k}".lstrip("."), p, (actual or {}).get(k)) for k, p in pattern.items())
-        return [line for place, p, value in inner for line in differences(p, value, place)]
+    if is_operators(pattern):
+        return _operator_differences(pattern, actual, where)
+    if isinstance(pattern, dict) and pattern and actual is None:
+        actual = {}  # An absent object is one whose fields are all absent.
+
+    found = []
+    if isinstance(pattern, dict) and isinstance(actual, dict):
+        for name, inner in pattern.items():
+            found += differences(inner, actual.get(name), f"{where}.{name}".lstrip("."))
     elif isinstance(pattern, list) and isinstance(actual, list) and len(pattern) == len(actual):
-        pairs = enumerate(zip(pattern, actual, strict=True))
-        return [line for i, (p, value) in pairs for line in differences(p, value, f"{where}[{i}]")]
-    else:
-        fits = pattern == actual and isinstance(pattern, bool) == isinstance(actual, bool)
-    return [] if fits else [f"{where}: expected {show(pattern)}, got {show(actual)}"]
+        for index, inner in enumerate(pattern):
+            found += differences(inner, actual[index], f"{where}[{index}]")
+    elif pattern != actual or isinstance(pattern, bool) != isinstance(actual, bool):
+        found.append(_mismatch(pattern, actual, where))  # In Python, True equals 1.
+    return found
 
 
-def show(value: Any, width: int = 300) -> str:
-    """Return a value as one short line of ASCII JSON."""
-    text = json.dumps(value)
-    return text if len(text) <= width else f"{text[:width]}... ({len(text):,} characters)"
+def is_operators(pattern: Any) -> bool:
+    """Say whether a pattern is an object of operators, such as `{"$min": 2}`."""
+    return isinstance(pattern, dict) and bool(pattern) and pattern.keys() <= OPERATORS
+
+
+def show(value: Any, width: int = 600) -> str:
+    """Return a value as one line of ASCII JSON.
+
+    Long strings and lists are shortened first, so that a large prompt hides no field after it.
+    """
+    text = json.dumps(_abridge(value, _DEEPEST))
+    if len(text) > width:
+        return f"{text[:width]}... ({len(text):,} characters)"
+    return text
+
+
+def _operator_differences(pattern: dict[str, Any], actual: Any, where: str) -> list[str]:
+    if pattern.keys() == {"$all"}:
+        return [line for each in pattern["$all"] for line in differences(each, actual, where)]
+    if all(_OPERATORS[name](argument, actual) for name, argument in pattern.items()):
+        return []
+    return [_mismatch(pattern, actual, where)]
+
+
+def _mismatch(pattern: Any, actual: Any, where: str) -> str:
+    if isinstance(pattern, str) and isinstance(actual, str):
+        same = len(os.path.commonprefix([pattern, actual]))  # noqa: RUF071 (these are no paths)
+        if same > _LONGEST_STRING // 2:
+            where = f"{where}, after {same:,} equal characters"
+            pattern, actual = pattern[same:], actual[same:]
+    return f"{where}: expected {show(pattern)}, got {show(actual)}"
+
+
+def _abridge(value: Any, depth: int) -> Any:
+    if depth == 0:
+        return "..."
+    if isinstance(value, str) and len(value) > _LONGEST_STRING:
+        return f"{value[:_LONGEST_STRING]}... ({len(value):,} characters)"
+    if isinstance(value, dict):
+        return {name: _abridge(inner, depth - 1) for name, inner in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [_abridge(inner, depth - 1) for inner in value[:_LONGEST_LIST]]
+        if len(value) > _LONGEST_LIST:
+            items.append(f"... ({len(value):,} items)")
+        return items
+    return value
+
+
+def _fits(pattern: Any, actual: Any) -> bool:
+    return not differences(pattern, actual)
 
 
 def _within(value: Any) -> list[Any]:
     """Return a value and everything inside it, at any depth."""
     found = [value]
     for item in found:
-        if isinstance(item, (dict, list)):
-            found.extend(item.values() if isinstance(item, dict) else item)
+        if isinstance(item, dict):
+            found.extend(item.values())
+        elif isinstance(item, list):
+            found.extend(item)
     return found
+
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "$any": lambda choices, actual: any(_fits(choice, actual) for choice in choices),
+    "$all": lambda patterns, actual: all(_fits(each, actual) for each in patterns),
+    "$not": lambda pattern, actual: not _fits(pattern, actual),
+    "$exactly": lambda value, actual: bool(value == actual),
+    "$has": lambda pattern, actual: any(_fits(pattern, item) for item in _within(actual)),
+    "$regex": lambda regex, actual: isinstance(actual, str) and bool(re.search(regex, actual)),
+    "$length": lambda size, actual: isinstance(actual, (str, list)) and len(actual) == size,
+    "$min": lambda low, actual: isinstance(actual, (int, float)) and actual >= low,
+    "$max": lambda high, actual: isinstance(actual, (int, float)) and actual <= high,
+}
+OPERATORS = frozenset(_OPERATORS)

@@ -1,165 +1,172 @@
-"""Writes a run as text, JSON or JUnit XML, and several runs as a Markdown table."""
+"""Writes a run as JSON or JUnit XML, and several runs as Markdown tables."""
 
 from __future__ import annotations
 
 import json
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 from xml.etree import ElementTree
 
 from .._simulator.validate import Json
-from .cases import KINDS, load_rules
-from .patterns import show
-from .runner import OWN_ADAPTER, Result, Run
+from . import explain
+from .cases import KINDS
+from .explain import printable
+from .results import STATUSES, Result, Run
 
 FORMAT = 1
-_STATUSES = ("passed", "failed", "unsupported", "error")
-
-
-def as_text(run: Run, options: Sequence[str] = ()) -> str:
-    """Explain each result that spoils the run, then count them all. `options` repeat the run."""
-    spoiling = [result for result in run.results if result.spoils_run]
-    skipped = [
-        result
-        for result in spoiling
-        if result.problems[:1] and result.problems[0].startswith("not run")
-    ]
-    blocks = [_explain(run, result, options) for result in spoiling if result not in skipped]
-    if skipped:
-        blocks.append(f"{len(skipped)} more cases were {skipped[0].problems[0]}.")
-    lines = [
-        _printable(f"{run.client} {run.version}"),
-        f"{'':12}passed  failed  unsupported  adapter error",
-    ]
-    for kind in KINDS:
-        counts = Counter(result.status for result in run.results if result.case.kind == kind)
-        if counts:
-            cells = (f"{counts[s]:>{n}}" for s, n in zip(_STATUSES, (6, 8, 13, 15), strict=True))
-            lines.append(f"{kind:12}{''.join(cells)}")
-    if known := sum(result.known and result.status == "failed" for result in run.results):
-        lines.append(f"{known} of the failures are known.")
-    if all(result.status == "unsupported" for result in run.results):
-        lines.append("Nothing was tested: the adapter lacks a feature of every case.")
-    return "\n\n".join([*blocks, "\n".join(lines)]) + "\n"
 
 
 def as_json(run: Run) -> Json:
-    results = [
-        {
-            "case": result.case.name,
-            "kind": result.case.kind,
-            "rule": result.case.rule,
-            "status": result.status,
-            "known_failure": result.known,
-            "problems": result.problems,
-            "seconds": round(result.seconds, 3),
-        }
-        for result in run.results
-    ]
-    head = {"format": FORMAT, "client": run.client, "version": run.version}
-    return {**head, "ok": run.ok, "results": results}
+    """Return the report that `--json` writes. `docs/conformance.md` lists its fields."""
+    return {
+        "format": FORMAT,
+        "client": run.client,
+        "version": run.version,
+        "ok": run.ok,
+        "results": [_json_result(result) for result in run.results],
+    }
 
 
-def as_junit(run: Run, options: Sequence[str] = ()) -> str:
-    root = ElementTree.Element("testsuites", name=_printable(run.client))
+def dump(report: Json) -> str:
+    """Return a JSON report as text."""
+    return json.dumps(report, indent=2) + "\n"
+
+
+def is_report(value: Any) -> bool:
+    """Say whether a value is a JSON report, from this release or an earlier one."""
+    try:
+        return (
+            value["format"] == FORMAT
+            and {"client", "version"} <= value.keys()
+            and all(
+                isinstance(result["case"], str)
+                and isinstance(result["rule"], str)
+                and result["kind"] in KINDS
+                and result["status"] in STATUSES
+                for result in value["results"]
+            )
+        )
+    except (KeyError, TypeError):
+        return False
+
+
+def as_junit(run: Run, invocation: Sequence[str]) -> str:
+    """Return JUnit XML with a suite for each kind. A known failure shows as skipped."""
+    root = ElementTree.Element("testsuites", name=printable(run.client))
     for kind in KINDS:
         suite = ElementTree.SubElement(root, "testsuite", name=kind)
-        tags: Counter[str] = Counter()
-        for result in (result for result in run.results if result.case.kind == kind):
-            attributes = {
-                "classname": kind,
-                "name": result.case.name,
-                "time": f"{result.seconds:.3f}",
-            }
-            element = ElementTree.SubElement(suite, "testcase", attributes)
-            if result.spoils_run or result.status != "passed":
-                tag = "error" if result.status == "error" else "failure"
-                tag = tag if result.spoils_run else "skipped"
-                message = _printable("; ".join(result.problems) or "a known failure passes")
-                child = ElementTree.SubElement(element, tag, message=message)
-                child.text = _explain(run, result, options) if result.spoils_run else None
-                tags[tag] += 1
-        totals = {"failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-        suite.attrib.update({name: str(n) for name, n in {"tests": len(suite), **totals}.items()})
+        for result in run.results:
+            if result.case.kind == kind:
+                suite.append(_junit_case(run, result, invocation))
+        suite.set("tests", str(len(suite)))
+        for total, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+            suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)
     data: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
     return data.decode() + "\n"
 
 
 def as_markdown(reports: Sequence[Json]) -> str:
-    """Compare clients, given their JSON reports. Each score is out of the cases it supports."""
-    names = [_cell(f"{report['client']} {report['version']}") for report in reports]
-    lines = [
-        _row("Client", "Protocol", "Robustness", "Same policy", "Unsupported", "Adapter errors")
-    ]
-    lines.append(_row(*["---"] * 6))
-    for name, report in zip(names, reports, strict=True):
-        counts = Counter((result["kind"], result["status"]) for result in report["results"])
-        scores = [
-            f"{counts[k, 'passed']} of {counts[k, 'passed'] + counts[k, 'failed']}" for k in KINDS
-        ]
-        others = [str(sum(counts[kind, status] for kind in KINDS)) for status in _STATUSES[2:]]
-        lines.append(_row(name, *scores, *others))
-
-    by_case = [{result["case"]: result for result in report["results"]} for report in reports]
+    """Compare clients, given their JSON reports: their scores, then each case that one fails."""
+    sections = [score_table(reports)]
     for kind in KINDS:
-        marks = {"passed": "pass", "failed": "differs" if kind == "policy" else "**fail**"}
-        marks["error"] = "adapter error"
-        failing = {
-            name: result["rule"]
-            for results in by_case
-            for name, result in results.items()
-            if result["kind"] == kind and result["status"] in ("failed", "error")
-        }
-        if failing:
+        if table := failure_table(reports, kind):
             verb = "differs" if kind == "policy" else "fails"
-            lines += ["", f"### {kind.title()} cases where a client {verb}", ""]
-            lines += [_row("Case", "Rule", *names), _row(*["---"] * (len(names) + 2))]
-            for name, rule in sorted(failing.items()):
-                cells = [marks.get(results.get(name, {}).get("status"), "-") for results in by_case]
-                lines.append(_row(_cell(name), _cell(rule), *cells))
-    return "\n".join(lines) + "\n"
+            sections += [f"### {kind.title()} cases where a client {verb}\n", table]
+    return "\n".join(sections)
 
 
-def _explain(run: Run, result: Result, options: Sequence[str]) -> str:
-    case = result.case
-    if result.known and result.status in ("passed", "unsupported"):
-        return f"{case.name} is {result.status}: remove it from the known failures."
-    rule = load_rules().get(case.rule)
-    label = {"policy": "DIFFERS"}.get(case.kind, "FAILED") if result.status == "failed" else "ERROR"
-    lines = [
-        f"{label} {case.name} ({case.kind}): {case.about}",
-        f"  rule      {case.rule}: {rule.text if rule else '(not in the spec)'}",
-        f"  call      {show(case.call)}",
-    ]
-    for request in result.requests:
-        lines.append(f"  request   {show(request['path'])} {show(request['body'])}")
-        answer = (
-            case.server[request["response"]] if "response" in request else request.get("refused")
-        )
-        lines.append(f"  response  {request.get('status')} {show(answer, 600)}")
-    if result.observed is not None:
-        lines.append(f"  expected  {' or '.join(show(way) for way in case.accept)}")
-        lines.append(f"  actual    {show(result.observed, 600)}")
-    lines += [f"  problem   {problem}" for problem in result.problems]
-    adapter = [] if tuple(run.command) == OWN_ADAPTER else ["--", *run.command]
-    again = ["gemini-ref", "conform", *options, "--case", case.name, *adapter]
-    return "\n".join(map(_printable, [*lines, f"  repeat    {shlex.join(again)}"]))
+def score_table(reports: Sequence[Json]) -> str:
+    """Return a row for each client. A score is out of the cases that its adapter supports."""
+    rows = []
+    for report in reports:
+        row = [_client(report)]
+        for kind in KINDS:
+            counts = Counter(r["status"] for r in report["results"] if r["kind"] == kind)
+            row.append(f"{counts['passed']} of {counts['passed'] + counts['failed']}")
+        counts = Counter(result["status"] for result in report["results"])
+        rows.append([*row, str(counts["unsupported"]), str(counts["error"])])
+    headings = ["Client", "Protocol", "Robustness", "Same policy", "Unsupported", "Adapter errors"]
+    return _table(headings, rows)
 
 
-def dump(report: Json) -> str:
-    return json.dumps(report, indent=2) + "\n"
+def failure_table(reports: Sequence[Json], kind: str) -> str:
+    """Return a row for each case of a kind that some client fails, or "" if there is none."""
+    rules = {}
+    for report in reports:
+        for result in report["results"]:
+            if result["kind"] == kind and result["status"] in ("failed", "error"):
+                rules[result["case"]] = result["rule"]
+    if not rules:
+        return ""
+
+    columns = [{result["case"]: result for result in report["results"]} for report in reports]
+    rows = []
+    for name, rule in sorted(rules.items()):
+        rows.append([_cell(name), _cell(rule), *(_mark(column.get(name)) for column in columns)])
+    return _table(["Case", "Rule", *map(_client, reports)], rows)
 
 
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def _json_result(result: Result) -> Json:
+    entry = {
+        "case": result.case.name,
+        "kind": result.case.kind,
+        "rule": result.case.rule,
+        "status": result.status,
+        "known_failure": result.listed is not None,
+        "flaky": result.flaky,
+        "problems": result.problems,
+        "raw_finish": (result.observed or {}).get("raw_finish"),
+        "seconds": round(result.seconds, 3),
+    }
+    if result.status in ("failed", "error"):
+        entry["cause"] = explain.cause(result)
+        entry["exchange"] = [f"{label} {text}" for label, text in explain.exchange(result)]
+    return entry
+
+
+def _junit_case(run: Run, result: Result, invocation: Sequence[str]) -> ElementTree.Element:
+    element = ElementTree.Element(
+        "testcase",
+        classname=result.case.kind,
+        name=printable(result.case.name),
+        time=f"{result.seconds:.3f}",
+    )
+    message = printable("; ".join(result.problems) or "a known failure passes")
+    if result.spoils_run:
+        tag = "error" if result.status == "error" else "failure"
+        failure = ElementTree.SubElement(element, tag, message=message)
+        failure.text = explain.explanation(run, result, invocation)
+    elif result.status != "passed":
+        ElementTree.SubElement(element, "skipped", message=message)
+    return element
+
+
+def _mark(result: Json | None) -> str:
+    if result is None or result["status"] == "unsupported":
+        return "-"
+    if result["status"] == "passed":
+        return "pass"
+    if result["status"] == "error":
+        return "adapter error"
+    if result.get("flaky"):
+        return "flaky"
+    if result["kind"] == "policy":
+        return "differs"
+    return "**fail**"
+
+
+def _client(report: Json) -> str:
+    return _cell(f"{report['client']} {report['version']}")
 
 
 def _cell(text: str) -> str:
-    return re.sub(r"[\\|<>\[\]*`&]", r"\\\g<0>", _printable(text).strip())
+    """Escape text, so that Markdown shows it as it is."""
+    return re.sub(r"[\\|<>\[\]*`&]", r"\\\g<0>", printable(text).strip())
 
 
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)

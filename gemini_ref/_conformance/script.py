@@ -1,4 +1,4 @@
-"""Plays the server's side of one case."""
+"""Plays the server's side of one case. `spec/conformance.md` defines responses and their steps."""
 
 from __future__ import annotations
 
@@ -14,16 +14,22 @@ from .cases import Case
 
 _MAX_REQUESTS = 12  # A client that loops is stopped with a permanent error.
 
+Step = bytes | float  # Bytes to write at once, or seconds to pause.
+
 
 class Script:
-    """A handler for `Server`. `log` gets one entry for each request, as cases describe them."""
+    """A handler for `Server` that gives the responses of a case.
+
+    `log` gets an entry for each request: the fields that `receive` can match, the `status` of the
+    answer, and either `response`, its index in the case, or `refused`, the reason for a refusal.
+    """
 
     def __init__(self, case: Case, placeholders: dict[str, str]) -> None:
         self.log: list[Json] = []
         self._responses = case.server
         self._placeholders = placeholders
         self._used: set[int] = set()
-        self._first: Json | None = None
+        self._original_body: Json | None = None
         self._previous: Request | None = None
         self._lock = threading.Lock()
 
@@ -37,63 +43,80 @@ class Script:
                 "after": round(request.time - (self._previous or request).time, 3),
             }
             self._previous = request
-            self.log.append(entry)
             try:
-                response = self._respond(request, entry)
+                call = validate.read_call(request)
+                entry["body"] = _canonical_body(call, request)
+                index = self._choose(call)
             except Refusal as refusal:
-                entry.update(status=refusal.code, refused=str(refusal))
+                self.log.append({**entry, **_describe(refusal)})
                 raise
-            entry["status"] = response.status
+            streamed = call.method == "streamGenerateContent"
+            response = self._render(self._responses[index], streamed)
+            self.log.append({**entry, "status": response.status, "response": index})
             return response
 
-    def _respond(self, request: Request, entry: Json) -> Response:
-        call = validate.read_call(request)
-        if call.method != "countTokens" or "generateContentRequest" not in request.body:
-            entry["body"] = call.body
-        else:
-            entry["body"] = {"generateContentRequest": call.body}
-        if len(self.log) > _MAX_REQUESTS:
+    def _choose(self, call: validate.Call) -> int:
+        """Return the index of the response that a call gets, or raise `Refusal`."""
+        if len(self.log) >= _MAX_REQUESTS:
             raise Refusal(f"The client has made more than {_MAX_REQUESTS} requests.")
-        token = call.body.get("continuationToken")
-        original = {key: value for key, value in call.body.items() if key != "continuationToken"}
-        self._first = self._first or original
-        if token is not None and original != self._first:
+        if call.method == "streamGenerateContent" and not call.sse:
+            raise Refusal("The cases script streams as server-sent events; add ?alt=sse.")
+
+        # LONG-1: a continuation is the original body, unchanged, and a token.
+        body = dict(call.body)
+        token = body.pop("continuationToken", None)
+        if token is None or self._original_body is None:
+            self._original_body = body
+        elif body != self._original_body:
             raise Refusal("The request differs from the one that the continuation token came from.")
 
-        fitting = [i for i, r in enumerate(self._responses) if _same_token(r.get("token"), token)]
+        fitting = [
+            index
+            for index, response in enumerate(self._responses)
+            if _same_token(response.get("token"), token)
+        ]
         if not fitting:
             raise Refusal("The case has no answer for this request, or for its token.")
-        index = entry["response"] = next((i for i in fitting if i not in self._used), fitting[-1])
-        self._used.add(index)
-        streamed = call.method == "streamGenerateContent"
-        if streamed and not call.sse:
-            raise Refusal("The cases script streams as server-sent events; add ?alt=sse.")
-        return self._render(self._responses[index], streamed)
+        for index in fitting:
+            if index not in self._used:
+                self._used.add(index)
+                return index
+        return fitting[-1]
 
-    def _render(self, script: Json, streamed: bool) -> Response:
+    def _render(self, scripted: Json, streamed: bool) -> Response:
         headers = {"content-type": "text/event-stream" if streamed else "application/json"}
-        headers.update({k: self._fill(v) for k, v in script.get("headers", {}).items()})
-        steps: Iterable[bytes | float] = (self._step(s, streamed) for s in script.get("body", []))
-        if script.get("gzip"):
+        for name, value in scripted.get("headers", {}).items():
+            headers[name.lower()] = self._fill(value)
+        steps: Iterable[Step] = (self._step(step, streamed) for step in scripted["body"])
+        if scripted.get("gzip"):
             headers["content-encoding"] = "gzip"
             steps = _gzip(steps)
-        if "cut" in script:
-            steps = _cut(steps, script["cut"])
-        framing, end = script.get("framing", "chunked"), script.get("end", "finish")
-        return Response(steps, script.get("status", 200), headers, framing, end)
+        if "cut" in scripted:
+            steps = _cut(steps, scripted["cut"])
+        return Response(
+            steps,
+            status=scripted.get("status", 200),
+            headers=headers,
+            framing=scripted.get("framing", "chunked"),
+            end=scripted.get("end", "finish"),
+        )
 
-    def _step(self, step: Json, streamed: bool) -> bytes | float:
+    def _step(self, step: Json, streamed: bool) -> Step:
         if "wait" in step:
             return float(step["wait"])
         if "hex" in step:
             return bytes.fromhex(step["hex"])
         if "text" in step:
-            data = step["text"].encode()
-        elif "event" in step or ("reply" in step and streamed):
-            data = event(step.get("event", step.get("reply")))
+            text = step["text"]
+        elif "event" in step:
+            text = event(step["event"]).decode()
+        elif "json" in step:
+            text = encode(step["json"]).decode()
+        elif streamed:
+            text = event(step["reply"]).decode()
         else:
-            data = encode(step.get("json", step.get("reply")))
-        return self._fill(data.decode()).encode() * int(step.get("times", 1))
+            text = encode(step["reply"]).decode()
+        return self._fill(text).encode("utf-8", "surrogatepass") * int(step.get("times", 1))
 
     def _fill(self, text: str) -> str:
         for name, value in self._placeholders.items():
@@ -101,13 +124,28 @@ class Script:
         return text
 
 
+def _canonical_body(call: validate.Call, request: Request) -> Json:
+    """Return the body as Google reads it, inside the wrapper of a count if it came in one."""
+    if call.method == "countTokens" and "contents" not in request.body:
+        return {"generateContentRequest": call.body}
+    return call.body
+
+
+def _describe(refusal: Refusal) -> Json:
+    fields: Json = {"status": refusal.code, "refused": str(refusal)}
+    if refusal.where:
+        fields["refused_part"] = (refusal.where, refusal.part)
+    return fields
+
+
 def _same_token(scripted: str | None, sent: str | None) -> bool:
+    """Compare two tokens as bytes, since a client may spell base64 in another way."""
     if scripted is None or sent is None:
         return scripted == sent
     return decode_bytes(scripted, "token") == decode_bytes(sent, "token")
 
 
-def _cut(steps: Iterable[bytes | float], size: int) -> Iterator[bytes | float]:
+def _cut(steps: Iterable[Step], size: int) -> Iterator[Step]:
     for step in steps:
         if isinstance(step, bytes):
             for start in range(0, len(step), size):
@@ -117,13 +155,11 @@ def _cut(steps: Iterable[bytes | float], size: int) -> Iterator[bytes | float]:
             yield step
 
 
-def _gzip(steps: Iterable[bytes | float]) -> Iterator[bytes | float]:
-    packer = zlib.compressobj(wbits=31)
+def _gzip(steps: Iterable[Step]) -> Iterator[Step]:
+    packer = zlib.compressobj(wbits=31)  # 31 selects the gzip container.
     for step in steps:
-        flushed = (
-            packer.compress(step) + packer.flush(zlib.Z_SYNC_FLUSH)
-            if isinstance(step, bytes)
-            else step
-        )
-        yield flushed
+        if isinstance(step, bytes):
+            yield packer.compress(step) + packer.flush(zlib.Z_SYNC_FLUSH)
+        else:
+            yield step
     yield packer.flush()

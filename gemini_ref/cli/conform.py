@@ -1,15 +1,18 @@
-"""`conform`."""
+"""`gemini-ref conform`: grades a client, and writes the reports."""
 
 from __future__ import annotations
 
 import argparse
-import signal
+import itertools
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from .._conformance import cases, reports, runner
+from .._conformance import cases, explain, known_failures, pyz, reports, runner
+from .._conformance.results import Result, Run
 from .._errors import InvalidRequest
+from .._files import check_writable, write_atomically
 from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
@@ -18,110 +21,186 @@ ABOUT = "grade a client against the conformance suite"
 EXAMPLES = [
     "gemini-ref conform",
     "gemini-ref conform --kind protocol -- node adapter.mjs",
+    "gemini-ref conform --write-known-failures known.txt --repeat 5 -- ./adapter",
     "gemini-ref conform --known-failures known.txt --junit out.xml -- ./adapter",
     "gemini-ref conform --compare ours.json theirs.json",
+    "gemini-ref conform --build-pyz gemini-ref.pyz",
 ]
+_REPORTS = ("json", "junit", "markdown")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("command", nargs="*", metavar="COMMAND", help="after --, the adapter; default: our own")
-    add("--case", action="append", default=[], metavar="NAME", help="a name, or a pattern with *")
-    add("--kind", action="append", default=[], choices=("protocol", "robustness", "policy"))
+    """Declare the command's arguments."""
+    about = "after --, the command that starts the adapter; default: that of our own client"
+    parser.add_argument("command", nargs="*", metavar="COMMAND", help=about)
+
+    add = parser.add_argument_group("which cases").add_argument
+    about = "run this case, or those that fit a pattern with *"
+    add("--case", action="append", default=[], metavar="NAME", help=about)
+    add("--skip", action="append", default=[], metavar="NAME", help="leave out these, likewise")
+    add("--kind", action="append", default=[], choices=cases.KINDS, help="run only this kind")
     add("--cases", type=Path, metavar="FOLDER", help="run these cases instead of the bundled ones")
+
+    add = parser.add_argument_group("how to run them").add_argument
+    add("--model", help=f"use this for {cases.DEFAULT_MODEL} where a case does not depend on it")
+    number = arguments.positive
+    add("--jobs", type=number, default=4, metavar="N", help="copies of the adapter; default: 4")
+    add("--timeout", type=number, default=20, metavar="SECONDS", help="for a case; default: 20")
     add(
-        "--known-failures", type=Path, metavar="FILE", help="cases that must fail, one on each line"
+        "--repeat", type=number, default=1, metavar="N", help="try each N times, to find flaky ones"
     )
-    add("--list", action="store_true", help="list the cases and stop")
-    add(
-        "--jobs",
-        type=arguments.positive,
-        default=4,
-        metavar="N",
-        help="copies of the adapter; default: 4",
-    )
-    add(
-        "--timeout",
-        type=arguments.positive,
-        default=20,
-        metavar="SECONDS",
-        help="for a case; default: 20",
-    )
-    for name in ("json", "junit", "markdown"):
-        add(
-            f"--{name}",
-            type=Path,
-            metavar="FILE",
-            help="write this report too; - prints it instead",
-        )
+
+    add = parser.add_argument_group("the results").add_argument
+    about = "cases that must fail, one on each line; 'NAME flaky' may pass or fail"
+    add("--known-failures", type=Path, metavar="FILE", help=about)
+    about = "create or update such a file from this run"
+    add("--write-known-failures", type=Path, metavar="FILE", help=about)
+    for name in _REPORTS:
+        about = "write this report too; - prints it instead"
+        add(f"--{name}", type=Path, metavar="FILE", help=about)
+
+    add = parser.add_argument_group("instead of a run").add_argument
+    add("--list", action="store_true", help="list the cases")
     add("--compare", nargs="+", type=Path, metavar="REPORT", help="print JSON reports as one table")
+    about = "pack gemini-ref into one file that needs only Python"
+    add("--build-pyz", type=Path, metavar="FILE", help=about)
 
 
 def run(args: argparse.Namespace) -> int:
+    """Return 0 if every result is as expected, 1 if not, and 2 if the run could not start."""
     if args.compare:
         return _compare(args.compare)
-    # Adapters run in process groups of their own, so they must be stopped on the way out.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if args.build_pyz:
+        write_atomically(args.build_pyz, pyz.build(), private=False)
+        terminal.note(f"Wrote {args.build_pyz}. Try: python3 {args.build_pyz} conform")
+        return 0
+
     try:
         return _conform(args)
     except cases.KitError as error:
-        raise InvalidRequest(str(error)) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        first, *details = str(error).split("\n")
+        terminal.complain(first)
+        for line in details:
+            terminal.note(f"  {line}")
+        return 2
 
 
 def _conform(args: argparse.Namespace) -> int:
     everything = cases.load_cases(args.cases)
-    chosen = cases.select(everything, args.case, args.kind)
+    if args.cases and (unread := cases.passed_over(args.cases)):
+        terminal.note(f"Not read from {args.cases}, being no .json file: {', '.join(unread)}")
+    chosen = cases.select(everything, args.case, args.kind, args.skip)
+    if args.model:
+        chosen = [cases.with_model(case, args.model) for case in chosen]
     if args.list:
         rows = [[case.name, case.kind, case.rule, case.about] for case in chosen]
         terminal.write_table(["Case", "Kind", "Rule", "About"], rows)
         return 0
-    known = (
-        cases.read_known_failures(args.known_failures, everything) if args.known_failures else ()
-    )
-    done: list[str] = []
 
-    def progress(result: runner.Result) -> None:
-        done.append(result.case.name)
-        terminal.bar(f"{len(done)}/{len(chosen)} {result.case.name}", len(done), len(chosen))
-        if not sys.stderr.isatty() and (len(done) % 25 == 0 or len(done) == len(chosen)):
-            terminal.note(f"{len(done)}/{len(chosen)} cases")
-
+    known = _read_known_failures(args, {case.name for case in everything})
+    _check_destinations(args)
     try:
         run = runner.run(
             args.command or runner.OWN_ADAPTER,
             chosen,
-            known_failures=known,
             jobs=args.jobs,
             timeout=args.timeout,
-            on_result=progress,
+            repeat=args.repeat,
+            on_result=_progress(len(chosen) * args.repeat),
         )
     finally:
         terminal.status("")
-    repeat = ["--cases", str(args.cases)] if args.cases else []
-    writers: list[tuple[Path | None, Callable[[], str]]] = [
-        (args.json, lambda: reports.dump(reports.as_json(run))),
-        (args.junit, lambda: reports.as_junit(run, repeat)),
-        (args.markdown, lambda: reports.as_markdown([reports.as_json(run)])),
-    ]
-    outputs = [(path, write()) for path, write in writers if path is not None]
+
+    outputs = []
+    if args.write_known_failures:
+        known = known_failures.updated(known, run)
+        outputs.append((args.write_known_failures, known))
+    run = known_failures.apply(known, run)
+    outputs += _reports(args, run)
+
+    written = [_write(path, text) for path, text in outputs if str(path) != "-"]
     printed = [text for path, text in outputs if str(path) == "-"]
-    terminal.write("".join(printed) or reports.as_text(run, repeat))
-    for path, text in outputs:
-        if str(path) != "-":
-            path.write_text(text, "utf-8")
-    return 0 if run.ok else 1
+    terminal.write("".join(printed) or explain.as_text(run, _invocation(args)))
+    return 0 if run.ok and all(written) else 1
+
+
+def _read_known_failures(args: argparse.Namespace, names: set[str]) -> str:
+    if args.known_failures:
+        return known_failures.read(args.known_failures, names)
+    if args.write_known_failures and args.write_known_failures.is_file():
+        return known_failures.read(args.write_known_failures, names)
+    return known_failures.HEADING
+
+
+def _check_destinations(args: argparse.Namespace) -> None:
+    """Refuse, before a run that may take minutes, a file that could not hold what it is given."""
+    taken = {}
+    if args.known_failures and not args.write_known_failures:
+        taken[args.known_failures.resolve()] = "--known-failures"
+    for name in ("write_known_failures", *_REPORTS):
+        path, flag = getattr(args, name), "--" + name.replace("_", "-")
+        if path is None or str(path) == "-":
+            continue
+        check_writable(path)
+        if path.resolve() in taken:
+            raise cases.KitError(f"{flag} and {taken[path.resolve()]} both name {path}")
+        taken[path.resolve()] = flag
+
+
+def _progress(total: int) -> Callable[[Result], None]:
+    """Return a function that shows a bar on a terminal, and an occasional line in a log."""
+    counter = itertools.count(1)
+
+    def progress(result: Result) -> None:
+        done = next(counter)
+        if result.status == "failed" and result.observed is None:
+            terminal.note(f"{result.case.name}: {result.problems[0]}")  # It explains a long wait.
+        terminal.bar(f"{done}/{total} {result.case.name}", done, total)
+        if not sys.stderr.isatty() and (done % 50 == 0 or done == total):
+            terminal.note(f"{done}/{total} cases")
+
+    return progress
+
+
+def _reports(args: argparse.Namespace, run: Run) -> list[tuple[Path, str]]:
+    found = []
+    if args.json:
+        found.append((args.json, reports.dump(reports.as_json(run))))
+    if args.junit:
+        found.append((args.junit, reports.as_junit(run, _invocation(args))))
+    if args.markdown:
+        found.append((args.markdown, reports.as_markdown([reports.as_json(run)])))
+    return found
+
+
+def _write(path: Path, text: str) -> bool:
+    """Write one file, and say whether that worked. A failure must not cost the other outputs."""
+    try:
+        write_atomically(path, text.encode(), private=False)
+    except (OSError, InvalidRequest) as error:
+        terminal.complain(str(error))
+        return False
+    return True
+
+
+def _invocation(args: argparse.Namespace) -> list[str]:
+    """Return the start of a command that runs a case as this run did."""
+    words = ["gemini-ref", "conform"]
+    if sys.argv[0].endswith(".pyz"):
+        words[:1] = [os.path.basename(sys.executable), sys.argv[0]]
+    if args.cases:
+        words += ["--cases", str(args.cases)]
+    if args.model:
+        words += ["--model", args.model]
+    if args.repeat > 1:
+        words += ["--repeat", str(args.repeat)]
+    return words
 
 
 def _compare(paths: list[Path]) -> int:
     found = [inputs.read_json(path) for path in paths]
     for path, report in zip(paths, found, strict=True):
-        try:
-            readable = report["format"] == reports.FORMAT and reports.as_markdown([report])
-        except (KeyError, TypeError):
-            readable = False
-        if not readable:
+        if not reports.is_report(report):
             raise InvalidRequest(f"{path} is not a report from 'conform --json'")
     terminal.write(reports.as_markdown(found))
     return 0

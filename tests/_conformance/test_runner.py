@@ -10,8 +10,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gemini_ref.cli import main
-
 FAULTY = [
     "--",
     sys.executable,
@@ -22,16 +20,6 @@ FAULTY = [
 SOME = ["--case", "usage-c*", "--case", "count-contents"]
 HELLO = 'input(); print(\'{"protocol": 1, "name": "<b>|\\\\u001b", "features": %s}\', flush=True);'
 READY = HELLO % '["developer", "generate", "stream"]'
-
-
-@pytest.fixture
-def conform(capsys):
-    def conform(*arguments):
-        status = main(["conform", *map(str, arguments)])
-        output, errors = capsys.readouterr()
-        return status, output + errors
-
-    return conform
 
 
 def python(program):
@@ -114,14 +102,14 @@ def test_known_failures_are_strict(conform, tmp_path):
         (python("print('{\"protocol\": 2}')"), 2, '"protocol": 1'),
         (python("print('{\"protocol\": 1}')"), 2, "list of features"),
         (python(HELLO % "[]"), 1, "Nothing was tested"),
-        (python(READY), 1, "keeps failing"),
+        (python(READY), 1, "hung or crashed"),
         (python(READY + "input(); print('{}')"), 1, 'must have "id": 1'),
         (python(READY + 'input(); print(\'{"id": 1, "text": 1}\')'), 1, "must be a str"),
         (python(READY + 'input(); print(\'{"id": 1, "finish": "STOP"}\')'), 1, "finish must be"),
     ],
 )
 def test_a_broken_adapter_gets_a_clear_message(conform, adapter, expected, said):
-    status, output = conform("--jobs", 1, *adapter)
+    status, output = conform("--case", "sse-lf", *adapter)
     assert status == expected and said in output and "\x1b" not in output
 
 
