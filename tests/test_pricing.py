@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import json
 from decimal import Decimal
 
 import pytest
@@ -94,6 +95,12 @@ def test_the_default_date_is_today():
         (counts(2**63), {}, "whole number"),
         (counts(1, promptTokensDetails={"a": 1}), {}, "must be a list"),
         (counts(1), {"backend": "Vertex"}, "backend must be"),
+        ({1: 2}, {}, "keys of a usage"),
+        (counts(1), {"location": None}, "must be strings"),
+        (counts(1), {"tier": ["flex"]}, "must be strings"),
+        (counts(1), {"hosted_tools": "urlContext"}, "list of names"),
+        (counts(1), {"hosted_tools": [{"urlContext": {}}]}, "list of names"),
+        (counts(1), {"hosted_tools": 1}, "list of names"),
     ],
 )
 def test_bad_arguments_are_named(usage, options, cause):
@@ -117,3 +124,57 @@ def test_an_exceptions_factor_replaces_the_tiers():
     assert pricing.calculate(prices, FLASH, counts(10**6), at=DAY, tier="flex").total == Decimal(
         "1.5"
     )
+
+
+@given(st.sampled_from(MODELS), usages, terms, st.integers(0, 3))
+def test_a_cost_survives_json(model, usage, terms, queries):
+    cost = pricing.calculate(PRICES, model, usage, search_queries=queries, **terms)
+    cost += pricing.calculate(PRICES, model, {"thoughtsTokenCount": queries}, **terms)
+    back = g.Cost.from_dict(json.loads(json.dumps(cost.to_dict())))
+    assert (back, back.total, str(back)) == (cost, cost.total, str(cost))
+
+
+def test_the_json_form_of_a_cost():
+    item = {
+        "name": "input",
+        "quantity": 1,
+        "unit": "tokens",
+        "rate": "0.75",
+        "amount": "0.00000075",
+    }
+    data = {"total": "0.00000075", "complete": True, "items": [item]}
+    assert g.cost(FLASH, counts(1), DAY).to_dict() == data
+    slips = [{"rate": 0.75}, {"rate": "NaN"}, {"quantity": "1"}, {"amount": "1"}, {"name": None}]
+    damaged = [None, {}, {**data, "total": "1"}, {**data, "complete": False}]
+    for wrong in damaged + [{**data, "items": [{**item, **slip}]} for slip in slips]:
+        with pytest.raises(pricing.PricingError, match="not a cost"):
+            g.Cost.from_dict(wrong)
+
+
+@given(st.lists(st.integers(1, 999), min_size=4, max_size=4), st.sets(st.integers(0, 4)))
+def test_a_complete_cost_of_an_answer_misses_no_token(parts, left_out):
+    names = ["prompt", "candidates", "thoughts", "toolUsePrompt", "total"]
+    if 4 in left_out:  # With no total, an absent count of these two can only mean 0.
+        left_out -= {2, 3}
+    whole = {f"{name}TokenCount": n for name, n in zip(names, [*parts, sum(parts)], strict=True)}
+    usage = {key: n for index, (key, n) in enumerate(whole.items()) if index not in left_out}
+    cost = pricing.calculate(PRICES, FLASH, usage, at=DAY, answered=True)
+    if left_out in (set(), {0}, {4}):
+        assert cost == pricing.calculate(PRICES, FLASH, whole, at=DAY)
+        assert pricing.prompt_tokens(usage) == parts[0]
+    if cost.complete:
+        assert sum(item.quantity for item in cost.items) == sum(parts)
+
+
+@pytest.mark.parametrize(
+    ("usage", "gap"),
+    [
+        ({"candidatesTokenCount": 20}, "unreported input"),
+        ({"promptTokenCount": 6}, "unreported output"),
+        ({"promptTokenCount": 6, "totalTokenCount": 9}, "unexplained tokens"),
+        ({"promptTokenCount": 6, "thoughtsTokenCount": 3, "totalTokenCount": 9}, None),
+    ],
+)
+def test_a_reply_is_complete_only_if_its_input_and_output_were_told(gemini, client, usage, gap):
+    gemini.reply("Hi", usage=usage)
+    assert client.generate(FLASH, "Hi").cost().unpriced == ((gap,) if gap else ())

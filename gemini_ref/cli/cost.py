@@ -21,6 +21,7 @@ EXAMPLES = [
     "gemini-ref cost gemini-3.8-flash gemini-helium --at 2026-12-31 --at 2027-01-01",
     "gemini-ref cost gemini-4-carbon --input 1000 --output 300000",
 ]
+_MOST_HOPS = 1000  # A whole window takes 16. Only a table with no limits allows more.
 _COUNTS = {
     "input": "prompt tokens, cached ones included",
     "cached": "how many of them are cached",
@@ -140,6 +141,8 @@ def _hops(model: profiles.Profile, size: Size) -> list[Json]:
     per_hop = size.output
     if model.hop_limit and _fits(model, size):
         per_hop = min(model.hop_limit["streamed"], size.output)
+    if size.output > per_hop * _MOST_HOPS:
+        raise InvalidRequest(f"--output would take {model.id} more than {_MOST_HOPS:,} hops")
     first = {
         "promptTokenCount": size.input,
         "cachedContentTokenCount": size.cached,

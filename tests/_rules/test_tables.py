@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -26,6 +27,9 @@ def bundled():
     return {name: table(name) for name in NAMES}
 
 
+SOUND = bundled()
+
+
 def sent(tables, model):
     return [thinking.resolve(tables["thinking"], model, level) or {} for level in LEVELS]
 
@@ -38,10 +42,16 @@ def never_falls(tables, model):
 
 
 def level_is_accepted(tables, model):
+    own = g.Tables(models=tables["models"])
     for backend in BACKENDS:
-        accepted = g.profile(model, backend=backend, tables=g.Tables(models=tables["models"]))
+        accepted = g.profile(model, backend=backend, tables=own)
         levels = {config.get("thinkingLevel") for config in sent(tables, model)}
-        assert levels in (set(accepted.thinking_levels), {None})
+        if levels == {None}:  # It is sent budgets.
+            least, greatest = accepted.budget_range or (1, 10**9)
+            assert accepted.thinking_budget
+            assert all(least <= c["thinkingBudget"] <= greatest for c in sent(tables, model))
+        else:
+            assert levels == set(accepted.thinking_levels)
 
 
 def has_one_price(tables, model, day=None):
@@ -69,7 +79,7 @@ def covers(outcomes, reasons):
 
 @given(ids)
 def test_the_level_sent_never_falls_as_the_asked_level_rises(model):
-    never_falls(bundled(), model)
+    never_falls(SOUND, model)
 
 
 @given(
@@ -97,21 +107,34 @@ def test_never_a_level_with_a_budget(model, level, budget, force):
 )
 def test_every_spelling_of_an_id_resolves_alike(model, prefix, suffix, case):
     spelled = prefix + case(model) + suffix
-    assert sent(bundled(), spelled) == sent(bundled(), model)
+    assert sent(SOUND, spelled) == sent(SOUND, model)
     assert g.profile(spelled) == g.profile(model)
     if model in KNOWN:
         assert g.cost(spelled, counts(9, 9)) == g.cost(model, counts(9, 9))
+        revised = prefix + case(model) + "-001" + suffix
+        assert g.profile(revised) == g.profile(model)
+        assert g.cost(revised, counts(9, 9)) == g.cost(model, counts(9, 9))
+
+
+@given(st.sampled_from(SOUND["prices"]["rows"]))
+def test_rates_are_in_a_sensible_order(row):
+    rates = {kind: Decimal(rate) for kind, rate in row.get("rates", {}).items()}
+    if rates:
+        assert rates.get("cached", 0) < rates["input"] < rates["output"]
+        assert rates.get("image output", rates["output"]) >= rates["output"]
+    for kind, rate in row.get("long_prompt", {}).get("rates", {}).items():
+        assert Decimal(rate) > rates[kind]
 
 
 @given(st.sampled_from(KNOWN), st.dates())
 def test_every_model_has_one_price_on_any_day_or_is_marked(model, day):
-    has_one_price(bundled(), model, day)
+    has_one_price(SOUND, model, day)
 
 
 @pytest.mark.parametrize("model", KNOWN)
 def test_each_known_model(model):
-    level_is_accepted(bundled(), model)
-    has_one_price(bundled(), model)
+    level_is_accepted(SOUND, model)
+    has_one_price(SOUND, model)
 
 
 def test_the_bundled_tables_pass_the_check_for_a_callers_and_name_their_sources():

@@ -77,6 +77,19 @@ def test_cost_refuses(run, arguments):
     assert run("cost", *arguments)[:2] == (2, "")
 
 
+def test_cost_prices_each_hop_of_a_long_answer(run):
+    job = ["cost", ARGON, "--input", 1000, "--at", "2027-01-01", "--output"]
+    output = run(*job, 200_000)[1]
+    assert "4 hops" in output and "397,216 tokens" in output  # Google's own example.
+    rows = [json.loads(run(*job, n, "--json")[1])[0] for n in (65_536, 65_537, 300_000)]
+    assert [row["hops"] for row in rows] == [1, 2, 5] and rows[2]["total"] == "8.64144"
+    assert "too large for one answer" in run(*job, 10**15)[1]
+
+
+def test_cost_prices_images(run):
+    assert "$0.1344\n" in run("cost", "gemini-3-pro-image", "--image-output", 1120)[1]
+
+
 def test_cost_takes_a_users_table(run, tmp_path):
     prices = table("prices")
     prices["rows"][0]["models"] = ["mine"]
