@@ -241,7 +241,8 @@ helium | DV | long | MINIMAL LOW MEDIUM HIGH XHIGH | zero office few-tools |
 3.5-flash | V | | ALL | computer cache sampling budget zero prefill penalties | - 2027-05-19
 3.1-flash-lite | D | | ALL | cache sampling budget zero prefill | - 2027-05-07
 3.1-flash-lite | V | | ALL | cache sampling budget zero prefill penalties | - 2027-05-07
-3.1-pro-preview 3.1-pro-preview-customtools | D | | LOW MEDIUM HIGH | cache sampling budget prefill |
+3.1-pro-preview | D | | LOW MEDIUM HIGH | cache sampling budget prefill |
+3.1-pro-preview-customtools | D | | LOW MEDIUM HIGH | cache sampling budget prefill |
 3.1-pro-preview | V | | LOW MEDIUM HIGH | cache sampling budget zero prefill penalties |
 3.1-pro-preview-customtools | V | | LOW MEDIUM HIGH | cache sampling budget zero prefill penalties |
 3-flash-preview | D | | ALL | computer cache sampling budget zero prefill |
@@ -253,7 +254,8 @@ helium | DV | long | MINIMAL LOW MEDIUM HIGH XHIGH | zero office few-tools |
 2.5-flash-lite | D | | | old cache sampling budget=512,24576 zero prefill |
 2.5-flash-lite | V | | | old cache sampling budget=512,24576 zero prefill penalties | - 2026-10-20
 gemma-4-31b-it gemma-4-26b-a4b-it | D | gemma | MINIMAL HIGH | old cache sampling prefill |
-gemma-4-31b-it gemma-4-26b-a4b-it | V | gemma | MINIMAL HIGH | old cache sampling prefill penalties |
+gemma-4-31b-it | V | gemma | MINIMAL HIGH | old cache sampling prefill penalties |
+gemma-4-26b-a4b-it | V | gemma | MINIMAL HIGH | old cache sampling prefill penalties |
 """)
 MEDIA = ("image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain")
 OFFICE = tuple(
@@ -293,8 +295,11 @@ def expected_profile(model, size, levels, takes, fate):
         "office": {"result_media": MEDIA + OFFICE},
         "long": {"output_limit": 1_048_576, "shared_window": True, "hop_limit": hops},
         "gemma": {
-            **{"input_limit": 262_144, "output_limit": 32_768, "inputs": ("text", "image")},
-            **{"hosted_tools": (), "lacks_tools": ("googleSearch",)},
+            "input_limit": 262_144,
+            "output_limit": 32_768,
+            "inputs": ("text", "image"),
+            "hosted_tools": (),
+            "lacks_tools": ("googleSearch",),
         },
     }
     for word in (*has, size):
@@ -345,9 +350,18 @@ IN_PLACE_OF_NULL = {
     "budget_range": [1, 2],
 }
 SWAPS = {
-    **{"developer": "vertex", "vertex": "developer", "queries": "prompts", "prompts": "queries"},
-    **{"per-query": "per-prompt", "per-prompt": "per-query", "budget": "low-to-high"},
-    **{"MINIMAL": "LOW", "LOW": "MEDIUM", "MEDIUM": "HIGH", "HIGH": "XHIGH", "XHIGH": "HIGH"},
+    "developer": "vertex",
+    "vertex": "developer",
+    "queries": "prompts",
+    "prompts": "queries",
+    "per-query": "per-prompt",
+    "per-prompt": "per-query",
+    "budget": "low-to-high",
+    "MINIMAL": "LOW",
+    "LOW": "MEDIUM",
+    "MEDIUM": "HIGH",
+    "HIGH": "XHIGH",
+    "XHIGH": "HIGH",
 }
 
 
@@ -388,6 +402,8 @@ def has_no_effect(name, row, path):
     """Whether the damage changes nothing that a request could show."""
     if name == "thinking":
         return path[0] == "name"
+    if name == "prices" and path[0] == "name":
+        return row["name"] == "standard"  # No exception refers to this tier.
     if name == "prices" and path[0] == "regional":
         return row["backends"] == ["developer"] or not row["rates"]
     return False

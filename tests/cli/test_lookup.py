@@ -83,7 +83,7 @@ def test_cost_prices_each_hop_of_a_long_answer(run):
     assert "4 hops" in output and "397,216 tokens" in output  # Google's own example.
     rows = [json.loads(run(*job, n, "--json")[1])[0] for n in (65_536, 65_537, 300_000)]
     assert [row["hops"] for row in rows] == [1, 2, 5] and rows[2]["total"] == "8.64144"
-    assert "too large for one answer" in run(*job, 10**15)[1]
+    assert "too large for one answer" in run(*job, 10**12)[1]
 
 
 def test_cost_prices_images(run):
