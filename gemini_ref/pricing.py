@@ -160,7 +160,7 @@ def calculate(
     name, row = _find_row(table, model, backend, day)
     usage = _camel_keys(usage_metadata)
     counts = _read_counts(usage)
-    if not isinstance(location, str) or not isinstance(tier, str | None):
+    if not isinstance(location, str) or not isinstance(tier or "", str):
         raise PricingError("location and tier must be strings, such as 'eu' and 'flex'")
 
     rates = row["rates"]
@@ -388,7 +388,7 @@ def _count(value: object) -> int:
 
 def _camel_keys(fields: Any) -> _Json:
     """Return `fields` with keys as on the wire. Google's SDK writes `prompt_token_count`."""
-    if not isinstance(fields, dict | Mapping):
+    if not isinstance(fields, (dict, Mapping)):
         raise PricingError(f"usage must be a dict like usageMetadata, not {type(fields).__name__}")
     try:
         is_snake_case = "_" in "".join(fields)

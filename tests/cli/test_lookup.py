@@ -138,3 +138,11 @@ def test_check_live_against_the_simulator(gemini, run):
         gemini.reply('"text"')
     status, output, _ = run("check-live")
     assert status == 1 and output.count("FAILS") == 5
+
+
+def test_thinking_names_a_model_that_a_users_table_lacks(run, tmp_path):
+    thinking = table("thinking")
+    del thinking["rows"][-1]
+    (tmp_path / "thinking.json").write_text(json.dumps(thinking))
+    status, _, errors = run("thinking", "alias", "--tables", tmp_path)
+    assert status == 2 and "no row for 'alias'" in errors
