@@ -7,15 +7,16 @@ import { converse, serve, toolFor, tripType, versionOf } from "./adapter_loop.mj
 
 const AI = parseInt(versionOf("ai"));
 const VERTEX = versionOf("@ai-sdk/google-vertex");
-const FEATURES = `developer generate stream chat history media file_uri tool_history url_context
-  file_search maps system max_output_tokens stop_sequences temperature top_p top_k seed
-  thinking_level thinking_budget include_thoughts safety_settings cached_content labels
-  service_tier response_modalities headers response_schema typed_answer functions must_call
-  call_only forbid_calls strict_functions hosted_tools tool_result tool_media tool_error typed_tool
-  streamed unary timeout max_retries leave_after report.thoughts report.usage report.usage.cached
-  report.usage.reasoning report.usage.total report.raw_finish report.explanation report.error.code
-  report.error.details report.call_ids report.parsed report.sources report.urls report.code
-  report.code_output report.media report.response_id report.served_tier
+const FEATURES = `developer generate stream chat history media file_uri tool_history
+  foreign_history url_context file_search maps system max_output_tokens stop_sequences
+  temperature top_p top_k seed thinking_level thinking_budget include_thoughts safety_settings
+  cached_content labels service_tier response_modalities headers response_schema typed_answer
+  functions must_call call_only forbid_calls strict_functions hosted_tools tool_result tool_media
+  tool_error typed_tool streamed unary timeout max_retries leave_after report.thoughts
+  report.usage report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
+  report.explanation report.error.code report.error.details report.call_ids report.parsed
+  report.sources report.urls report.code report.code_output report.media report.response_id
+  report.served_tier
   ${VERTEX ? "vertex stream_arguments" : ""}`;
 const FINISHES = { stop: "stop", "tool-calls": "stop", length: "length", "content-filter": "refusal" };
 const HOSTED = {
@@ -75,11 +76,10 @@ async function neverDownload(files) {
 
 async function configure(call, options) {
   const provider = await connect(call);
-  const thinking = {
-    thinkingLevel: AI < 7 ? options.thinking_level : undefined,
-    thinkingBudget: options.thinking_budget,
-    includeThoughts: options.include_thoughts,
-  };
+  const thinking = {};
+  if (AI < 7 && options.thinking_level) thinking.thinkingLevel = options.thinking_level;
+  if ("thinking_budget" in options) thinking.thinkingBudget = options.thinking_budget;
+  if ("include_thoughts" in options) thinking.includeThoughts = options.include_thoughts;
   const schema = options.typed_answer ? tripType(z) : options.response_schema && ai.jsonSchema(options.response_schema);
   return {
     model: provider(call.model),
@@ -108,7 +108,7 @@ async function configure(call, options) {
         [call.backend === "vertex" ? "sharedRequestType" : "serviceTier"]: options.service_tier,
         responseModalities: options.response_modalities,
         streamFunctionCallArguments: options.stream_arguments,
-        thinkingConfig: Object.values(thinking).some((value) => value !== undefined) ? thinking : undefined,
+        thinkingConfig: Object.keys(thinking).length ? thinking : undefined,
       },
     },
   };
@@ -189,7 +189,7 @@ await serve("@ai-sdk/google", FEATURES, async (call, report) => {
   const messages = (call.contents ?? []).map(toMessage);
   if (op !== "chat") return void (await turn({ ...request, messages }, op === "stream", options.leave_after, report));
   await converse(call, async (text) => {
-    messages.push({ role: "user", content: text });
+    if (text !== null) messages.push({ role: "user", content: text });
     messages.push(...(await turn({ ...request, messages }, options.streamed, undefined, report)));
   });
 });

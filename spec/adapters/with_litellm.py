@@ -23,13 +23,14 @@ for name in (
 import litellm  # noqa: E402
 import pydantic  # noqa: E402
 
-FEATURES = """developer generate stream chat history media tool_history url_context maps system
-    max_output_tokens stop_sequences temperature top_p top_k thinking_level thinking_budget
-    safety_settings cached_content service_tier response_modalities headers response_schema
-    typed_answer functions must_call call_only forbid_calls strict_functions hosted_tools
-    tool_result tool_media streamed unary timeout max_retries leave_after report.thoughts
-    report.usage report.usage.cached report.usage.reasoning report.usage.total report.error.code
-    report.call_ids report.sources report.citations report.urls report.media report.response_id"""
+FEATURES = """developer generate stream chat history media tool_history foreign_history
+    url_context maps system max_output_tokens stop_sequences temperature top_p top_k
+    thinking_level thinking_budget safety_settings cached_content service_tier
+    response_modalities headers response_schema typed_answer functions must_call call_only
+    forbid_calls strict_functions hosted_tools tool_result tool_media streamed unary timeout
+    max_retries leave_after report.thoughts report.usage report.usage.cached
+    report.usage.reasoning report.usage.total report.error.code report.call_ids report.sources
+    report.citations report.urls report.media report.response_id"""
 FINISHES = {"stop": "stop", "tool_calls": "stop", "length": "length", "content_filter": "refusal"}
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {
@@ -193,7 +194,8 @@ def handle(call, report):
         complete(request, messages, report, call["op"] == "stream", options.get("leave_after"))
         return
     for text in call["messages"]:
-        messages.append({"role": "user", "content": text})
+        if text is not None:
+            messages.append({"role": "user", "content": text})
         while message := complete(request, messages, report, options.get("streamed")):
             messages.append(message)
             if not message.tool_calls:

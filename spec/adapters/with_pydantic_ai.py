@@ -17,13 +17,13 @@ from pydantic_ai import messages, toolsets
 from pydantic_ai.models.google import GoogleModel, GoogleModelSettings
 from pydantic_ai.providers.google import GoogleProvider
 
-FEATURES = """developer vertex generate stream chat history media tool_history url_context system
-    max_output_tokens stop_sequences temperature top_p seed thinking_budget include_thoughts
-    safety_settings labels headers response_schema typed_answer functions hosted_tools tool_result
-    tool_media tool_error typed_tool streamed unary timeout leave_after report.thoughts report.usage
-    report.usage.cached report.usage.reasoning report.raw_finish report.error.code
-    report.error.details report.call_ids report.parsed report.sources report.urls report.code
-    report.code_output report.media report.response_id"""
+FEATURES = """developer vertex generate stream chat history media tool_history foreign_history
+    url_context system max_output_tokens stop_sequences temperature top_p seed thinking_budget
+    include_thoughts safety_settings labels headers response_schema typed_answer functions
+    hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout leave_after
+    report.thoughts report.usage report.usage.cached report.usage.reasoning report.raw_finish
+    report.error.code report.error.details report.call_ids report.parsed report.sources
+    report.urls report.code report.code_output report.media report.response_id"""
 # The setting for each option. An older release lacks some of them, and so those features.
 SETTINGS = {
     **{name: name for name in ("stop_sequences", "temperature", "top_p", "top_k", "seed")},
