@@ -1,63 +1,84 @@
-"""Writes scripted answers as Google frames them."""
+"""Writes answers as Google frames them, with the fields that real ones carry."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
+from .call import Call, Json
 from .server import Response, document, encode, error_response, event
-from .validate import Call, Json
+from .tokens import count_by_modality, count_tokens
 
-STOCK_TEXT = "This is a scripted answer from the gemini_ref simulator."
-_SAMPLES = {"string": "scripted", "integer": 1, "number": 1.5, "boolean": True, "null": None}
-_FORMATS = {"date": "2026-01-01", "date-time": "2026-01-01T00:00:00Z"}
+__all__ = ["count_tokens"]
+
+_THREE_WORDS = re.compile(r"\s*\S+(?:\s+\S+){0,2}\s*|\s+")
 
 
 @dataclass
 class Answer:
+    """The parts of one answer, and how it ends."""
+
     parts: list[Json]
     finish_reason: str | None = "STOP"
     end: Literal["finish", "drop", "hang"] = "finish"
-    pause: float = 0.0
+    pause: float = 0.0  # Seconds of silence before each chunk of a stream.
     candidate: Json = field(default_factory=dict)  # More fields for the last chunk's candidate.
-    usage: Json | None = None
+    usage: Json | None = None  # Replaces the made-up counts.
+    hidden_thoughts: int = 0  # Tokens of thinking that no part shows.
 
     def respond(self, call: Call) -> Response:
+        """Return this answer in the form that `call` asks for."""
         return frame(call, self._chunks(call), self.end, self.pause)
 
     def _chunks(self, call: Call) -> Iterator[Json]:
-        parts: list[Json] = []
-        for part in self.parts:
-            if part.keys() <= {"text", "thought"}:
-                words = re.findall(r"\s*\S+\s*|\s+", part["text"])
-                starts = range(0, len(words), 3)
-                parts += [{**part, "text": "".join(words[i : i + 3])} for i in starts]
-            else:
-                parts.append(dict(part))
-        # Google signs the first call, or else an empty last part.
-        first_call = next((part for part in parts if "functionCall" in part), None)
-        if first_call is None and self.finish_reason is not None:
-            parts.append({"text": ""})
-        if first_call or self.finish_reason is not None:
-            (first_call or parts[-1]).setdefault("thoughtSignature", signature(self.parts))
-
-        prompt = count_tokens(call.body) + call.cached_tokens
-        counts = {"answer": 0, "thought": 0}
+        parts = self._signed(self._pieces())
+        details = count_by_modality(call.body)
+        if call.cached_tokens:
+            details["TEXT"] += call.cached_tokens
+        prompt = sum(details.values())
+        writer = ChunkWriter(call)
+        output, thoughts = 0, self.hidden_thoughts
         for index, part in enumerate(parts):
-            counts["thought" if part.get("thought") else "answer"] += count_tokens(part)
-            candidate: Json = {"content": {"role": "model", "parts": [part]}}
-            last = index == len(parts) - 1 and self.finish_reason is not None
-            if last:
-                candidate.update(self.candidate, finishReason=self.finish_reason)
-            usage = self.usage or usage_of(
-                prompt, counts["answer"], counts["thought"], call.cached_tokens
-            )
-            yield chunk(call, candidate, usage if last or call.backend == "developer" else {})
+            if part.get("thought"):
+                thoughts += count_tokens(part)
+            else:
+                output += count_tokens(part)
+            usage = self.usage
+            if not usage:
+                usage = usage_of(prompt, output, thoughts, call.cached_tokens)
+                usage["promptTokensDetails"] = _details(details)
+            if index == len(parts) - 1 and self.finish_reason is not None:
+                yield writer.chunk(part, usage, **self.candidate, finishReason=self.finish_reason)
+            elif call.vertex:  # Vertex gives counts only at the end.
+                yield writer.chunk(part, {})
+            else:
+                yield writer.chunk(part, usage)
+
+    def _pieces(self) -> list[Json]:
+        """Return a copy of the parts, with text cut into the pieces that a stream brings."""
+        pieces: list[Json] = []
+        for part in self.parts:
+            if "text" in part and part.keys() <= {"text", "thought"}:
+                pieces += [{**part, "text": words} for words in _THREE_WORDS.findall(part["text"])]
+            else:
+                pieces.append(dict(part))
+        return pieces
+
+    def _signed(self, parts: list[Json]) -> list[Json]:
+        """SIG-1 and SIG-2: Google signs the first call, or else an empty last part."""
+        carrier = next((part for part in parts if "functionCall" in part), None)
+        if carrier is None and self.finish_reason is not None:
+            carrier = {"text": ""}
+            parts.append(carrier)
+        if carrier is not None:
+            carrier.setdefault("thoughtSignature", signature(self.parts))
+        return parts
 
 
 @dataclass
@@ -67,135 +88,127 @@ class Failure:
     body: Json
 
     def respond(self, call: Call) -> Response:
+        """Return this error, labelled as Google would for `call`."""
         return error_response(self.body, streamed=call.sse)
 
 
-@dataclass
-class StockAnswer:
-    """Whatever kind of answer the request asks for."""
+class ChunkWriter:
+    """Makes the chunks of one response, which all have the same id."""
 
-    def respond(self, call: Call) -> Response:
-        return stock_answer(call).respond(call)
+    def __init__(self, call: Call) -> None:
+        version = call.profile.served_by or call.model
+        self._top = {"modelVersion": version, "responseId": f"simulated-{call.number:012}"}
+        self._index: Json = {}
+        if call.vertex:
+            self._tier = {"trafficType": "ON_DEMAND"}
+            self._top["createTime"] = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
+        else:
+            self._tier = {"serviceTier": call.body.get("serviceTier", "standard")}
+            self._index = {"index": 0}
 
-
-def token_count(call: Call) -> Json:
-    return {"totalTokens": count_tokens(call.body) + call.cached_tokens}
-
-
-def stock_answer(call: Call) -> Answer:
-    """Return an answer of the kind that the request asks for: a call, JSON, or cited text."""
-    tools = call.body.get("tools", [])
-    functions = [function for tool in tools for function in tool.get("functionDeclarations", [])]
-    mode = call.body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode")
-    if functions and mode == "ANY":
-        schema = functions[0].get("parametersJsonSchema") or functions[0].get("parameters") or {}
-        wanted = {"name": functions[0]["name"], "args": _sample(schema, schema) or {}}
-        return Answer([{"functionCall": wanted}])
-    if call.config.get("responseMimeType") == "application/json":
-        schema = call.config.get("responseJsonSchema") or call.config.get("responseSchema") or {}
-        return Answer([{"text": json.dumps(_sample(schema, schema))}])
-    answer = Answer([{"text": STOCK_TEXT}])
-    if call.config.get("maxOutputTokens", 1000) < count_tokens(STOCK_TEXT):
-        return Answer(
-            [{"text": STOCK_TEXT[: int(call.config["maxOutputTokens"]) * 4]}], "MAX_TOKENS"
-        )
-    if any("googleSearch" in tool for tool in tools):
-        answer.candidate = grounded(STOCK_TEXT, {STOCK_TEXT: "https://example.com/scripted"})
-    return answer
-
-
-def grounded(text: str, sources: Any) -> Json:
-    """Return the candidate's field that cites a URL for each quoted piece of `text`."""
-    supports = []
-    for index, quoted in enumerate(sources):
-        start = len(text[: text.index(quoted)].encode())
-        segment = {"startIndex": start, "endIndex": start + len(quoted.encode()), "text": quoted}
-        segment = {key: value for key, value in segment.items() if value}
-        supports.append({"segment": segment, "groundingChunkIndices": [index]})
-    pages = [{"web": {"uri": url, "title": url.split("/")[2]}} for url in sources.values()]
-    found = {"groundingChunks": pages, "groundingSupports": supports}
-    return {"groundingMetadata": {"webSearchQueries": ["a scripted query"], **found}}
+    def chunk(self, part: Json, usage: Json, **fields: Any) -> Json:
+        """Return a chunk with one part. `fields` go in its candidate."""
+        candidate = {"content": {"role": "model", "parts": [part]}, **fields, **self._index}
+        return {"candidates": [candidate], "usageMetadata": {**self._tier, **usage}, **self._top}
 
 
 def frame(
     call: Call, chunks: Iterable[Json], end: Literal["finish", "drop", "hang"], pause: float = 0
 ) -> Response:
     """Return the chunks as events, as a JSON array, or merged into one document, as asked."""
-    if call.method == "streamGenerateContent" and call.sse:
-        steps: Iterator[bytes | float] = (
-            step for item in chunks for step in ((pause, event(item)) if pause else (event(item),))
-        )
-        return Response(steps, headers={"content-type": "text/event-stream"}, end=end)
+    if call.streamed and call.sse:
+        headers = {"content-type": "text/event-stream"}
+        return Response(_events(chunks, pause), headers=headers, end=end)
     items = list(chunks)
-    if call.method == "streamGenerateContent" or not items:
+    if call.streamed or not items:
         data = encode(items)
     else:
         parts = [part for item in items for part in item["candidates"][0]["content"]["parts"]]
-        items[-1]["candidates"][0]["content"]["parts"] = parts
+        items[-1]["candidates"][0]["content"]["parts"] = _joined(parts)
         data = encode(items[-1])
+    if end != "finish":
+        data = data[: len(data) // 2]
     response = document(None)
-    response.steps, response.end = [data if end == "finish" else data[: len(data) // 2]], end
+    response.steps = [data]
+    response.end = end
     return response
 
 
-def chunk(call: Call, candidate: Json, usage: Json) -> Json:
-    if call.backend == "developer":
-        tier = {"serviceTier": call.body.get("serviceTier", "standard")}
-    else:
-        tier = {"trafficType": "ON_DEMAND"}
-    return {
-        "candidates": [candidate],
-        "usageMetadata": {**tier, **usage},
-        "modelVersion": call.row.get("id", call.model),
-    }
+def _events(chunks: Iterable[Json], pause: float) -> Iterator[bytes | float]:
+    for chunk in chunks:
+        if pause:
+            yield pause
+        yield event(chunk)
 
 
-def usage_of(prompt: int, answer: int, thoughts: int, cached: int = 0) -> Json:
+def _joined(pieces: list[Json]) -> list[Json]:
+    """Join a stream's pieces of text, as a unary answer has them: signed on the text itself."""
+    runs: list[list[Json]] = []
+    for piece in pieces:
+        previous = runs[-1][-1] if runs else {}
+        continues = (
+            "text" in previous
+            and previous.keys() <= {"text", "thought"}
+            and "text" in piece
+            and piece.get("thought") == previous.get("thought")
+            and (piece.keys() <= {"text", "thought"} or not piece["text"])
+        )
+        if continues:
+            runs[-1].append(piece)
+        else:
+            runs.append([piece])
+    parts = []
+    for run in runs:
+        part = dict(run[-1])
+        if len(run) > 1:
+            part["text"] = "".join(piece["text"] for piece in run)
+        parts.append(part)
+    return parts
+
+
+def grounded(text: str, sources: Mapping[str, str]) -> Json:
+    """Return the candidate's field that cites a URL for each quoted piece of `text`."""
+    pages = []
+    supports = []
+    for index, (quoted, url) in enumerate(sources.items()):
+        if not isinstance(quoted, str) or quoted not in text:
+            raise ValueError(f"sources quotes {quoted!r}, which is not a piece of the text")
+        if not isinstance(url, str) or not urlsplit(url).netloc:
+            raise ValueError(f"sources must map each piece of the text to a URL, not to {url!r}")
+        pages.append({"web": {"uri": url, "title": urlsplit(url).netloc}})
+        # Offsets count UTF-8 bytes, and one that is zero is left out.
+        start = len(text[: text.index(quoted)].encode())
+        segment = {"startIndex": start, "endIndex": start + len(quoted.encode()), "text": quoted}
+        segment = {key: value for key, value in segment.items() if value}
+        supports.append({"segment": segment, "groundingChunkIndices": [index]})
+    found = {"groundingChunks": pages, "groundingSupports": supports}
+    return {"groundingMetadata": {"webSearchQueries": ["a scripted query"], **found}}
+
+
+def token_count(call: Call) -> Json:
+    """Return the answer to `countTokens`."""
+    counts = count_by_modality(call.body)
+    if call.cached_tokens:
+        counts["TEXT"] += call.cached_tokens
+    return {"totalTokens": sum(counts.values()), "promptTokensDetails": _details(counts)}
+
+
+def usage_of(prompt: int, output: int, thoughts: int, cached: int = 0) -> Json:
+    """Return `usageMetadata`. Like Google's, it leaves out a count of zero."""
     counts = {
         "promptTokenCount": prompt,
         "cachedContentTokenCount": cached,
-        "candidatesTokenCount": answer,
+        "candidatesTokenCount": output,
         "thoughtsTokenCount": thoughts,
-        "totalTokenCount": prompt + answer + thoughts,
+        "totalTokenCount": prompt + output + thoughts,
     }
     return {name: count for name, count in counts.items() if count}
 
 
-def count_tokens(value: Any) -> int:
-    """Make up a count: a token for every four characters of text, and 258 for a piece of media."""
-    if isinstance(value, str):
-        return (len(value) + 3) // 4
-    if isinstance(value, list):
-        return sum(map(count_tokens, value))
-    if not isinstance(value, dict):
-        return 0
-    if "inlineData" in value or "fileData" in value:
-        return 258
-    skipped = ("role", "model", "thoughtSignature", "continuationToken", "generationConfig")
-    return sum(count_tokens(item) for key, item in value.items() if key not in skipped)
+def _details(counts: dict[str, int]) -> list[Json]:
+    return [{"modality": name, "tokenCount": count} for name, count in counts.items() if count]
 
 
 def signature(value: Any) -> str:
+    """Make up a thought signature, which is the same for the same value."""
     return base64.b64encode(hashlib.sha256(encode(value)).digest()).decode()
-
-
-def _sample(schema: Any, root: Any, depth: int = 0) -> Any:
-    if not isinstance(schema, dict) or depth > 8:
-        return None
-    if "$ref" in schema:
-        name = str(schema["$ref"]).rpartition("/")[2]
-        return _sample(root.get("$defs", {}).get(name), root, depth + 1)
-    if schema.get("enum"):
-        return schema["enum"][0]
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return _sample(choices[0], root, depth + 1)
-    kind = schema.get("type") or "object"
-    kind = str(kind[0] if isinstance(kind, list) else kind).lower()
-    if kind == "object":
-        return {k: _sample(v, root, depth + 1) for k, v in schema.get("properties", {}).items()}
-    if kind == "array":
-        return [
-            _sample(item, root, depth + 1)
-            for item in schema.get("prefixItems") or [schema.get("items")]
-        ]
-    return _FORMATS.get(schema.get("format", ""), _SAMPLES.get(kind))

@@ -9,13 +9,15 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .answers import chunk, count_tokens, frame, signature, usage_of
+from .answers import ChunkWriter, frame, signature, usage_of
+from .call import Call, Finding, Json
 from .fields import decode_bytes
-from .server import Refusal, Response
-from .validate import Call, Json
+from .server import Response
+from .tokens import count_tokens
 
 _HOP_LIMIT = {"streamGenerateContent": 65_536, "generateContent": 32_768}
 _FIRST_CHECKPOINT = 32_775
@@ -45,50 +47,56 @@ class LongAnswer:
 
     def drops_before_a_checkpoint(self, call: Call) -> bool:
         """Whether a first request will be dropped with no token, so that it has to come again."""
-        streams = call.method == "streamGenerateContent"
-        first_token = _FIRST_CHECKPOINT + 1 if streams else _HOP_LIMIT[call.method]
-        return any(at < min(first_token, self.tokens) for at in self.drops)
+        first_token = _FIRST_CHECKPOINT + 1 if call.streamed else _HOP_LIMIT[call.method]
+        return any(position < min(first_token, self.tokens) for position in self.drops)
 
     def respond(self, call: Call, start: int = 0) -> Response:
-        cap = _HOP_LIMIT[call.method]
-        budget = int(call.config.get("maxOutputTokens", start + cap))
-        stop = max(min(self.tokens, budget, start + cap), start)
-        drop = next((at for at in sorted(self.drops) if start <= at < stop), None)
-        if drop is not None:
-            self.drops.remove(drop)
-        if stop == self.tokens:
-            reason = "STOP"
+        """Return the hop that begins at the position `start`."""
+        budget = call.config.get("maxOutputTokens", math.inf)  # For all hops together.
+        stop = max(min(self.tokens, budget, start + _HOP_LIMIT[call.method]), start)
+        drops = [position for position in self.drops if start <= position < stop]
+        if drops:
+            self.drops.remove(min(drops))
+            response = frame(call, self._chunks(call, start, min(drops), None), "drop")
         else:
-            spent = stop >= budget and "maxOutputTokens" in call.config
-            reason = "MAX_TOKENS" if spent else "CONTINUATION"
-        chunks = self._chunks(call, start, stop if drop is None else drop, reason, drop is not None)
-        response = frame(call, chunks, "finish" if drop is None else "drop")
+            if stop == self.tokens:
+                reason = "STOP"
+            elif stop >= budget:
+                reason = "MAX_TOKENS"
+            else:
+                reason = "CONTINUATION"
+            response = frame(call, self._chunks(call, start, stop, reason), "finish")
         if self.pause:
             response.steps = self._with_silences(iter(response.steps))
         return response
 
-    def _chunks(self, call: Call, start: int, stop: int, reason: str, cut: bool) -> Iterator[Json]:
+    def _chunks(self, call: Call, start: int, stop: int, reason: str | None) -> Iterator[Json]:
+        """Yield the text from `start` to `stop`, and then the finish reason, if there is one."""
+        writer = ChunkWriter(call)
+        digest = request_digest(call)
         prompt = (self.prompt_tokens or count_tokens(call.body)) + start
 
-        def make(part: Json, position: int, prompt: int, **fields: str) -> Json:
+        def usage(prompt: int, position: int) -> Json:
             thoughts = max(min(position, self.thinking) - start, 0)
-            usage = usage_of(prompt, position - start - thoughts, thoughts)
-            return chunk(call, {"content": {"role": "model", "parts": [part]}, **fields}, usage)
+            return usage_of(prompt, position - start - thoughts, thoughts)
 
         position = start
         while position < stop:
-            size = _SMALL_CHUNK if position < _FIRST_CHECKPOINT else _LARGE_CHUNK
-            begin, position = position, min(position + size, stop)
-            checkpoint = position >= _FIRST_CHECKPOINT and position < stop
-            fields = {"continuationToken": self._token(call, position)} if checkpoint else {}
-            provisional = max(prompt - _PROVISIONAL_GAP, 1)
-            yield make({"text": self._words(begin, position)}, position, provisional, **fields)
-        if not cut:
-            part, fields = {"text": ""}, {"finishReason": reason}
+            begin = position
+            size = _SMALL_CHUNK if begin < _FIRST_CHECKPOINT else _LARGE_CHUNK
+            position = min(begin + size, stop)
+            fields = {}
+            if _FIRST_CHECKPOINT <= position < stop:
+                fields["continuationToken"] = self._token(digest, position)
+            provisional = usage(max(prompt - _PROVISIONAL_GAP, 1), position)
+            yield writer.chunk({"text": self._words(begin, position)}, provisional, **fields)
+        if reason is not None:
+            part = {"text": ""}
+            fields = {"finishReason": reason}
             if reason != "STOP":
                 part["thoughtSignature"] = signature(stop)
-                fields["continuationToken"] = self._token(call, stop)
-            yield make(part, stop, prompt, **fields)
+                fields["continuationToken"] = self._token(digest, stop)
+            yield writer.chunk(part, usage(prompt, stop), **fields)
 
     def _with_silences(self, steps: Iterator[bytes | float]) -> Iterator[bytes | float]:
         for step in steps:
@@ -99,22 +107,22 @@ class LongAnswer:
     def _words(self, start: int, stop: int) -> str:
         return "".join(f"{number} " for number in range(max(start, self.thinking), stop))
 
-    def _token(self, call: Call, position: int) -> str:
-        state = json.dumps([id(self), position, request_digest(call)]).encode()
+    def _token(self, digest: str, position: int) -> str:
+        state = json.dumps([id(self), position, digest]).encode()
         return base64.b64encode(state.ljust(self.token_bytes * 3 // 4)).decode()
 
 
 def resume(call: Call, answers: dict[int, LongAnswer]) -> Response:
     """Answer a request that carries a token. `answers` holds each answer under its `id`."""
+    path = ("continuationToken",)
     try:
-        key, position, fingerprint = json.loads(
-            decode_bytes(call.body["continuationToken"], "token")
-        )
+        key, position, digest = json.loads(decode_bytes(call.body["continuationToken"], "token"))
         answer = answers[key]
     except (ValueError, TypeError, KeyError):
-        raise Refusal("The continuation token is not valid.") from None
-    if fingerprint != request_digest(call):
-        raise Refusal("The request differs from the one that the continuation token came from.")
+        raise Finding("REFUSE-48", path, "The continuation token is not valid.").refusal() from None
+    if digest != request_digest(call):
+        reason = "The request differs from the one that the continuation token came from."
+        raise Finding("REFUSE-48", path, reason).refusal()
     return answer.respond(call, position)
 
 

@@ -65,8 +65,8 @@ class Request:
         # Not functools.cached_property: before Python 3.12, all instances share its lock.
         if "_body" not in vars(self):
             self._body: Any = None
-            with contextlib.suppress(ValueError, RecursionError, OSError, EOFError, zlib.error):
-                self._body = json.loads(self._unpacked())
+            with contextlib.suppress(ValueError, RecursionError, zlib.error):
+                self._body = json.loads(self._unpacked(), parse_constant=_not_json)
         return self._body
 
     @property
@@ -100,6 +100,10 @@ class Request:
         return zlib.decompressobj(wbits=31).decompress(self.data, _MAX_REQUEST_BYTES)
 
 
+def _not_json(constant: str) -> None:
+    raise ValueError(f"Python reads {constant}, but JSON does not have it")
+
+
 def _objects(parent: Any, name: str) -> list[dict[str, Any]]:
     """Return the objects in a field that holds one, a list of them, or anything else."""
     value = parent.get(name) if isinstance(parent, dict) else None
@@ -125,34 +129,23 @@ class Response:
 class Refusal(Exception):
     """Raised by a handler to answer with an error in Google's shape.
 
-    A refusal by a rule of spec/refusals.md has that `rule`. Its `path` leads to the offending value
-    in `body`, which is the request's body in canonical spelling, as far as that could be read.
+    A refusal by a rule of spec/refusals.md has that `rule`. Its `path` leads to the offending
+    `part` of the body. Where a field is missing, `part` is the object that lacks it.
     """
 
     def __init__(
-        self, message: str, code: int = 400, rule: str = "", path: Path = (), body: Any = None
+        self, message: str, code: int = 400, rule: str = "", path: Path = (), part: Any = None
     ) -> None:
         super().__init__(message)
         self.code = code
         self.rule = rule
         self.path = path
-        self.body = body
+        self.part = part
 
     @property
     def where(self) -> str:
         """The path as text, such as "contents[2].parts[0]"."""
         return path_text(self.path)
-
-    @property
-    def part(self) -> Any:
-        """The offending value. For a field that is missing, it is the object that lacks it."""
-        value = self.body
-        for step in self.path:
-            try:
-                value = value[step]
-            except (LookupError, TypeError):
-                break
-        return value
 
 
 def path_text(path: Path) -> str:

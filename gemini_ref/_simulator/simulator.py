@@ -10,7 +10,6 @@ What holds, from any number of threads:
 from __future__ import annotations
 
 import collections
-import dataclasses
 import itertools
 import json
 import re
@@ -19,10 +18,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from . import answers, long_decode, store, validate
-from .answers import Answer, Failure, StockAnswer
+from .answers import Answer, Failure
+from .call import Call, Finding, Json
 from .long_decode import LongAnswer
 from .server import Request, Response, Server, document, error_body
-from .validate import Call, Json
+from .stock import StockAnswer
 
 Scripted = Answer | Failure | LongAnswer | Response | StockAnswer
 _Scripted = TypeVar("_Scripted", bound=Scripted)
@@ -191,10 +191,13 @@ class Simulator(Server):
         if not validate.is_call(request):
             with self._lock:
                 return self.store.respond(request, self.url)
-        call = self._with_cache(validate.read_call(request))
+        call = validate.read_call(request)
+        if call.body.get("cachedContent"):
+            self._add_cache(call)
         if call.method == "countTokens":
             return document(answers.token_count(call))
         call.number = next(self._response_numbers)
+        call.prompt = request.prompt
         if "continuationToken" in call.body:
             return self._continue(call)
 
@@ -255,15 +258,21 @@ class Simulator(Server):
                 return _render(self._queue.popleft(), call)
             return long_decode.resume(call, self._long_answers)
 
-    def _with_cache(self, call: Call) -> Call:
-        """Return the call with the size of the cache that it refers to."""
-        name = call.body.get("cachedContent")
-        if not name:
-            return call
-        cache = self.store.caches.get(name)
+    def _add_cache(self, call: Call) -> None:
+        """Tell a call what is in the cache that it refers to."""
+        name = call.body["cachedContent"]
+        with self._lock:
+            cache = self.store.caches.get(name)
+            call.cached_body = getattr(self.store, "cache_bodies", {}).get(name, {})
+        path = ("cachedContent",)
         if cache is None:
-            raise store.missing(name, call.backend == "vertex")
-        return dataclasses.replace(call, cached_tokens=cache["usageMetadata"]["totalTokenCount"])
+            missing = store.missing(name, call.vertex)
+            raise Finding("REFUSE-47", path, str(missing), missing.code, name).refusal()
+        model = cache.get("model", call.model).rpartition("/")[2].partition("@")[0]
+        if model != call.model:
+            reason = f"The cache was created for {model}, not for {call.model}."
+            raise Finding("REFUSE-47", path, reason, part=name).refusal()
+        call.cached_tokens = cache["usageMetadata"]["totalTokenCount"]
 
 
 def _render(scripted: Scripted, call: Call) -> Response:
