@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .call import Call, Finding, Json
-from .server import Path
+from .server import Path, encode
 from .tokens import count_tokens
 
 # A part holds exactly one of these.
@@ -29,10 +29,7 @@ def check(call: Call) -> Iterator[Finding]:
     yield from _check_calls_and_results(call)
     yield from _check_signatures(call)
     yield from _check_last_turn(call)
-    limit = call.profile.input_limit
-    if call.profile.known and limit and (tokens := count_tokens(call.body)) > limit:
-        reason = f"The input token count (about {tokens}) exceeds the model's limit ({limit})."
-        yield Finding("REFUSE-8", ("contents",), reason)
+    yield from _check_length(call)
 
 
 def check_contents(call: Call) -> Iterator[Finding]:
@@ -200,6 +197,16 @@ def _check_signatures(call: Call) -> Iterator[Finding]:
                     unsigned.append(("contents", index, "parts", position))
     for path in unsigned:
         yield Finding("REFUSE-25", path, "The function call is missing a thought_signature.")
+
+
+def _check_length(call: Call) -> Iterator[Finding]:
+    limit = call.profile.input_limit
+    if not call.profile.known or not limit or (tokens := count_tokens(call.body)) <= limit:
+        return
+    # Our count is made up, so refuse only what is surely too long. A word is at least one token.
+    if tokens > 2 * limit or encode(call.body).count(b" ") > limit:
+        reason = f"The input token count (about {tokens}) exceeds the model's limit ({limit})."
+        yield Finding("REFUSE-8", ("contents",), reason)
 
 
 def _check_last_turn(call: Call) -> Iterator[Finding]:

@@ -43,6 +43,7 @@ class Simulator(Server):
     def __init__(self, port: int = 0, **server_options: Any) -> None:
         self.store = store.Store(self.handle)
         self._queue: collections.deque[Scripted] = collections.deque()
+        self._has_a_script = False
         self._function: Callable[[Request], str | Scripted | None] | None = None
         self._thread = threading.local()  # Has `made` while that function runs in the thread.
         self._long_answers: dict[int, LongAnswer] = {}  # By `id`, which their tokens hold.
@@ -216,6 +217,7 @@ class Simulator(Server):
         else:
             with self._lock:
                 self._queue.append(scripted)
+                self._has_a_script = True
         return scripted
 
     def _choose(self, request: Request, call: Call) -> Scripted:
@@ -231,7 +233,8 @@ class Simulator(Server):
         if directive := _DIRECTIVE.search(request.prompt):
             drops = [int(directive[2])] if directive[2] else []
             return LongAnswer(int(directive[1]), drops=drops)
-        return StockAnswer()
+        # A test with a script decides which tools run, also once the script has run out.
+        return StockAnswer(starts_tool_loops=not self._has_a_script)
 
     def _ask(self, function: Callable[[Request], object], request: Request) -> Scripted:
         made: list[Scripted] = []

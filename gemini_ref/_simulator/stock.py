@@ -21,9 +21,11 @@ _THINKING_TOKENS = 12
 class StockAnswer:
     """A function call, JSON that fits the schema, or text, as the request asks."""
 
+    starts_tool_loops: bool = True  # If not, it calls a function only when the mode is ANY.
+
     def respond(self, call: Call) -> Response:
         """Return the stock answer to `call`."""
-        answer = _function_call(call) or _text(call)
+        answer = _function_call(call, self.starts_tool_loops) or _text(call)
         thinking = call.config.get("thinkingConfig", {})
         # Thinking counts towards the output budget, and the answer comes first.
         room = call.config.get("maxOutputTokens", math.inf) - count_tokens(answer.parts)
@@ -35,7 +37,7 @@ class StockAnswer:
         return answer.respond(call)
 
 
-def _function_call(call: Call) -> Answer | None:
+def _function_call(call: Call, starts_tool_loops: bool) -> Answer | None:
     """Call a function, unless one has just been answered. So a tool loop has one round."""
     setup = call.cached_body or call.body
     config = setup.get("toolConfig", {}).get("functionCallingConfig", {})
@@ -44,7 +46,7 @@ def _function_call(call: Call) -> Answer | None:
         functions = [function for function in functions if function["name"] in allowed]
     if not functions or config.get("mode") == "NONE":
         return None
-    if _follows_results(call) and config.get("mode") != "ANY":
+    if config.get("mode") != "ANY" and (_follows_results(call) or not starts_tool_loops):
         return None
 
     named = [function for function in functions if function["name"] in call.prompt]
