@@ -6,7 +6,7 @@ reply = g.Client().generate("gemini-3.8-flash", "Why is the sky blue?").raise_fo
 print(reply.text, reply.cost())
 """
 
-from . import pricing, sse, thinking, tools, wire
+from . import pricing, response, sse, thinking, tools, wire
 from ._chat.chat import Chat
 from ._chat.results import tool_result
 from ._client import Client
@@ -27,9 +27,19 @@ from ._request.options import Options
 from ._rules.lookup import cost, thinking_config
 from ._rules.profiles import Profile, profile
 from ._rules.tables import Tables
-from ._turn.events import Done, Event, Part, Progress, Text, Thought
-from ._turn.grounding import Citation, Source
-from ._turn.reply import Reply, Stop, ToolCall
+from ._turn.citations import Citation, Source
+from ._turn.events import (
+    Checkpoint,
+    Done,
+    Event,
+    Part,
+    Progress,
+    Summarized,
+    Text,
+    Thought,
+    ToolResult,
+)
+from ._turn.reply import Media, Reply, Stop, ToolCall
 from ._turn.usage import Usage
 from ._version import __version__
 from .pricing import Cost
@@ -37,6 +47,7 @@ from .pricing import Cost
 __all__ = [
     "APIError",
     "Chat",
+    "Checkpoint",
     "Citation",
     "Client",
     "Cost",
@@ -45,6 +56,7 @@ __all__ = [
     "GeminiError",
     "InvalidRequest",
     "JobStopped",
+    "Media",
     "NetworkError",
     "Options",
     "Part",
@@ -57,17 +69,20 @@ __all__ = [
     "Stop",
     "StopError",
     "Stream",
+    "Summarized",
     "Tables",
     "Text",
     "Thought",
     "ToolCall",
     "ToolError",
+    "ToolResult",
     "Usage",
     "__version__",
     "cost",
     "part",
     "pricing",
     "profile",
+    "response",
     "sse",
     "thinking",
     "thinking_config",

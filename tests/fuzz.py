@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["gemini_ref"]):
     import gemini_ref as g
     from gemini_ref._errors import Redactor
     from gemini_ref._request.policy import Policy
-    from gemini_ref._turn.billing import Terms
+    from gemini_ref._rules.bills import Terms
     from gemini_ref._turn.turn import Turn
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -50,6 +50,7 @@ def reader(data):
     turn = Turn(policy, TERMS, clock=lambda: 0, jitter=lambda: 0, redactor=Redactor())
     while not turn.over:
         turn.begin()
+        turn.accept()
         turn.receive(data)
         turn.end(g.NetworkError() if flags & 4 else None)
     if reply := turn.reply or turn.partial:

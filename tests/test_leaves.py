@@ -10,7 +10,7 @@ from support import ROOT
 
 import gemini_ref as g
 
-LEAVES = ("sse", "wire", "thinking", "pricing")
+LEAVES = ("sse", "wire", "response", "thinking", "pricing")
 ALONE = """
 import doctest, sys
 sys.path[:0] = [".", {tests!r}]
@@ -35,7 +35,7 @@ def test_vector(name, vector):
 def test_a_copy_works_alone_and_so_does_its_example(name, tmp_path):
     assert vectors.load(name)
     shutil.copy(ROOT / "gemini_ref" / f"{name}.py", tmp_path / "copied.py")
-    for table in ("thinking", "prices"):
+    for table in ("thinking", "prices", "outcomes"):
         shutil.copy(ROOT / "spec" / "tables" / f"{table}.json", tmp_path)
     header = (tmp_path / "copied.py").read_text("utf-8")[:200]
     assert f"gemini_ref/{name}.py" in header and "MIT" in header

@@ -290,6 +290,7 @@ def test_our_bodies_agree_with_googles_schema(discovery, gemini):
         "tool_config": g.tools.near(1, 2),
         "safety_settings": {"HARM_CATEGORY_HARASSMENT": "OFF"},
         "tools": tools,
+        "strict": False,  # No one model has all of these.
     }
     contents = ["a", g.part(b"%PDF", "application/pdf"), g.part("gs://b/c.mp4")]
     with gemini.client() if backend == "developer" else gemini.vertex_client() as client:

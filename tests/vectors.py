@@ -1,5 +1,6 @@
 """Runs a leaf against its vectors. It needs only the standard library, as a vendored copy does."""
 
+import copy
 import datetime
 import json
 from pathlib import Path
@@ -35,6 +36,25 @@ def _pricing(leaf, vector):
     return {"total": f"{cost.total:f}", "items": items}
 
 
+def _response(leaf, vector):
+    chunks = copy.deepcopy(vector["chunks"])
+    assembler = leaf.Assembler(_table("outcomes"), vector.get("hosted_tools", ()))
+    for chunk in chunks:
+        assembler.add(chunk)
+    answer = assembler.finish(dropped=vector.get("dropped", False))
+    assert chunks == vector["chunks"]
+    actual = {
+        "text": answer.text,
+        "stop": answer.stop,
+        "parts": answer.message["parts"],
+        "usage": answer.usage_metadata,
+        "token": answer.continuation_token,
+        "grounding": answer.raw["candidates"][0].get("groundingMetadata"),
+        "pricing": answer.pricing_options,
+    }
+    return {name: actual[name] for name in vector.get("expect", actual)}
+
+
 def check(name, leaf, vector):
     options = vector.get("options")
     runs = {
@@ -43,6 +63,7 @@ def check(name, leaf, vector):
         "thinking": [
             lambda: leaf.resolve(_table(name), vector["model"], vector["level"], **options)
         ],
+        "response": [lambda: _response(leaf, vector)],
         "pricing": [lambda: _pricing(leaf, vector)],
     }
     for run in runs[name]:

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 
 from .._errors import GeminiError, Redactor
 from .._request.prepare import Request
-from .._turn.billing import Terms
+from .._rules.bills import Terms
 from .._turn.events import Event, Progress
 from .._turn.reply import Reply
 from .._turn.turn import Turn
@@ -56,11 +56,17 @@ def drive(
             turn.begin()
             response = error = None
             try:
-                body = request.body_with(turn.token)
+                body = request.body_with(turn.token)  # LONG-1
                 response = session.open(
-                    "POST", request.url, request.headers, body, request.policy, turn.retries,
+                    "POST",
+                    request.url,
+                    request.headers,
+                    body,
+                    request.policy,
+                    turn.retries,
                     turn.redactor,
-                )  # fmt: skip
+                )
+                turn.accept(tier=response.headers.get("x-gemini-service-tier"))
                 while turn.reading and (data := response.read()):
                     yield from turn.receive(data)
             except GeminiError as caught:
@@ -68,11 +74,7 @@ def drive(
             finally:
                 if response is not None:
                     response.close()
-            events = turn.end(
-                error,
-                delimited=response is None or response.delimited,
-                tier=response.headers.get("x-gemini-service-tier") if response else None,
-            )
+            events = turn.end(error, delimited=response is None or response.delimited)
             if not turn.over:
                 _log_progress(events[-1])
             yield from events

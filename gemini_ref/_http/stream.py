@@ -1,30 +1,41 @@
-"""A turn as its caller sees it while it runs."""
+"""An answer as its caller sees it while it is written."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from datetime import date, datetime
+from typing import Protocol
 
 from .._errors import GeminiError, InvalidRequest
 from .._request.prepare import Request
-from .._turn.billing import total
-from .._turn.events import Done, Event, Text
-from .._turn.reply import Reply
-from .._turn.turn import Turn
+from .._rules.bills import Bill, total
+from .._turn.events import Done, Event, Text, ToolResult
+from .._turn.reply import Reply, Stop
 from ..pricing import Cost
 from .loop import drive, new_turn
 from .session import Session
 
 
-class Stream:
-    """Iterate over it once, for events or with `iter_text`. The request goes out when you start.
+class Work(Protocol):
+    """What a stream is showing: one turn, or the rounds of one message in a chat."""
 
-    Leaving the loop or the `with` block early, or dropping the stream, closes the connection.
+    @property
+    def partial(self) -> Reply | None: ...
+
+    def bills(self) -> list[Bill]: ...
+
+
+class Stream:
+    """An answer as it is written. `Client.stream` and `Chat.stream` return one.
+
+    Iterate over it once: over the stream itself for events, or over `iter_text()` for the text.
+    The request goes out when the loop starts. Leaving the loop or the `with` block closes the
+    connection, and so does dropping the stream.
     """
 
-    def __init__(self, events: Generator[Event, None, Reply], turns: list[Turn]) -> None:
+    def __init__(self, events: Generator[Event, None, Reply], work: Work) -> None:
         self._events = events
-        self._turns = turns  # One for each round of a chat; `events` adds them as it goes.
+        self._work = work
         self._reply: Reply | None = None
         self._error: GeminiError | None = None
         self._used = False
@@ -41,15 +52,30 @@ class Stream:
         yield Done(self.reply)  # This raises if the stream was closed under the loop.
 
     def iter_text(self) -> Iterator[str]:
-        """Yield the text of the answer. Afterwards, `reply.ok` says whether it is whole."""
+        """Yield the text of the answer, piece by piece.
+
+        If the answer is cut off or refused, `StopError` is raised after the last piece. In a chat,
+        a blank line separates the text of two rounds that would otherwise run together.
+        """
         events = iter(self)
+        last = ""
+        between_rounds = False
         try:
             for event in events:
                 if type(event) is Text:
-                    yield event.text
+                    if between_rounds:
+                        between_rounds = False
+                        if not last[-1].isspace() and not event.text[0].isspace():
+                            yield "\n\n"
+                    last = event.text
+                    yield last
+                elif type(event) is ToolResult and last:
+                    between_rounds = True
         except GeneratorExit:
             self.close()
             raise
+        if self.reply.stop is not Stop.PROVIDER_PAUSE:  # The caller asked for that pause.
+            self.reply.raise_for_stop()  # OUT-11
 
     def read(self) -> Reply:
         """Run to the end, passing over the events, and return the reply."""
@@ -59,7 +85,7 @@ class Stream:
 
     @property
     def reply(self) -> Reply:
-        """The reply. Until the stream has ended with one, this raises."""
+        """The reply, once the stream has ended with one. Until then, this raises."""
         if self._reply is not None:
             return self._reply
         if self._error is not None:
@@ -68,20 +94,21 @@ class Stream:
 
     @property
     def partial(self) -> Reply | None:
-        """What a stream that failed or was closed early had committed, with its resume token."""
-        if self._reply is not None or not self._turns:
+        """The answer so far, while the stream runs and after it failed or was left.
+
+        It is never `ok`. If it has a `continuation_token`, that resumes the answer exactly where
+        its text ends. It is None before the request is sent, and once there is a `reply`.
+        """
+        if self._reply is not None:
             return None
-        turn = self._turns[-1]
-        if turn.reply is not None:
-            return turn.reply.as_failure("the stream was closed before its end")
-        return turn.partial
+        return self._work.partial
 
     def cost(self, at: date | datetime | None = None) -> Cost:
-        """Return the cost so far, over all of a chat's rounds. Failed attempts drop out of it."""
-        return total([turn.bill() for turn in self._turns], at)
+        """Return the cost so far, over all of a chat's rounds and without failed attempts."""
+        return total(self._work.bills(), at)
 
     def close(self) -> None:
-        """Stop the turn. From another thread, use `Client.close`, which interrupts a wait."""
+        """Stop the answer (LIMIT-5). From another thread, use `Client.close` instead."""
         self._used = True
         self._events.close()
 
@@ -95,4 +122,4 @@ class Stream:
 def stream_of(session: Session, request: Request, *, delivers: bool) -> Stream:
     """Return the stream of one request. It `delivers` if the caller will see its events."""
     turn = new_turn(session, request, delivers=delivers)
-    return Stream(drive(session, request, turn), [turn])
+    return Stream(drive(session, request, turn), turn)

@@ -1,11 +1,11 @@
 """What a stream yields. A function call is a `ToolCall`, the same as on a reply."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from .._errors import GeminiError
-from ..wire import Json
-from .parts import has_content, is_fragment
-from .reply import Reply, ToolCall
+from ..response import Json, has_content, is_fragment
+from .reply import Reply, ToolCall, tool_call
 
 
 class _Piece:
@@ -24,45 +24,90 @@ class _Piece:
 
 
 class Text(_Piece):
+    """A piece of the answer, in `text`."""
+
     __slots__ = ()
 
 
 class Thought(_Piece):
+    """A piece of the summary of the model's thinking, in `text`. It needs `include_thoughts`."""
+
     __slots__ = ()
 
 
 class Part(NamedTuple):
-    """Any other part, in Google's shape: code, its result, an image, a hosted tool's call."""
+    """Any other part, in Google's shape: code, its result, an image, or a hosted tool's call."""
 
     part: Json
 
 
-class Progress(NamedTuple):
-    """Sent while output is held back, when a hop starts, and before a retry."""
+class Checkpoint(NamedTuple):
+    """A point from which a long answer can be resumed, with `continuation_token=token`.
 
-    hop: int  # From 1.
-    tokens: int  # Thinking and output so far.
-    retry: int = 0  # Failed attempts in this hop.
-    error: GeminiError | None = None  # Set when a retry is about to wait `wait` seconds.
+    The token continues exactly where the events before this one end. `stream.partial` holds the
+    answer up to the latest checkpoint, with its own token.
+    """
+
+    token: str
+
+
+class Progress(NamedTuple):
+    """A sign of life. It comes while output is held back, when a hop starts, and before a retry.
+
+    `hop` counts from 1, `tokens` is the thinking and output so far, and `retry` counts the failed
+    attempts of this hop. Before a retry, `error` says why, and `wait` for how many seconds.
+    """
+
+    hop: int
+    tokens: int
+    retry: int = 0
+    error: GeminiError | None = None
     wait: float = 0.0
 
 
+class ToolResult(NamedTuple):
+    """What came of a call that a chat ran: the `value` that it returned, or else the `error`.
+
+    `error` is the exception itself, of which the model may have been told less.
+    """
+
+    call: ToolCall
+    value: Any
+    error: Exception | None
+
+
+class Summarized(NamedTuple):
+    """A chat has replaced the first `messages` messages of its history with `summary`.
+
+    `context_tokens` is the size that the conversation had reached.
+    """
+
+    summary: str
+    messages: int
+    context_tokens: int
+
+
 class Done(NamedTuple):
+    """The last event of a stream, with its `reply`."""
+
     reply: Reply
 
 
-Event = Text | Thought | ToolCall | Part | Progress | Done
+Event = Text | Thought | ToolCall | ToolResult | Part | Checkpoint | Progress | Summarized | Done
 
 
-def for_parts(parts: list[Json]) -> list[Event]:
+def events_for(parts: Iterable[Json]) -> list[Event]:
     """Return the events for some parts. A call that is streamed in pieces has none yet."""
     events: list[Event] = []
     for part in parts:
-        if text := part.get("text"):
-            events.append(Thought(text) if part.get("thought") else Text(text))
+        text = part.get("text")
+        if text and (len(part) == 1 or not part.get("thought")):
+            events.append(Text(text))
+        elif text:
+            events.append(Thought(text))
         elif "functionCall" in part:
             if not is_fragment(part["functionCall"]):
-                events.append(ToolCall.from_wire(part["functionCall"]))
+                events.append(tool_call(part["functionCall"]))
         elif has_content(part):
             events.append(Part(part))
     return events

@@ -1,25 +1,33 @@
-"""The answer to one turn."""
+"""The answer that a call returns."""
 
+from __future__ import annotations
+
+import base64
 import copy
 import enum
-import functools
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from typing import Any, NamedTuple, TypeVar, overload
 
-from .._errors import ProtocolError, StopError
+from .._errors import InvalidRequest, ProtocolError, SchemaError, StopError
+from .._rules.bills import Bill
+from .._rules.tables import BUNDLED, Tables
 from ..pricing import Cost
-from ..wire import Json
-from . import billing, grounding
-from .parsing import refuse_constant
-from .usage import summarize
+from ..response import Json, answer_text
+from . import citations, saved
+from .parsing import copied
+from .usage import Usage, summed
 
 _T = TypeVar("_T")
 
 
 class Stop(str, enum.Enum):
-    """Why a turn ended. Each member equals its value as a string."""
+    """Why the model stopped. Each member equals its value as a string.
+
+    `stop` is a finished answer, and `tool_use` asks for functions to be called. The others are no
+    success: `empty`, `length` (the budget ran out), `refusal`, `error`, and `provider_pause` (a
+    hop has ended, in manual mode).
+    """
 
     STOP = "stop"
     TOOL_USE = "tool_use"
@@ -40,69 +48,165 @@ class ToolCall(NamedTuple):
     args: dict[str, Any]
     id: str | None = None
 
-    @classmethod
-    def from_wire(cls, call: Json) -> "ToolCall":
-        # A copy, so that a tool that edits its arguments does not edit the history.
-        return cls(call.get("name") or "", copy.deepcopy(call.get("args") or {}), call.get("id"))
+
+class Media(NamedTuple):
+    """An image or a sound that the model made: its bytes, and a type such as "image/png"."""
+
+    data: bytes
+    mime_type: str
+
+    def __repr__(self) -> str:
+        return f"<Media {self.mime_type!r}: {len(self.data):,} bytes>"
+
+
+class _Content(NamedTuple):
+    raw: Json
+    text: str
+    thoughts: str
+    tool_calls: list[ToolCall]
 
 
 class Reply:
-    """All the hops of a turn as one answer. Check `ok`, or call `raise_for_stop()`.
+    """One answer of the model, with why it stopped and what it cost.
 
-    `raw` is the response in Google's shape, merged over chunks and hops. `usage_metadata` lists
-    Google's own counts for each billed request, and `usage` sums them. `discarded_usage` is what
-    failed attempts reported beyond that, which Google may also bill.
+    A refusal or a cut-off answer is a reply too, so check `ok` or call `raise_for_stop()`.
+
+    Attributes:
+        stop: Why the model stopped, as a `Stop`.
+        error_message: Why the reply is not `ok`, or None.
+        hops: How many requests a long answer took, not counting retries.
+        continuation_token: Resumes an answer that paused or ran out of budget, or None.
     """
 
     def __init__(
         self,
-        raw: Json,
+        raw: Json | Callable[[], Json],
         *,
         stop: Stop,
         error_message: str | None,
         hops: int,
         continuation_token: str | None,
-        billed: Sequence[Json],
-        discarded: Sequence[Json],
-        terms: billing.Terms,
+        bill: Bill,
+        discarded: Bill,
     ) -> None:
-        candidate = raw["candidates"][0]
-        self.raw = raw
-        self.message: Json = candidate["content"]
-        self.parts: list[Json] = self.message["parts"]
-        self.text = "".join(p.get("text", "") for p in self.parts if not p.get("thought"))
-        self.thoughts = "".join(p.get("text", "") for p in self.parts if p.get("thought"))
-        calls = (part["functionCall"] for part in self.parts if "functionCall" in part)
-        self.tool_calls = [ToolCall.from_wire(call) for call in calls]
         self.stop = stop
-        self.finish_reason: str | None = candidate.get("finishReason")
         self.error_message = error_message
         self.hops = hops
         self.continuation_token = continuation_token
-        self.usage_metadata = list(billed)
-        self.usage = summarize(billed)
-        self.discarded_usage = summarize(discarded)
-        self.grounding_metadata: Json | None = candidate.get("groundingMetadata")
-        self.url_context_metadata: Json | None = candidate.get("urlContextMetadata")
-        self._discarded = list(discarded)
-        self._terms = terms
+        self._bill = bill
+        self._discarded = discarded
+        # These two are worked out on first use. `functools.cached_property` would do that under a
+        # lock, which a forked child can inherit held.
+        self._source: _Content | Json | Callable[[], Json] = raw
+        self._citations: list[citations.Citation] | None = None
 
     @property
     def ok(self) -> bool:
         """Whether the model finished, with an answer or with calls to run."""
         return self.stop in (Stop.STOP, Stop.TOOL_USE)
 
-    @functools.cached_property
-    def citations(self) -> list[grounding.Citation]:
-        return grounding.citations(self.text, self.raw["candidates"][0])
+    @property
+    def text(self) -> str:
+        """The answer, without the thoughts. It is always a string."""
+        return self._content().text
 
     @property
-    def sources(self) -> list[grounding.Source]:
-        """Every page, place or document that grounding consulted."""
-        return grounding.sources(self.grounding_metadata)
+    def thoughts(self) -> str:
+        """The summary of the model's thinking, if `include_thoughts` asked for one."""
+        return self._content().thoughts
 
-    def raise_for_stop(self) -> "Reply":
-        """Return this reply if it is `ok`, and otherwise raise `StopError`."""
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The functions that the model wants called. Run them only if the reply is `ok`."""
+        return self._content().tool_calls
+
+    @property
+    def message(self) -> Json:
+        """The model's turn, with its signatures, to be sent back in the next request as it is."""
+        message: Json = self._candidate()["content"]
+        return message
+
+    @property
+    def parts(self) -> list[Json]:
+        """The parts of `message`, in Google's shape: text, calls, code, images and so on."""
+        parts: list[Json] = self.message["parts"]
+        return parts
+
+    @property
+    def media(self) -> list[Media]:
+        """The images and audio in the answer, decoded. Drafts made while thinking are left out."""
+        found = []
+        for part in self.parts:
+            inline = part.get("inlineData")
+            if isinstance(inline, dict) and not part.get("thought"):
+                found.append(_decoded(inline))
+        return found
+
+    @property
+    def raw(self) -> Json:
+        """Google's response, merged over its chunks and hops. Its usage is the last request's."""
+        return self._content().raw
+
+    @property
+    def finish_reason(self) -> str | None:
+        """Google's own word for why the model stopped, such as "MAX_TOKENS"."""
+        return self._candidate().get("finishReason")
+
+    @property
+    def grounding_metadata(self) -> Json | None:
+        """What Search, Maps or file search found, in Google's shape."""
+        return self._candidate().get("groundingMetadata")
+
+    @property
+    def url_context_metadata(self) -> Json | None:
+        """The URLs that the model tried to read, and how that went, in Google's shape."""
+        return self._candidate().get("urlContextMetadata")
+
+    @property
+    def sources(self) -> list[citations.Source]:
+        """Every page, place or document that grounding consulted."""
+        return citations.sources(self.grounding_metadata)
+
+    @property
+    def citations(self) -> list[citations.Citation]:
+        """Which stretches of `text` rest on which sources."""
+        if self._citations is None:
+            self._citations = citations.located(self.text, self._candidate())
+        return self._citations
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that this answer is billed for, summed over its hops."""
+        return summed(self._bill.requests)
+
+    @property
+    def usage_metadata(self) -> list[Json]:
+        """Google's own counts, one dict for each billed request."""
+        return [dict(counts) for counts in self._bill.requests]
+
+    @property
+    def discarded_usage(self) -> Usage:
+        """What failed attempts reported beyond `usage`. Google may bill that too."""
+        return summed(self._discarded.requests)
+
+    def cost(self, at: date | datetime | None = None) -> Cost:
+        """Return the list price of `usage`, by default at the rates when the request was made.
+
+        Raises `InvalidRequest` if the price table does not have the model.
+        """
+        if not self._bill.requests:  # COST-9: a failed answer's cost is unknown, not zero.
+            return self._bill._replace(requests=[{}]).cost(at)
+        return self._bill.cost(at)
+
+    def discarded_cost(self, at: date | datetime | None = None) -> Cost:
+        """Return the list price of `discarded_usage`.
+
+        It is not `complete` if an attempt was accepted and then failed without reporting counts.
+        """
+        return self._discarded.cost(at)
+
+    def raise_for_stop(self) -> Reply:
+        """Return this reply if it is `ok`. Otherwise raise `StopError`, with it as `partial`."""
         if self.ok:
             return self
         error = StopError(f"the reply is not complete ({self.stop}): {self.error_message}")
@@ -113,46 +217,122 @@ class Reply:
     def json(self) -> Any: ...
     @overload
     def json(self, into: type[_T]) -> _T: ...
+    @overload
+    def json(self, into: object) -> Any: ...
     def json(self, into: Any = None) -> Any:
-        """Parse the text of a finished answer; with `into`, as that dataclass or other type."""
-        self.raise_for_stop()
-        from .._schema.shapes import Mismatch, describe
+        """Return the answer parsed as JSON or, given a type such as a dataclass, as that type.
 
-        convert = describe(Any if into is None else into).convert
+        Raises `StopError` if the reply is not `ok`, and `SchemaError` if the answer does not fit.
+        """
+        self.raise_for_stop()
+        from .._schema import answers, shapes  # They are slow to import.
+
         try:
-            return convert(json.loads(self.text, parse_constant=refuse_constant), "the answer")
-        except Mismatch as mismatch:
+            return answers.read(self.text, into)
+        except shapes.Mismatch as mismatch:
             problem = str(mismatch)
-        except (ValueError, RecursionError) as cause:
-            hint = "it calls a tool" if self.tool_calls else "response_schema= asks for JSON"
-            problem = f"the answer is not JSON ({cause}); {hint}"
-        error = ProtocolError(problem)
-        error.partial = self.as_failure(problem)
+        if self.tool_calls:
+            problem += " (the reply calls a tool)"
+        error = SchemaError(problem)
+        error.partial = as_failure(self, problem)
         raise error
 
-    def cost(self, at: date | datetime | None = None) -> Cost:
-        """Return the list price of `usage`, by default at the rates when the request was made."""
-        return self.bill().cost(at)
+    def to_dict(self) -> Json:
+        """Return the reply as plain JSON, with `"format": 1`. `from_dict` takes it back whole.
 
-    def discarded_cost(self, at: date | datetime | None = None) -> Cost:
-        """Return the list price of `discarded_usage`."""
-        return self.bill(discarded=True).cost(at)
+        It holds the answer, sources, citations, usage and cost, with money as strings, and Google's
+        response under `raw`. The cost is null if the price table does not have the model.
+        """
+        return {
+            "format": saved.FORMAT,
+            "ok": self.ok,
+            "stop": self.stop.value,
+            "finish_reason": self.finish_reason,
+            "error_message": self.error_message,
+            "model": self._bill.terms.model,
+            "text": self.text,
+            "sources": [saved.source_as_json(source) for source in self.sources],
+            "citations": [saved.citation_as_json(citation) for citation in self.citations],
+            "hops": self.hops,
+            "continuation_token": self.continuation_token,
+            "usage": self.usage._asdict(),
+            "discarded_usage": self.discarded_usage._asdict(),
+            "cost": saved.cost_as_json(self.cost),
+            "discarded_cost": saved.cost_as_json(self.discarded_cost),
+            "billing": saved.bills_as_json(self._bill, self._discarded),
+            "raw": copied(self.raw),
+        }
 
-    def bill(self, *, discarded: bool = False) -> billing.Bill:
-        """Return what `cost` needs, for callers that keep accounts but not replies."""
-        bill = billing.bill(self._terms, self.usage_metadata or [{}], self.raw)
-        if discarded:
-            return bill._replace(requests=self._discarded, search_queries=0, maps_queries=0)
-        return bill
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, tables: Tables = BUNDLED) -> Reply:
+        """Return the reply that `to_dict` described. Raises `InvalidRequest` if it is not one.
 
-    def as_failure(self, message: str) -> "Reply":
-        """Return a copy that is not `ok`."""
-        failed = copy.copy(self)
-        failed.stop, failed.error_message = Stop.ERROR, message
-        return failed
+        `cost()` gives what was saved, whatever has happened to prices. `cost(at=...)` works it out
+        anew from `tables`.
+        """
+        if not isinstance(data, Mapping) or data.get("format") != saved.FORMAT:
+            raise InvalidRequest(f'a saved reply is a dict with "format": {saved.FORMAT}')
+        try:
+            bill, discarded = saved.bills_from_json(data, tables)
+            reply = cls(
+                copied(data["raw"]),
+                stop=Stop(data["stop"]),
+                error_message=data["error_message"],
+                hops=data["hops"],
+                continuation_token=data["continuation_token"],
+                bill=bill,
+                discarded=discarded,
+            )
+            reply._content()
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InvalidRequest(f"the saved reply is damaged: {error!r}") from None
+        return reply
 
     def __repr__(self) -> str:
         return (
             f"<Reply {self.stop}: {len(self.text):,} characters, "
             f"{len(self.tool_calls)} tool calls, {self.usage.total_tokens:,} tokens>"
         )
+
+    def _candidate(self) -> Json:
+        candidate: Json = self.raw["candidates"][0]
+        return candidate
+
+    def _content(self) -> _Content:
+        source = self._source
+        if isinstance(source, _Content):
+            return source
+        raw = source() if callable(source) else source
+        parts = raw["candidates"][0]["content"]["parts"]
+        thoughts = "".join([part.get("text", "") for part in parts if part.get("thought")])
+        calls = [tool_call(part["functionCall"]) for part in parts if "functionCall" in part]
+        self._source = content = _Content(raw, answer_text(parts), thoughts, calls)
+        return content
+
+
+def tool_call(call: Json) -> ToolCall:
+    """Return the `ToolCall` for a `functionCall` in Google's shape."""
+    # A copy, so that a tool that edits its arguments does not edit the history.
+    return ToolCall(call.get("name") or "", copied(call.get("args") or {}), call.get("id"))
+
+
+def as_failure(reply: Reply, message: str) -> Reply:
+    """Return a copy of a reply that is not `ok`."""
+    failed = copy.copy(reply)
+    failed.stop, failed.error_message = Stop.ERROR, message
+    return failed
+
+
+def bills_of(reply: Reply) -> tuple[Bill, Bill]:
+    """Return the bills behind `cost()` and `discarded_cost()`, for those who keep accounts."""
+    return reply._bill, reply._discarded
+
+
+def _decoded(inline: Json) -> Media:
+    try:
+        # Google's JSON allows either alphabet of base64, with or without padding.
+        text = inline.get("data", "").rstrip("=")
+        data = base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=False)
+    except (AttributeError, ValueError):
+        raise ProtocolError("the response is not Gemini's: inlineData is not base64") from None
+    return Media(data, str(inline.get("mimeType") or "application/octet-stream"))

@@ -1,20 +1,22 @@
-"""Reads Google's error documents, whether they come with an HTTP status or inside a stream."""
+"""Reads Google's errors, whether they come with an HTTP status or inside a stream."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 from datetime import timezone
 from typing import Any
 
 from .._errors import APIError, Redactor
 from .._rules.tables import BUNDLED, Tables
-from .parsing import objects
+from ..response import Json, objects
 
-_RETRYABLE = (408, 500, 502, 503, 504)
-# For errors in a stream that name a status but no code.
-_CODES = {"RESOURCE_EXHAUSTED": 429, "INTERNAL": 500, "UNAVAILABLE": 503, "DEADLINE_EXCEEDED": 504}
 _SECONDS = r"[0-9]{1,12}(\.[0-9]{1,9})?"
+# RETRY-5: how a 429 says that waiting a minute will not help. Money that has run out is named only
+# in the message. An ordinary rate limit mentions "billing" too, so that word proves nothing.
+_LASTING = (
+    r"\blimit: 0(?![0-9.]*[1-9])|per[ _-]?day|\bdaily\b|spend(ing)? cap|monthly spend|prepay"
+    r"|credits?\b.{0,20}\b(depleted|exhausted)|(insufficient|out of|no) (credits?|funds)"
+)
 
 
 def api_error(
@@ -26,42 +28,37 @@ def api_error(
     tables: Tables = BUNDLED,
 ) -> APIError:
     """Return the error that `document` describes: parsed JSON of any shape, or a body's text."""
-    if isinstance(document, list) and document:
-        document = document[0]
-    found = document.get("error", document) if isinstance(document, dict) else document
-    fields = redactor.scrub(found if isinstance(found, dict) else {"message": found})
-    status = fields["status"] if isinstance(fields.get("status"), str) else None
+    fields = redactor.scrub(_error_object(document))  # SECRET-2
+    # A table saved before it had this list takes the bundled one.
+    retried = tables["outcomes"].get("retried", BUNDLED["outcomes"]["retried"])
+    status = fields.get("status")
+    if not isinstance(status, str):
+        status = None
     code = http_status or fields.get("code")
-    code = code if type(code) is int else _CODES.get(status or "")
+    if type(code) is not int:
+        code = _code_of(status, retried)
     message = str(fields.get("message") or "")
-    details = fields["details"] if isinstance(fields.get("details"), list) else []
-
-    quotas = []
-    used_up = re.search(r"\blimit: 0(?![0-9.]*[1-9])", message) is not None
-    for detail in objects(fields, "details"):
-        delay = re.fullmatch(f"({_SECONDS})s", str(detail.get("retryDelay")))
-        if delay:
-            retry_after = max(retry_after or 0, float(delay[1]))
-        for violation in objects(detail, "violations"):
-            quotas.append(violation.get("quotaId"))
-            used_up |= violation.get("quotaValue") in ("0", 0)
-        if isinstance(metadata := detail.get("metadata"), dict):
-            quotas.append(metadata.get("quota_limit"))
-            used_up |= metadata.get("quota_limit_value") in ("0", 0)
-    names = ", ".join(str(quota) for quota in quotas if quota)
+    quotas, has_zero_quota = _quotas(fields)
 
     text = redactor.excerpt(f"{code or 'error'} {status or ''}") + ": "
     text += redactor.excerpt(message) or "(no message)"
-    if names:
-        text += f" (quota: {redactor.excerpt(names)})"
+    if quotas:
+        text += f" (quota: {redactor.excerpt(quotas)})"
     if code in range(300, 400):
-        text += " (redirects are not followed; check base_url)"
+        text += " (redirects are not followed; check base_url)"  # SECRET-3
     error = APIError(text)
-    error.code, error.status, error.message, error.details = code, status, message, details
-    error.retry_after = retry_after
-    error.retryable = code in _RETRYABLE or (status == "UNAVAILABLE" and http_status is None)
-    # A daily quota also comes with a delay of seconds, although it lasts until midnight.
-    error.rate_limited = code == 429 and not used_up and "PerDay" not in names
+    error.code, error.status, error.message = code, status, message
+    if isinstance(fields.get("details"), list):
+        error.details = fields["details"]
+    error.retry_after = _longest_wait(fields, retry_after)
+
+    error.retryable = any(row["code"] == code for row in retried)  # RETRY-2
+    if http_status is None and code is not None and code < 100:  # gRPC's number, not HTTP's.
+        error.retryable = any(row["status"] and row["status"] == status for row in retried)
+    if code == 429:
+        # A daily quota also comes with a delay of seconds, although it lasts until midnight.
+        lasting = has_zero_quota or re.search(_LASTING, f"{quotas} {message}", re.IGNORECASE)
+        error.rate_limited = not lasting
     return error
 
 
@@ -71,9 +68,51 @@ def retry_after_seconds(header: str | None, now: float) -> float | None:
         return None
     if re.fullmatch(_SECONDS, header.strip()):
         return float(header)
-    from email.utils import parsedate_to_datetime
+    from email.utils import parsedate_to_datetime  # Slow to import.
 
-    with contextlib.suppress(ValueError, OverflowError):
+    try:
         moment = parsedate_to_datetime(header)
         return max(moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() - now, 0)
-    return None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _error_object(document: Any) -> Json:
+    """Return the `{"code", "message", "status"}` of a body, whatever its shape (ERR-1, ERR-3)."""
+    if isinstance(document, list) and document:
+        document = document[0]
+    if isinstance(document, dict):
+        document = document.get("error", document)
+    if isinstance(document, dict):
+        return document
+    return {"message": document}
+
+
+def _code_of(status: str | None, retried: list[Json]) -> int | None:
+    """Return the HTTP code for an error in a stream that names only its status."""
+    if status == "RESOURCE_EXHAUSTED":
+        return 429
+    return next((row["code"] for row in retried if status and row["status"] == status), None)
+
+
+def _quotas(fields: Json) -> tuple[str, bool]:
+    """Return the names of the quotas that were exceeded, and whether any of them is zero."""
+    exceeded = []
+    for detail in objects(fields, "details"):
+        for violation in objects(detail, "violations"):
+            exceeded.append((violation.get("quotaId"), violation.get("quotaValue")))
+        metadata = detail.get("metadata")
+        if isinstance(metadata, dict):
+            exceeded.append((metadata.get("quota_limit"), metadata.get("quota_limit_value")))
+    names = ", ".join(str(name) for name, _ in exceeded if name)
+    return names, any(limit in ("0", 0) for _, limit in exceeded)
+
+
+def _longest_wait(fields: Json, header_wait: float | None) -> float | None:
+    """Return the longer of the waits in `Retry-After` and `RetryInfo` (RETRY-3)."""
+    waits = [] if header_wait is None else [header_wait]
+    for detail in objects(fields, "details"):
+        delay = re.fullmatch(f"({_SECONDS})s", str(detail.get("retryDelay")))
+        if delay:
+            waits.append(float(delay[1]))
+    return max(waits, default=None)

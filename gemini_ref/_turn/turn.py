@@ -1,41 +1,55 @@
-"""Retries, checkpoints and hops, as one state machine with no I/O.
+"""One answer of the model, over all its retries, checkpoints and hops. It does no I/O.
 
-Invariants:
+A model that writes a very long answer stops after a while with a continuation token. Sending the
+same request again with that token gets the next stretch, which is called a hop. Chunks in the
+middle of a hop can carry a token too. Each is a checkpoint: if the connection drops, the answer
+can be resumed from there. Output before the latest checkpoint is called committed.
 
-1. Delivered output is never repeated or taken back. A request is sent again only if nothing has
-   been delivered since the last checkpoint.
-2. `token` always resumes the answer at the exact end of the committed content.
-3. A turn has a reply only if the server gave a finish reason. After a final one, or a cancel,
-   nothing more is sent.
-4. Each token that a request reported is counted once: as billed if it finished or lies before a
-   checkpoint, and otherwise as discarded.
-5. Requests are bounded. Each failure spends a retry, which only a finished hop gives back; each
-   hop needs a token that was never sent; and there are at most MAX_HOPS hops.
-
-A turn is made of hops, and a hop of attempts. Each attempt is one HTTP request:
+So a turn is made of hops, and a hop of attempts. Each attempt is one HTTP request:
 
     while not turn.over:
         sleep(turn.wait)
         turn.begin()                 # Then send the original body plus `turn.token`.
+        turn.accept()                # If the status is 200.
         turn.receive(data) ...       # While there is data and `turn.reading`.
         turn.end(error_or_none)      # Sets `reply`, `error`, or the next `wait`.
+
+Invariants:
+
+1. Delivered output is never repeated or taken back. A request is sent again only if nothing has
+   been delivered since the last checkpoint (RETRY-6).
+2. `token` always resumes the answer at the exact end of the committed content (LONG-5).
+3. A turn has a reply only if the server gave a finish reason (END-2). After a final one, or a
+   cancel, nothing more is sent (END-3).
+4. What a request reported is counted once: as billed if the request finished or the report lies
+   before a checkpoint, and otherwise as discarded (LONG-10). A request that got a 200 and reported
+   nothing is counted too, as unknown (COST-9).
+5. Requests are bounded. Each failure spends a retry, which only a finished hop gives back; each
+   hop needs a token that was never sent; and there are at most MAX_HOPS hops (LONG-8, LONG-9).
+6. Text, token and usage live in `_state`, which is only ever replaced, by one assignment. So
+   `partial` is true whenever it is read, also after Ctrl-C at any point (LONG-14).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .. import response
 from .._errors import APIError, GeminiError, NetworkError, ProtocolError, Redactor
 from .._request.policy import Policy
-from ..wire import Json
-from . import outcomes, usage
-from .billing import Bill, Terms
-from .chunks import Chunk, Reader
-from .draft import Draft
-from .events import Event, Progress, for_parts
-from .parts import has_content
-from .reply import Reply, Stop
+from .._rules.bills import Bill, Terms
+from ..response import Assembler, Json, ResponseError, Snapshot
+from . import usage
+from .events import Checkpoint, Event, Progress, events_for
+from .ledger import Ledger
+from .reader import StreamReader, UnaryReader
+from .reply import Reply, Stop, as_failure, bills_of
+from .status import api_error
 
 MAX_HOPS = 1024  # A full window takes 32 hops at most.
-MAX_WAIT = 60  # Seconds. A server that asks for more gets an error raised instead.
+MAX_WAIT = 60  # Seconds. A server that asks for more gets an error raised instead (RETRY-4).
+_UNFINISHED = "the stream has not ended, or was closed before its end"
 
 
 class Retries:
@@ -49,14 +63,17 @@ class Retries:
         self._policy, self._clock, self._jitter = policy, clock, jitter
 
     def expired(self, after: float = 0) -> bool:
+        """Whether the deadline will have passed `after` so many seconds."""
         return self._clock() + after >= self.expires
 
     def wait_after(self, error: GeminiError, limit: int) -> float | None:
         """Return the seconds to wait before the next attempt, or None to give up."""
-        asked, curable = 0.0, error.retryable
+        curable = error.retryable  # RETRY-2
+        asked = 0.0
         if isinstance(error, APIError):
-            asked = error.retry_after or 0.0
-            curable |= error.rate_limited and self._policy.retry_rate_limits
+            asked = error.retry_after or 0.0  # RETRY-3
+            if error.rate_limited and self._policy.retry_rate_limits:  # RETRY-5
+                curable = True
         if not curable or self.failures >= limit or asked > MAX_WAIT:
             return None
         # The backoff comes on top of what was asked, because Google rounds its delays down.
@@ -69,30 +86,46 @@ class Retries:
 
 
 class _Attempt:
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
-        self.fault: GeminiError | None = None  # Found in the body.
-        self.pending = Draft()  # What has come since the last checkpoint.
-        self.delivered = False  # Some of `pending` has reached the caller.
-        self.usage: Json = {}  # The last report that had counts.
-        self.usage_at_checkpoint: Json | None = None
-        self.finish: str | None = None
-        self.blocked = False
-        self.closing_token: str | None = None  # Came with the finish reason, or after it.
-        self.ends_in_code = False  # The last content was executableCode.
-        self.finished_on_code = False
-        self.content_after_finish = False
+    """One HTTP request, and its response as it arrives."""
 
-    def finished(self, clean_end: bool) -> bool:
-        """Whether the model is done. STOP also ends each round of code execution, mid-answer."""
-        if self.blocked or self.finish != "STOP":
-            return self.blocked or self.finish is not None
-        if clean_end:
-            return not (self.finished_on_code and self.content_after_finish)
-        return not (self.ends_in_code or self.content_after_finish)
+    def __init__(self, reader: StreamReader | UnaryReader, assembler: Assembler) -> None:
+        self.reader = reader
+        self.assembler = assembler
+        self.accepted = False  # The status was 200, so Google may bill it.
+        self.tier: str | None = None  # The service tier that the headers report.
+        self.fault: GeminiError | None = None  # Found in the body.
+        self.released = 0  # How many of its parts have been turned into events.
+        self.delivered = False  # The caller has output that no checkpoint covers.
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self.assembler.snapshot()
+        counts = snapshot.usage_metadata
+        if self.tier and counts and "serviceTier" not in counts:
+            return snapshot._replace(usage_metadata={**counts, "serviceTier": self.tier})
+        return snapshot
+
+
+class _Checkpoint(NamedTuple):
+    token: str
+    snapshot: Snapshot
+
+
+class _State(NamedTuple):
+    ledger: Ledger  # Of the attempts that have ended.
+    attempt: _Attempt | None = None  # The one under way.
+    checkpoint: _Checkpoint | None = None  # The latest of that attempt.
+    over: bool = False
+    reply: Reply | None = None
+    error: GeminiError | None = None
 
 
 class Turn:
+    """The state of one answer. The top of this file shows how to drive it.
+
+    `token` resumes an earlier answer. Given the parts before that token as `head`, the reply is
+    the whole answer. `delivers` is false when the caller will see the reply but no events.
+    """
+
     def __init__(
         self,
         policy: Policy,
@@ -105,242 +138,353 @@ class Turn:
         head: Sequence[Json] = (),
         delivers: bool = True,
     ) -> None:
-        """`token` resumes an answer. Given its parts so far as `head`, the reply is all of it."""
-        self.token = token
-        self.redactor = redactor
-        self._live, self._delivers = policy.delivery == "live", delivers
         self.hop = 1
-        self.wait = 0.0
-        self.over = False
-        self.reading = False
-        self.reply: Reply | None = None
-        self.error: GeminiError | None = None
-        self.partial: Reply | None = None  # Set when the turn ends without a reply.
+        self.wait = 0.0  # Seconds to sleep before the next attempt.
         self.retries = Retries(policy, clock, jitter)
-        self._policy, self._terms, self._redactor = policy, terms, redactor
-        self._outcomes = terms.tables["outcomes"]
-        self._attempt: _Attempt | None = None
-        self._requests = 0
-        self._committed = Draft(head)
-        self._sent_tokens: set[int] = set()  # Hashes: a token can be 100 KB.
-        self._billed: list[Json] = []
-        self._discarded: list[Json] = []
-        self._generated = 0  # Thinking and output in `_billed`.
+        self.redactor = redactor
+        self._policy = policy
+        self._terms = terms
+        self._table = terms.tables["outcomes"]
+        self._head = head
+        self._resumed = token is not None
+        self._delivers = delivers
+        self._live = policy.delivery == "live"
+        self._sent_tokens: set[int] = set()  # Hashes, since a token can be 100 KB.
+        self._state = _State(Ledger(token))
+
+    @property
+    def over(self) -> bool:
+        """Whether nothing more will be sent."""
+        return self._state.over
+
+    @property
+    def reading(self) -> bool:
+        """Whether more of the response's body is wanted."""
+        attempt = self._state.attempt
+        return attempt is not None and attempt.fault is None
+
+    @property
+    def token(self) -> str | None:
+        """The token to send with the next attempt."""
+        return self._state.ledger.token
+
+    @property
+    def reply(self) -> Reply | None:
+        """The reply, once the model has stopped for a reason."""
+        return self._state.reply
+
+    @property
+    def error(self) -> GeminiError | None:
+        """Why the turn has failed, if it has."""
+        return self._state.error
+
+    @property
+    def partial(self) -> Reply | None:
+        """What the caller could keep if the turn ended now. It is never `ok`."""
+        state = self._state
+        if state.reply is not None:
+            return as_failure(state.reply, _UNFINISHED)
+        if state.error is not None:
+            return state.error.partial
+        if not self._sent_tokens:
+            return None
+        return self._reply_of(self._abandoned(state), None, _UNFINISHED)
+
+    def answer_so_far(self) -> list[Json]:
+        """Return the parts before the token of `partial`: the `head` of a turn that resumes it."""
+        return [*self._head, *self._abandoned(self._state).parts()]
+
+    def bills(self) -> list[Bill]:
+        """Return the bill so far, in a list, counting the attempt that is under way."""
+        state = self._state
+        if state.attempt is not None and state.attempt.accepted:
+            ledger = state.ledger.keeping(state.attempt.snapshot(), None)
+            # Only counts are wanted, and often, so the text is left out.
+            kept = tuple(snapshot._replace(part_count=0) for snapshot in ledger.kept)
+            return [bills_of(self._reply_of(ledger._replace(kept=kept), None, _UNFINISHED))[0]]
+        reply = self.reply or self.partial
+        if reply is None:
+            return []
+        bill, discarded = bills_of(reply)
+        if discarded.requests and not bill.requests:
+            return [bill._replace(requests=[{}])]  # COST-9: something was bought, so it is not $0.
+        return [bill]
 
     def begin(self) -> None:
         """Start an attempt."""
-        self._attempt = _Attempt(
-            Reader(self._policy.unary, self._policy.max_response_bytes, self._redactor)
-        )
-        self._requests += 1
+        reader: StreamReader | UnaryReader
+        if self._policy.unary:
+            reader = UnaryReader(self.redactor)
+        else:
+            reader = StreamReader(self._policy.max_response_bytes, self.redactor)
         self._sent_tokens.add(hash(self.token))
-        self.reading = True
+        self._state = _State(self._state.ledger, _Attempt(reader, Assembler(self._table)))
+
+    def accept(self, tier: str | None = None) -> None:
+        """Note that the server has answered with a 200, and the service tier in its headers."""
+        attempt = self._attempt()
+        attempt.accepted, attempt.tier = True, tier
 
     def receive(self, data: bytes) -> list[Event]:
-        """Take in a piece of a successful response's body."""
-        assert self._attempt is not None
-        return self._take(self._attempt, self._attempt.reader.read(data))
+        """Take in a piece of the body, and return the events that it releases."""
+        attempt = self._attempt()
+        return self._take(attempt, attempt.reader.read(data))
 
-    def end(
-        self, error: GeminiError | None = None, *, delimited: bool = True, tier: str | None = None
-    ) -> list[Event]:
+    def end(self, error: GeminiError | None = None, *, delimited: bool = True) -> list[Event]:
         """End the attempt, because of `error` or because the body is over.
 
-        `delimited` is false if the end of that body looks the same as a lost connection. `tier` is
-        the service tier that the response's headers report.
+        `delimited` is false if the end of that body looks the same as a lost connection.
         """
-        attempt = self._attempt
-        assert attempt is not None
-        clean_end = error is None and delimited
+        attempt = self._attempt()
         events = []
         if attempt.fault is None and (error is None or isinstance(error, NetworkError)):
-            events = self._take(attempt, attempt.reader.read(b"", last=True, complete=clean_end))
+            events = self._take(attempt, attempt.reader.end(clean=error is None and delimited))
         error = attempt.fault or error
-        self._attempt, self.reading, self.wait = None, False, 0.0
-        for report in (attempt.usage, attempt.usage_at_checkpoint) if tier else ():
-            if report:
-                report.setdefault("serviceTier", tier)
+        self.wait = 0.0
 
-        if attempt.finished(clean_end and error is None):
-            # Losing the connection after the finish reason loses nothing.
-            return events + self._end_hop(
-                attempt, None if isinstance(error, NetworkError) else error
-            )
-        if error is None and self._policy.unary and (delimited or attempt.pending.parts):
-            self._keep(attempt)
-            self._fail(ProtocolError("the response has no finish reason"))
+        if attempt.assembler.is_whole(dropped=error is not None or not delimited):
+            if isinstance(error, NetworkError):
+                error = None  # END-3: losing the connection after the finish reason loses nothing.
+            return events + self._end_hop(attempt, error)
+        if error is None and self._policy.unary and (delimited or attempt.assembler.parts):
+            events += self._release(attempt)
+            unfinished = ProtocolError("the response has no finish reason")  # END-5
+            self._fail(self._kept_whole(self._state, attempt), unfinished)
             return events
-        error = error or NetworkError("the response ended before the answer was finished")
-        self._discard(attempt)
-        return events + self._retry(error, attempt)
+        if error is None:  # END-2: this is where a cut stream is noticed.
+            error = NetworkError("the response ended before the answer was finished")
+        return events + self._end_failed_attempt(attempt, error)
 
     def cancel(self) -> None:
-        """End the turn for the caller's own reasons. `partial` holds what can be kept."""
-        if self.over:
-            return
-        attempt, self._attempt, self.reading = self._attempt, None, False
-        if attempt is not None and attempt.finished(clean_end=False):
-            self._keep(attempt)
-        elif attempt is not None:
-            self._discard(attempt)
-            self._keep_delivered(attempt)
-        self.over = True
-        self.partial = self._build(None, "the stream was closed before its end")[0]
+        """End the turn for the caller's own reasons (LONG-13). `partial` holds what is kept."""
+        if not self.over:
+            self._state = _State(self._abandoned(self._state), over=True)
 
-    def bill(self) -> Bill:
-        """Return the bill so far, counting the attempt that is under way."""
-        reply = self.reply or self.partial
-        if reply is not None:
-            return reply.bill()
-        attempt, requests = self._attempt, list(self._billed)
-        version = self._committed.model_version
-        if attempt is not None and attempt.reader.started:
-            requests.append(attempt.usage)
-            version = attempt.pending.model_version or version
-        return Bill(self._terms, requests, version, self._terms.hosted_tools)
+    # Reading a response
 
-    def _take(self, attempt: _Attempt, chunks: Iterator[Chunk]) -> list[Event]:
+    def _attempt(self) -> _Attempt:
+        assert self._state.attempt is not None, "no attempt is under way"
+        return self._state.attempt
+
+    def _take(self, attempt: _Attempt, chunks: Iterable[Any]) -> list[Event]:
         events: list[Event] = []
+        assembler = attempt.assembler
+        arrived = False
         try:
             for chunk in chunks:
-                self._note(attempt, chunk)
-                if self._delivers and self._live and (new := for_parts(chunk.parts)):
-                    attempt.delivered = True
-                    events += new
-                # A token that was sent before leads back to where that request began.
-                if chunk.token and hash(chunk.token) not in self._sent_tokens:
+                arrived = True
+                assembler.add(chunk)
+                if assembler.token is not None:
                     events += self._commit(attempt)
-                    self.token = chunk.token
-                    attempt.usage_at_checkpoint = attempt.usage
-                if self._delivers and not self._live:
-                    events.append(self._progress(attempt.usage))
-        except GeminiError as fault:
-            attempt.fault, self.reading = fault, False
+        except ResponseError as error:
+            attempt.fault = _translated(error, self.redactor, self._terms)
+        except ProtocolError as error:
+            attempt.fault = error
+        if self._live:
+            uncommitted = self._release(attempt)
+            if uncommitted:
+                attempt.delivered = True
+                events += uncommitted
+        elif arrived and self._delivers:  # LONG-7: the output is held back, so show a sign of life.
+            events.append(self._progress(assembler.usage_metadata))
         return events
-
-    def _note(self, attempt: _Attempt, chunk: Chunk) -> None:
-        if attempt.blocked:
-            chunk.fields.pop("promptFeedback", None)  # Later feedback must not hide the reason.
-        attempt.pending.add(chunk, self._requests)
-        attempt.usage = chunk.usage or attempt.usage
-        for part in chunk.parts:
-            if part.get("text") or has_content(part):
-                attempt.ends_in_code = "executableCode" in part
-                attempt.content_after_finish = True
-                attempt.closing_token = None
-        if chunk.finish and outcomes.is_finish(self._outcomes, chunk.finish):
-            attempt.finish = chunk.finish
-            attempt.finished_on_code = attempt.ends_in_code
-            attempt.content_after_finish = False
-        if chunk.token and attempt.finish:
-            attempt.closing_token = chunk.token
-        if "promptFeedback" in chunk.fields and outcomes.block_reason(chunk.fields):
-            attempt.blocked = True
 
     def _commit(self, attempt: _Attempt) -> list[Event]:
-        """Make what is pending part of the answer, and return the events that were held back."""
-        pending, attempt.pending, attempt.delivered = attempt.pending, Draft(), False
-        self._committed.extend(pending)
-        return for_parts(pending.parts) if self._delivers and not self._live else []
-
-    def _keep(self, attempt: _Attempt) -> list[Event]:
-        """Commit and bill the whole of an attempt."""
-        self.token = attempt.closing_token if attempt.finish != "STOP" else None
-        self._bill(attempt.usage)
-        return self._commit(attempt)
-
-    def _discard(self, attempt: _Attempt) -> None:
-        """Bill an attempt up to its last checkpoint."""
-        if attempt.usage_at_checkpoint is not None:
-            self._bill(attempt.usage_at_checkpoint)
-            self._discarded.append(usage.excess(attempt.usage, attempt.usage_at_checkpoint))
-        elif attempt.usage:
-            self._discarded.append(attempt.usage)
-
-    def _keep_delivered(self, attempt: _Attempt) -> None:
-        """With nothing to resume from, the live output of a last attempt is all there is."""
-        if self.token is None and self._live:
-            self._commit(attempt)
-
-    def _bill(self, report: Json) -> None:
-        self._billed.append(report)
-        self._generated += usage.generated(report)
-
-    def _end_hop(self, attempt: _Attempt, error: GeminiError | None) -> list[Event]:
-        continues = attempt.finish == "CONTINUATION" and not attempt.blocked
-        if continues and attempt.closing_token and hash(attempt.closing_token) in self._sent_tokens:
-            self._discard(attempt)  # The server is going round in a circle; so may its text be.
-            self._fail(ProtocolError("the server asked to continue with a token already used"))
+        """Make the token that has just arrived the latest checkpoint, if it is new (LONG-4)."""
+        checkpoint = self._new_checkpoint(self._state, attempt)
+        if checkpoint is None:
             return []
-        events = self._keep(attempt)
-        if continues and self.token is None:
-            self._fail(ProtocolError("the server asked to continue but sent no token"))
-        elif continues and self._policy.automatic_continuation:
-            events += self._next_hop(attempt, error)
-        elif error is not None:
-            error.retryable = False  # The answer is complete, and is not bought twice.
-            self._fail(error, attempt.finish)
-        else:
-            self.over = True
-            self.reply, streamed_calls = self._build(attempt.finish, None)
-            events += for_parts(streamed_calls) if self._delivers else []
+        self._state = self._state._replace(checkpoint=checkpoint)
+        attempt.delivered = False
+        events = self._release(attempt)
+        if self._delivers and self._stop(attempt) != "stop":  # A finished answer has no rest.
+            events.append(Checkpoint(checkpoint.token))
         return events
 
-    def _next_hop(self, attempt: _Attempt, error: GeminiError | None) -> list[Event]:
-        if self.hop >= MAX_HOPS:
-            self._fail(ProtocolError(f"the answer is still not finished after {MAX_HOPS:,} hops"))
+    def _new_checkpoint(self, state: _State, attempt: _Attempt) -> _Checkpoint | None:
+        token = attempt.assembler.token
+        # A token that was seen before leads back to where it was seen.
+        if token is None or hash(token) in self._sent_tokens:
+            return None
+        if state.checkpoint is not None and state.checkpoint.token == token:
+            return None
+        return _Checkpoint(token, attempt.snapshot())
+
+    def _release(self, attempt: _Attempt) -> list[Event]:
+        """Return the events for the parts that have had none yet."""
+        if not self._delivers:
+            return []
+        parts = attempt.assembler.parts
+        new, attempt.released = parts[attempt.released :], len(parts)
+        return events_for(new)
+
+    def _stop(self, attempt: _Attempt) -> str | None:
+        """Return what the outcomes table says of an attempt's finish reason, if it has one."""
+        if attempt.assembler.blocked:
+            return "refusal"
+        if attempt.assembler.finish_reason is None:
+            return None
+        return response.stop_for(self._table, attempt.assembler.finish_reason)
+
+    # What an attempt adds to the ledger. These change nothing.
+
+    def _kept_whole(self, state: _State, attempt: _Attempt) -> Ledger:
+        token = attempt.assembler.token
+        if self._stop(attempt) in ("stop", None):
+            token = None
+        return state.ledger.keeping(attempt.snapshot(), token)
+
+    def _kept_to_checkpoint(self, state: _State, attempt: _Attempt, *, last: bool) -> Ledger:
+        if not attempt.accepted:
+            return state.ledger
+        everything = attempt.snapshot()
+        checkpoint = self._new_checkpoint(state, attempt) or state.checkpoint
+        if checkpoint is not None:  # LONG-5
+            ledger = state.ledger.keeping(checkpoint.snapshot, checkpoint.token)
+            return ledger.discarding(everything, checkpoint.snapshot)
+        ledger = state.ledger.discarding(everything, None)
+        if last and self._live and ledger.token is None:
+            return ledger.showing(everything)  # Nothing can be resumed, so this is all there is.
+        return ledger
+
+    def _abandoned(self, state: _State) -> Ledger:
+        """Return the ledger as it would be if the connection were closed now."""
+        attempt = state.attempt
+        if attempt is None:
+            return state.ledger
+        if attempt.assembler.is_whole(dropped=True) and not self._goes_in_a_circle(attempt):
+            return self._kept_whole(state, attempt)
+        return self._kept_to_checkpoint(state, attempt, last=True)
+
+    def _goes_in_a_circle(self, attempt: _Attempt) -> bool:
+        token = attempt.assembler.token
+        pauses = self._stop(attempt) == "provider_pause"
+        return pauses and token is not None and hash(token) in self._sent_tokens
+
+    # Deciding what comes after an attempt
+
+    def _end_hop(self, attempt: _Attempt, error: GeminiError | None) -> list[Event]:
+        """The model has stopped for a reason. `error` is one that followed in the same body."""
+        if self._goes_in_a_circle(attempt):
+            # LONG-9: this token was used before, so the hop may repeat earlier text. Discard it.
+            ledger = self._kept_to_checkpoint(self._state, attempt, last=False)
+            circle = ProtocolError("the server asked to continue with a token already used")
+            self._fail(ledger, circle)
+            return []
+        ledger = self._kept_whole(self._state, attempt)
+        events = self._release(attempt)
+        finish_reason = attempt.assembler.finish_reason
+        pauses = self._stop(attempt) == "provider_pause"
+        if pauses and ledger.token is None:  # LONG-9
+            self._fail(ledger, ProtocolError("the server asked to continue but sent no token"))
+        elif pauses and self._policy.automatic_continuation:  # LONG-12
+            events += self._next_hop(ledger, error)
+        elif error is not None:
+            error.retryable = False  # ERR-4: the answer is complete, and is not bought twice.
+            self._fail(ledger, error, finish_reason)
+        else:
+            reply = self._reply_of(ledger, finish_reason, None)
+            self._state = _State(ledger, over=True, reply=reply)
+            if self._delivers and reply.stop is Stop.TOOL_USE:
+                events += events_for(self._streamed_calls(ledger, reply))
+        return events
+
+    def _streamed_calls(self, ledger: Ledger, reply: Reply) -> list[Json]:
+        """Return the calls that came in pieces. Only now can they have their events."""
+        came_whole = {id(part) for snapshot in ledger.kept for part in snapshot.parts}
+        came_whole.update(map(id, self._head))
+        return [p for p in reply.parts if "functionCall" in p and id(p) not in came_whole]
+
+    def _next_hop(self, ledger: Ledger, error: GeminiError | None) -> list[Event]:
+        if self.hop >= MAX_HOPS:  # LONG-9
+            endless = ProtocolError(f"the answer is still not finished after {MAX_HOPS:,} hops")
+            self._fail(ledger, endless)
             return []
         if self.retries.expired():
             late = NetworkError("the deadline passed before the answer was finished")
             late.timed_out = True
-            self._fail(late)
+            self._fail(ledger, late)
             return []
+        self._state = _State(ledger)
         self.hop += 1
-        self.retries.failures = 0
-        return [self._progress({})] if error is None else self._retry(error, attempt)
-
-    def _retry(self, error: GeminiError, attempt: _Attempt) -> list[Event]:
-        resumes = self.token is not None
-        # A second try would run as long as the first, and be billed again in full.
-        too_slow = isinstance(error, NetworkError) and error.timed_out and attempt.reader.started
-        wait = None
-        if not attempt.delivered and (resumes or not too_slow):
-            continuing = self._policy.long_decode or resumes
-            limit = (
-                self._policy.max_continuation_retries if continuing else self._policy.max_retries
-            )
-            wait = self.retries.wait_after(error, limit)
+        self.retries.failures = 0  # LONG-8
+        if error is None:
+            return [self._progress({})]
+        wait = self.retries.wait_after(error, self._policy.max_continuation_retries)
         if wait is None:
-            self._keep_delivered(attempt)
-            self._fail(error)
+            self._fail(ledger, error)
             return []
+        return [self._retry(error, wait)]
+
+    def _end_failed_attempt(self, attempt: _Attempt, error: GeminiError) -> list[Event]:
+        state = self._state
+        limit = self._policy.max_retries
+        if self._policy.long_decode or self.token is not None or state.checkpoint is not None:
+            limit = self._policy.max_continuation_retries
+        # LIMIT-2: the same request would run as long again, and be billed again in full.
+        timed_out = isinstance(error, NetworkError) and error.timed_out
+        too_slow = timed_out and attempt.accepted and state.checkpoint is None
+
+        wait = None
+        if not attempt.delivered and not too_slow:  # RETRY-6
+            wait = self.retries.wait_after(error, limit)
+        ledger = self._kept_to_checkpoint(state, attempt, last=wait is None)
+        if wait is None:
+            self._fail(ledger, error)
+            return []
+        self._state = _State(ledger)
+        return [self._retry(error, wait)]
+
+    def _retry(self, error: GeminiError, wait: float) -> Progress:
         self.wait = wait
-        return [self._progress({})._replace(error=error, wait=wait)]
+        return self._progress({})._replace(error=error, wait=wait)
 
-    def _fail(self, error: GeminiError, finish: str | None = None) -> None:
-        self.over, self.error = True, error
-        if self._committed.parts or self._billed or self._discarded:
-            self.partial = self._build(finish, str(error))[0]
-        error.partial, error.continuation_token = self.partial, self.token
+    def _fail(self, ledger: Ledger, error: GeminiError, finish_reason: str | None = None) -> None:
+        error.continuation_token = ledger.token  # LONG-14
+        error.partial = None
+        if ledger.billed or ledger.discarded:
+            error.partial = self._reply_of(ledger, finish_reason, str(error))
+        self._state = _State(ledger, over=True, error=error)
 
-    def _progress(self, current: Json) -> Progress:
-        return Progress(self.hop, self._generated + usage.generated(current), self.retries.failures)
+    def _progress(self, current_usage: Json) -> Progress:
+        reports = (*self._state.ledger.billed, current_usage)
+        return Progress(self.hop, sum(map(usage.generated, reports)), self.retries.failures)
 
-    def _build(self, finish: str | None, failure: str | None) -> tuple[Reply, list[Json]]:
-        raw, streamed_calls = self._committed.response(finish)
-        if self._billed and self._billed[-1]:
-            raw["usageMetadata"] = self._billed[-1]
-        stop, message = Stop.ERROR, failure
-        if failure is None:
-            stop, message = outcomes.judge(self._outcomes, raw, self._redactor)
-        reply = Reply(
-            raw,
-            stop=stop,
-            error_message=message,
+    def _reply_of(self, ledger: Ledger, finish_reason: str | None, failure: str | None) -> Reply:
+        return ledger.reply(
+            self._terms,
+            self.redactor,
+            finish_reason=finish_reason,
+            failure=failure,
             hops=self.hop,
-            continuation_token=self.token,
-            billed=self._billed,
-            discarded=self._discarded,
-            terms=self._terms,
+            head=self._head,
+            resumed=self._resumed,
         )
-        return reply, streamed_calls
+
+
+def reply_from_response(parsed: Any, terms: Terms) -> Reply:
+    """Return the reply for a whole response that came some other way, such as a row of a batch.
+
+    It is judged as a unary call's would be, and may raise the same errors. No hop is followed.
+    """
+    table, redactor = terms.tables["outcomes"], Redactor()
+    assembler = Assembler(table)
+    try:
+        assembler.add(parsed)
+    except ResponseError as error:
+        raise _translated(error, redactor, terms) from None
+    finish_reason = assembler.finish_reason
+    resumable = finish_reason is not None and response.stop_for(table, finish_reason) != "stop"
+    ledger = Ledger().keeping(assembler.snapshot(), assembler.token if resumable else None)
+    if assembler.is_whole():
+        return ledger.reply(terms, redactor, finish_reason=finish_reason)
+    unfinished = ProtocolError("the response has no finish reason")  # END-5
+    unfinished.partial = ledger.reply(terms, redactor, finish_reason=None, failure=str(unfinished))
+    raise unfinished
+
+
+def _translated(error: ResponseError, redactor: Redactor, terms: Terms) -> GeminiError:
+    """Return this package's error for one of the leaf's."""
+    if error.error is not None:  # ERR-4
+        return api_error({"error": error.error}, redactor, tables=terms.tables)
+    return ProtocolError(str(error))  # END-6

@@ -57,7 +57,7 @@ def test_the_loop_answers_every_call_in_one_turn(gemini, client, streamed):
     assert [each.get("id") for each in results] == ["z", "a", None, None, None]
     good, *bad = answers(sent(gemini)[2])
     assert good == {"output": 3}
-    causes = ["a must be of type integer", "no tool 'nope'", "KeyError: 'gone'", "ran, but"]
+    causes = ["a must be of type integer", "no tool 'nope'", "KeyError", "ran, but"]
     assert all(cause in each["error"] for cause, each in zip(causes, bad, strict=True))
     assert (chat.usage.total_tokens, chat.context_tokens) == (37, 22)
     assert chat.cost() == g.cost(FLASH, counts(30, 7))

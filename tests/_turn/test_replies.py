@@ -347,7 +347,7 @@ PLACES = {"groundingMetadata": {"groundingChunks": [{"maps": {}}]}}
     ],
 )
 def test_tool_tokens_are_free_only_for_search_and_maps(read, offered, parts, metadata, items):
-    last = chunk([*parts, {"text": "a"}], "STOP", {"toolUsePromptTokenCount": 9}, **metadata)
+    last = chunk([*parts, {"text": "a"}], "STOP", counts(0, toolUsePromptTokenCount=9), **metadata)
     cost = read(last, tools=[{name: {}} for name in offered]).cost()
     assert [item.name for item in cost.items] == items
 
@@ -383,7 +383,11 @@ def test_the_cost_so_far_is_never_a_silent_zero(gemini, client):
         seen = iter(stream)
         assert stream.cost() == g.Cost()
         assert next(seen) == g.Text("a") and not stream.cost().complete
-        assert [next(seen), next(seen)] == [g.Text("b"), g.Progress(2, 0)]
+        assert [next(seen) for _ in range(3)] == [
+            g.Text("b"),
+            g.Checkpoint("VDE="),
+            g.Progress(2, 0),
+        ]
         assert stream.cost() == g.cost(FLASH, counts(8))
         assert next(seen) == g.Text("c") and stream.cost() == g.cost(FLASH, counts(10))
     assert sum([stream.partial.usage] * 2).input_tokens == 16

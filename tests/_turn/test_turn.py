@@ -12,8 +12,8 @@ from support import ARGON, CODE, chunk, counts, event
 import gemini_ref as g
 from gemini_ref._errors import Redactor
 from gemini_ref._request.policy import Policy
+from gemini_ref._rules.bills import Terms
 from gemini_ref._turn import turn as turns
-from gemini_ref._turn.billing import Terms
 
 PROMPT = 7
 TERMS = Terms(ARGON, datetime.datetime(2026, 12, 31, tzinfo=datetime.timezone.utc))
@@ -65,7 +65,7 @@ class Machine(RuleBasedStateMachine):
         self.latest = None  # The latest token that has fully arrived.
         self.billed, self.reported = [], []
         self.requests = self.hops = self.failures = 0
-        self.must_end = self.finished = False
+        self.must_end = self.finished = self.unreported = False
 
     def write(self, start, checkpoints):
         stop = min(start + self.hop_size, len(self.words))
@@ -105,7 +105,8 @@ class Machine(RuleBasedStateMachine):
         elif fault != "none":
             data = data[: chance.randint(0, len(data))]
         arrived = [w for w in written if w.end <= len(data)]
-        started = bool(data)
+        if not isinstance(fault, int):
+            turn.accept()
         if fault in ("503", "400"):
             data += (
                 chance.choice([b"data: ", b""]) + b'{"error": {"code": %b}}\n\n' % fault.encode()
@@ -125,13 +126,14 @@ class Machine(RuleBasedStateMachine):
             self.take(turn.end(error))
         else:
             self.take(turn.end())
-        self.predict(fault, start, arrived, started)
+        self.predict(fault, start, arrived)
 
-    def predict(self, fault, start, arrived, started):
+    def predict(self, fault, start, arrived):
         """Work out from the rules what the turn must now have done."""
         kept = [w for w in arrived if w.token or w.finish]
         self.billed += [kept[-1].usage] if kept else []
         self.reported += [arrived[-1].usage] if arrived else []
+        self.unreported |= not arrived and not isinstance(fault, int)
         self.latest = kept[-1].token if kept else self.latest
         finish = arrived[-1].finish if arrived else None
         failed = str(fault) in ("503", "400") or not finish
@@ -144,7 +146,7 @@ class Machine(RuleBasedStateMachine):
             self.failures += 1
             self.must_end |= self.failures > self.retries or str(fault) == "400"
             self.must_end |= bool(self.live and self.delivers and beyond)
-            self.must_end |= fault == "timeout" and started and self.latest is None
+            self.must_end |= fault == "timeout" and not kept
         self.must_end |= fault == "cancel"
 
     @rule()
@@ -155,7 +157,11 @@ class Machine(RuleBasedStateMachine):
 
     def take(self, events):
         assert self.delivers or all(isinstance(e, g.Progress) for e in events)
-        self.delivered += "".join(e.text for e in events if isinstance(e, g.Text))
+        for each in events:
+            if isinstance(each, g.Text):
+                self.delivered += each.text
+            elif isinstance(each, g.Checkpoint):
+                assert self.delivered == "".join(self.words[: self.positions[each.token]])
 
     @invariant()
     def delivered_text_is_a_prefix_of_the_answer(self):
@@ -186,6 +192,7 @@ class Machine(RuleBasedStateMachine):
         assert usage.input_tokens == sum(prompt for prompt, _ in self.billed)
         assert usage.output_tokens == sum(output for _, output in self.billed)
         assert usage.total_tokens + lost.total_tokens == sum(map(sum, self.reported))
+        assert reply.discarded_cost().complete != self.unreported
 
 
 TestMachine = Machine.TestCase
@@ -198,6 +205,7 @@ def fail(turn, error):
 
 def hop(turn, *chunks):
     turn.begin()
+    turn.accept()
     return turn.receive(b"".join(map(event, chunks))) + turn.end()
 
 
@@ -233,7 +241,7 @@ def test_no_hop_starts_after_the_deadline():
     hop(turn, chunk("A", "CONTINUATION", token="T1"))
     assert not turn.over
     now[0] = 5
-    assert hop(turn, chunk("B", "CONTINUATION", token="T2")) == [g.Text("B")]
+    assert hop(turn, chunk("B", "CONTINUATION", token="T2")) == [g.Text("B"), g.Checkpoint("T2")]
     assert turn.error.timed_out and "deadline" in str(turn.error)
     assert (turn.error.partial.text, turn.error.continuation_token) == ("AB", "T2")
 
@@ -259,7 +267,7 @@ def test_an_ordinary_model_spends_max_retries_until_it_holds_a_token():
 def test_progress_counts_the_tokens_of_all_hops():
     turn = new_turn(live=False)
     first = hop(turn, chunk("A", "CONTINUATION", counts(1, 5, thoughtsTokenCount=2), "T1"))
-    assert first == [g.Text("A"), g.Progress(1, 7), g.Progress(2, 7)]
+    assert first == [g.Text("A"), g.Checkpoint("T1"), g.Progress(1, 7), g.Progress(2, 7)]
     assert turn.wait == 0
     second = hop(turn, chunk("B", "CONTINUATION", counts(1, 3), "T2"))
     assert second[-2:] == [g.Progress(2, 10), g.Progress(3, 10)]
@@ -290,8 +298,9 @@ def test_nothing_is_read_after_a_fault():
 
     turn = new_turn()
     turn.begin()
+    turn.accept()
     turn.receive(event(chunk("over the limit", "STOP"))[:-4])
-    assert turn.end(g.ProtocolError()) == [] and turn.partial is None
+    assert turn.end(g.ProtocolError()) == [] and turn.partial.parts == []
 
 
 def test_an_error_after_the_stop_of_a_code_round_is_retried():
@@ -312,13 +321,14 @@ def test_an_error_after_the_stop_of_a_code_round_is_retried():
 def test_what_a_cancelled_turn_keeps(policy, chunks, text, billed):
     turn = new_turn(**policy)
     turn.begin()
-    assert turn.bill().requests == []
+    assert [bill.cost() for bill in turn.bills()] == [g.Cost()]
+    turn.accept()
     turn.receive(b"".join(map(event, chunks)))
     turn.cancel()
     partial = turn.partial
     assert (partial.text, partial.usage.input_tokens, turn.reading) == (text, billed, False)
     assert partial.discarded_usage.input_tokens == 5 - billed
-    assert turn.bill() == partial.bill() and turn.token == policy.get("token")
+    assert turn.bills()[0].cost() == partial.cost() and turn.token == policy.get("token")
 
 
 @pytest.mark.parametrize(
@@ -342,7 +352,8 @@ def test_a_resumed_turn_may_end_with_the_token_that_it_was_given():
     last = chunk("a", "MAX_TOKENS", token="T", groundingMetadata=searched)
     assert hop(turn, last, {"promptFeedback": {}}) == []
     assert (turn.reply.stop, turn.reply.continuation_token) == ("length", "T")
-    assert "usageMetadata" not in turn.reply.raw and turn.bill().search_queries == 1
+    assert "usageMetadata" not in turn.reply.raw
+    assert turn.bills()[0].pricing_options["search_queries"] == 1
 
 
 def test_feedback_finishes_a_turn_only_if_it_blocks():

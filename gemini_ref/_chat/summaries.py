@@ -1,0 +1,131 @@
+"""What a summary replaces, how large a history is, and when to try again (CHAT-4, CHAT-5)."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ..wire import Json, field
+from .history import open_calls, task_index
+
+_REQUEST = (
+    "Summarise our conversation so far, for your own use in continuing it. Keep every fact, "
+    "decision, tool result and open question that may matter later."
+)
+_BYTES_PER_TOKEN = 4
+_MEDIA_TOKENS = 1000  # About one image. A file that is given by URI may well be larger.
+_BASE64_PER_TOKEN = 700  # Audio at 128 kbit/s, which is 32 tokens a second.
+_FIRST_PAUSE = 8  # Messages.
+
+
+class Split(NamedTuple):
+    """The messages that are summarised, and those that follow the summary word for word."""
+
+    older: list[Json]
+    kept: list[Json]
+
+    def request(self) -> list[Json]:
+        """Return the contents that ask for the summary."""
+        return [*self.older, _message("user", _REQUEST)]
+
+    def history_with(self, summary: str) -> list[Json]:
+        return [_message("user", _REQUEST), _message("model", summary), *self.kept]
+
+
+def before_a_message(history: list[Json]) -> Split | None:
+    """Keep the latest exchange, unless it is all there is."""
+    start = task_index(history) or len(history)
+    older = history[:start]
+    if open_calls(older) or len(older) <= len(earlier_summary(history)):
+        return None
+    return Split(older, history[start:])
+
+
+def between_rounds(history: list[Json]) -> Split | None:
+    """Keep the task, and the latest step: its calls, with their signatures, and their results."""
+    older = history[:-2]
+    if len(older) <= len(earlier_summary(history)) + 1:
+        return None  # There is nothing but the task to replace.
+    task = history[task_index(history)]
+    if task.get("role") == "model":  # A trimmed history, from which the task is gone.
+        task = _message("user", "Go on.")
+    return Split(older, [task, *history[-2:]])
+
+
+def earlier_summary(history: list[Json]) -> list[Json]:
+    """Return the two messages of the summary that a history opens with, or none."""
+    if history[:1] == [_message("user", _REQUEST)]:
+        return history[:2]
+    return []
+
+
+def estimated_tokens(messages: Iterable[Json]) -> int:
+    """Return the rough size of messages that the server has not yet counted for us."""
+    return sum(_estimated(part) for message in messages for part in message["parts"])
+
+
+def _estimated(part: Any) -> int:
+    if not isinstance(part, dict):
+        return _text_tokens(str(part))
+    if isinstance(part.get("text"), str):
+        return _text_tokens(part["text"])
+    if inline := field(part, "inlineData"):
+        size = len(str(field(inline, "data")))
+        kind = str(field(inline, "mimeType"))
+        if kind.startswith(("text/", "application/json")):
+            return size * 3 // 4 // _BYTES_PER_TOKEN
+        if kind.startswith("image/"):
+            return _MEDIA_TOKENS
+        return max(size // _BASE64_PER_TOKEN, _MEDIA_TOKENS)
+    if field(part, "fileData"):
+        return _MEDIA_TOKENS
+    if answer := field(part, "functionResponse"):
+        attached = sum(map(_estimated, field(answer, "parts") or ()))
+        return _text_tokens(str(field(answer, "response"))) + attached
+    return sum(_text_tokens(str(value)) for value in part.values() if isinstance(value, dict))
+
+
+def _text_tokens(text: str) -> int:
+    size = len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
+    return size // _BYTES_PER_TOKEN + 1
+
+
+def _message(role: str, text: str) -> Json:
+    return {"role": role, "parts": [{"text": text}]}
+
+
+class _Failure(NamedTuple):
+    length: int  # Of the history when the summary failed.
+    fingerprint: int
+    pause: int  # Messages to wait before the next try.
+
+
+class FailedSummaries:
+    """Remembers failed summaries, so that one is not bought again for every message.
+
+    The pause doubles with each failure. A client's chats share one of these, and a conversation is
+    known by its messages, so the pause also holds for a history that is reloaded for each message.
+    """
+
+    def __init__(self) -> None:
+        self._failures: collections.deque[_Failure] = collections.deque(maxlen=1000)
+
+    def note(self, history: list[Json]) -> None:
+        earlier = self._latest(history)
+        pause = _FIRST_PAUSE if earlier is None else 2 * earlier.pause
+        self._failures.append(_Failure(len(history), _fingerprint(history, len(history)), pause))
+
+    def too_soon(self, history: list[Json]) -> bool:
+        earlier = self._latest(history)
+        return earlier is not None and len(history) < earlier.length + earlier.pause
+
+    def _latest(self, history: list[Json]) -> _Failure | None:
+        failures = list(self._failures)  # Another thread may add to it.
+        lengths = {failure.length for failure in failures if failure.length <= len(history)}
+        ours = {(length, _fingerprint(history, length)) for length in lengths}
+        return next((f for f in reversed(failures) if (f.length, f.fingerprint) in ours), None)
+
+
+def _fingerprint(history: list[Json], length: int) -> int:
+    return hash(repr(history[max(length - 2, 0) : length]))

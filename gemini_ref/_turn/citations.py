@@ -1,0 +1,146 @@
+"""Sources, and citations as offsets into a Python string.
+
+None of these fields decides whether an answer is right, so one of the wrong shape is skipped.
+"""
+
+from typing import NamedTuple
+
+from ..response import Json, objects
+
+_SLACK_BEFORE, _SLACK_AFTER = 16, 200  # Characters around its place where a quote is sought first.
+_MAX_FAILED_SEARCHES = 32  # Of the whole answer. Unbounded, they would take quadratic time.
+
+
+class _Address(NamedTuple):
+    uri: str | None
+    title: str | None
+
+
+class Source(_Address):
+    """A page, place or document that the model consulted: a `uri` and a `title`.
+
+    Attributes:
+        passage: The text that file search retrieved from it, or None. It takes no part in
+            comparisons, so two passages of one document are the same source.
+    """
+
+    passage: str | None = None
+
+    def __new__(cls, uri: str | None, title: str | None, passage: str | None = None) -> "Source":
+        source = super().__new__(cls, uri, title)
+        source.passage = passage
+        return source
+
+    def __repr__(self) -> str:
+        return f"Source(uri={self.uri!r}, title={self.title!r}, passage={self.passage!r})"
+
+
+class Citation(NamedTuple):
+    """A stretch of the answer, `reply.text[start:end]`, and the sources that it rests on."""
+
+    start: int
+    end: int
+    text: str
+    sources: tuple[Source, ...]
+
+
+def sources(grounding_metadata: Json | None) -> list[Source]:
+    """Return one source for each grounding chunk, whether web, Maps, image or file."""
+    found = []
+    for chunk in objects(grounding_metadata, "groundingChunks"):
+        # A chunk has one field, named for its kind: "web", "maps", "retrievedContext" and so on.
+        described = next((value for value in chunk.values() if isinstance(value, dict)), {})
+        found.append(_source(described))
+    return found
+
+
+def located(text: str, candidate: Json) -> list[Citation]:
+    """Return the grounding supports and then the recitation sources of a merged candidate."""
+    spans = _spans(candidate)
+    if not spans:
+        return []
+    offsets = [_offset(span, key) for span, _ in spans for key in ("startIndex", "endIndex")]
+    position = _positions(text, offsets)
+    finder = _QuoteFinder(text)
+    found = []
+    for span, used in spans:
+        start, end = position[_offset(span, "startIndex")], position[_offset(span, "endIndex")]
+        quote = span.get("text")
+        if (
+            isinstance(quote, str)
+            and quote
+            and (end - start != len(quote) or text[start:end] != quote)
+        ):
+            start = finder.find(quote, start)  # Where the two disagree, the quote is believed.
+            end = start + len(quote)
+        if 0 <= start < end:
+            found.append(Citation(start, end, text[start:end], used))
+    return found
+
+
+class _QuoteFinder:
+    """Finds quotes that are not at their stated offsets, as in the rest of a resumed answer."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._drift = 0  # How far off the last quote was. The next is probably off by as much.
+        self._failed_searches = 0
+
+    def find(self, quote: str, stated: int) -> int:
+        """Return where the quote starts, or -1."""
+        expected = max(stated + self._drift, 0)
+        nearby = max(expected - _SLACK_BEFORE, 0), expected + len(quote) + _SLACK_AFTER
+        start = self._text.find(quote, *nearby)
+        if start < 0 and self._failed_searches < _MAX_FAILED_SEARCHES:
+            start = self._text.find(quote, expected)
+            if start < 0:
+                start = self._text.find(quote)
+            if start < 0:
+                self._failed_searches += 1
+        if start >= 0:
+            self._drift = start - stated
+        return start
+
+
+def _spans(candidate: Json) -> list[tuple[Json, tuple[Source, ...]]]:
+    """Return each object that has offsets, with its sources."""
+    grounding = candidate.get("groundingMetadata")
+    consulted = sources(grounding)
+    spans = []
+    for support in objects(grounding, "groundingSupports"):
+        indices = support.get("groundingChunkIndices")
+        if not isinstance(indices, list):
+            indices = []
+        used = tuple(consulted[i] for i in indices if type(i) is int and 0 <= i < len(consulted))
+        if isinstance(support.get("segment"), dict):
+            spans.append((support["segment"], used))
+    for name in ("citationSources", "citations"):  # The Developer API's name, and Vertex's.
+        for recited in objects(candidate.get("citationMetadata"), name):
+            spans.append((recited, (_source(recited),)))
+    return spans
+
+
+def _positions(text: str, offsets: list[int]) -> dict[int, int]:
+    """Map offsets in UTF-8 bytes (OUT-7) to offsets in characters, in one pass over the text."""
+    data = text.encode("utf-8", "replace")
+    positions = {}
+    done = characters = 0
+    for offset in sorted(set(offsets)):
+        end = min(offset, len(data))
+        while end < len(data) and data[end] & 0xC0 == 0x80:  # The middle of a character.
+            end -= 1
+        characters += len(data[done:end].decode())
+        positions[offset], done = characters, end
+    return positions
+
+
+def _offset(span: Json, key: str) -> int:
+    value = span.get(key)
+    if type(value) is int and value > 0:
+        return value
+    return 0  # Google leaves a zero out.
+
+
+def _source(fields: Json) -> Source:
+    values = (fields.get("uri") or fields.get("sourceUri"), fields.get("title"), fields.get("text"))
+    return Source(*[value if isinstance(value, str) else None for value in values])

@@ -1,0 +1,111 @@
+"""What a turn has committed and been billed for, and the `Reply` that this makes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .. import response
+from .._errors import Redactor
+from .._rules.bills import Bill, Terms
+from ..response import Json, Snapshot
+from . import usage
+from .reply import Reply, Stop
+
+
+class Ledger(NamedTuple):
+    """The committed answer, the token that resumes it, and its usage.
+
+    A ledger never changes. Each method returns a new one, so the three cannot disagree.
+    """
+
+    token: str | None = None
+    kept: tuple[Snapshot, ...] = ()  # One for each attempt that added to the answer.
+    billed: tuple[Json, ...] = ()  # The usageMetadata of those attempts.
+    discarded: tuple[Json, ...] = ()  # What failed attempts reported beyond that.
+
+    def keeping(self, snapshot: Snapshot, token: str | None) -> Ledger:
+        """Add a response, or its start up to a checkpoint, to the answer and to the bill."""
+        billed = (*self.billed, snapshot.usage_metadata)
+        return Ledger(token, (*self.kept, snapshot), billed, self.discarded)
+
+    def discarding(self, last: Snapshot, checkpoint: Snapshot | None) -> Ledger:
+        """Note what a failed attempt reported after its checkpoint, if it had one (LONG-10)."""
+        if checkpoint is None:
+            lost = last.usage_metadata  # COST-9: with no counts, it is unknown and not zero.
+        elif last.usage_metadata != checkpoint.usage_metadata:
+            lost = usage.excess(last.usage_metadata, checkpoint.usage_metadata)
+        elif last.part_count > checkpoint.part_count:
+            lost = {}  # More was written, and it was never counted.
+        else:
+            return self
+        return self._replace(discarded=(*self.discarded, lost))
+
+    def showing(self, snapshot: Snapshot) -> Ledger:
+        """Add a failed attempt's output to the answer, but not to the bill."""
+        return self._replace(kept=(*self.kept, snapshot._replace(usage_metadata={})))
+
+    def parts(self) -> list[Json]:
+        """Return the committed parts, joined."""
+        parts = [part for each in self.kept for part in each.parts[: each.part_count]]
+        return response.join_parts(parts)
+
+    def reply(
+        self,
+        terms: Terms,
+        redactor: Redactor,
+        *,
+        finish_reason: str | None,
+        failure: str | None = None,
+        hops: int = 1,
+        head: Sequence[Json] = (),
+        resumed: bool = False,
+    ) -> Reply:
+        """Return the reply. With a `failure` it is an error, and otherwise it is judged.
+
+        `resumed` says that the turn began with a token. `head` holds the parts before that token,
+        if they are known: then the reply is the whole answer, but its usage is still this turn's.
+        """
+        table = terms.tables["outcomes"]
+        kept = [_scrubbed(snapshot, redactor) for snapshot in self.kept]
+        finish_reason = redactor.scrub(finish_reason)
+        own = response.merge(kept, finish_reason)
+        whole: Json | Callable[[], Json] = own
+        if head:
+            # Joined only if someone reads it, or each hop of a long answer would copy all of it.
+            snapshots = [Snapshot.of_parts(head), *kept]
+            whole = functools.partial(response.merge, snapshots, finish_reason)
+
+        stop, error_message = "error", failure
+        if failure is None:
+            judged = own
+            if callable(whole) and response.stop_for(table, finish_reason or "") == "stop":
+                judged = whole = whole()  # Whether it is empty, or has calls, depends on all of it.
+            stop, error_message = response.judge(table, judged, resumed=resumed and not head)
+            if error_message is not None:
+                error_message = redactor.excerpt(error_message)
+
+        version = own.get("modelVersion")
+        pricing_options = response.pricing_options(own, terms.hosted_tools)
+        without_queries = {**pricing_options, "search_queries": 0, "maps_queries": 0}
+        return Reply(
+            whole,
+            stop=Stop(stop),
+            error_message=error_message,
+            hops=hops,
+            continuation_token=self.token,
+            bill=Bill(terms, self.billed, version, pricing_options),
+            discarded=Bill(terms, self.discarded, version, without_queries),
+        )
+
+
+def _scrubbed(snapshot: Snapshot, redactor: Redactor) -> Snapshot:
+    """Remove credentials from the server's own remarks (SECRET-2). The answer is never altered."""
+    if "finishMessage" in snapshot.candidate:
+        message = redactor.scrub(snapshot.candidate["finishMessage"])
+        snapshot = snapshot._replace(candidate={**snapshot.candidate, "finishMessage": message})
+    if "promptFeedback" in snapshot.fields:
+        feedback = redactor.scrub(snapshot.fields["promptFeedback"])
+        snapshot = snapshot._replace(fields={**snapshot.fields, "promptFeedback": feedback})
+    return snapshot

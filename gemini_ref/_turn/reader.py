@@ -1,0 +1,100 @@
+"""Turns the bytes of a successful response into parsed chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .. import sse
+from .._errors import ProtocolError, Redactor
+from .parsing import parse
+
+_HEAD_BYTES = 16_384
+_SSE_STARTS = (b"data:", b":", b"event:", b"id:", b"retry:", b"{", b"[")
+_KEEP_ALIVE_TYPES = ("ping", "keepalive", "keep-alive", "heartbeat")
+
+
+class StreamReader:
+    """Reads a body of server-sent events.
+
+    Its iterators yield each chunk. They raise `ProtocolError` only after the chunks before a fault.
+    """
+
+    def __init__(self, max_bytes: int, redactor: Redactor) -> None:
+        self._decoder = sse.Decoder(max_bytes)
+        self._redactor = redactor
+        self._head: bytes | None = b""  # The start of the body, until there has been an event.
+
+    def read(self, data: bytes) -> Iterator[Any]:
+        """Take a piece of the body."""
+        return self._chunks(data)
+
+    def end(self, clean: bool) -> Iterator[Any]:
+        """Take the end of the body. Whether it was `clean` makes no difference to a stream."""
+        yield from self._chunks(None)
+        if self._head is not None:  # END-6: perhaps a gateway's page.
+            head = self._head.lstrip(b"\xef\xbb\xbf \t\r\n")
+            if not any(start.startswith(head[: len(start)]) for start in _SSE_STARTS):
+                excerpt = self._redactor.excerpt(head.decode("utf-8", "replace"))
+                raise ProtocolError(f"the response is not an event stream: {excerpt}")
+
+    def _chunks(self, data: bytes | None) -> Iterator[Any]:
+        try:
+            events = self._decoder.close() if data is None else self._decoder.feed(data)
+        except sse.SSEError as error:
+            raise ProtocolError(str(error)) from None
+        if events:
+            self._head = None
+        elif data and self._head is not None:
+            self._head += data[: _HEAD_BYTES - len(self._head)]
+        for text, kind in events:
+            if kind != "message" or text[:1] != "{":  # Google's own events are never like this.
+                if kind == "error" and not _looks_like_json(text):
+                    yield {"error": {"message": text}}
+                    continue
+                if _is_from_a_gateway(text, kind):
+                    continue
+            value = parse(text, self._redactor)
+            if type(value) is list:  # ERR-3: an error may come in a list.
+                yield from value
+            else:
+                yield value
+
+
+class UnaryReader:
+    """Reads a body that is one JSON document."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._body = bytearray()
+        self._redactor = redactor
+
+    def read(self, data: bytes) -> Iterator[Any]:
+        """Take a piece of the body. There is nothing to parse before its end."""
+        self._body += data
+        return iter(())
+
+    def end(self, clean: bool) -> Iterator[Any]:
+        """Take the end of the body. If that was not `clean`, the body may stop anywhere."""
+        text = self._body.decode("utf-8-sig", "replace")
+        self._body = bytearray()
+        try:
+            value = parse(text, self._redactor)
+        except ProtocolError:
+            if not clean and (_looks_like_json(text) or not text.strip()):
+                return  # END-2: it is cut short, which is the network's fault and not the server's.
+            raise
+        if type(value) is list:
+            yield from value
+        else:
+            yield value
+
+
+def _is_from_a_gateway(text: str, kind: str) -> bool:
+    """Whether an event is one that gateways add, and no part of the answer (SSE-10)."""
+    if kind == "message":
+        return text in ("", "[DONE]")
+    return kind in _KEEP_ALIVE_TYPES or not _looks_like_json(text) or text == "[DONE]"
+
+
+def _looks_like_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
