@@ -313,7 +313,8 @@ class Reply:
 def tool_call(call: Json) -> ToolCall:
     """Return the `ToolCall` for a `functionCall` in Google's shape."""
     # A copy, so that a tool that edits its arguments does not edit the history.
-    return ToolCall(call.get("name") or "", copied(call.get("args") or {}), call.get("id"))
+    args = copied(call.get("args") or {})
+    return ToolCall(call.get("name") or "", args, call.get("id") or None)
 
 
 def as_failure(reply: Reply, message: str) -> Reply:
