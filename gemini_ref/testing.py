@@ -1,8 +1,9 @@
 """Test an application with no key: script the simulator, or record and replay real exchanges.
 
-with Simulator() as gemini, gemini.client() as client:
-    gemini.reply("Paris")
-    assert client.generate("gemini-3.8-flash", "Capital of France?").text == "Paris"
+>>> with Simulator() as gemini, gemini.client() as client:
+...     _ = gemini.reply("Paris")
+...     client.generate("gemini-3.8-flash", "Capital of France?").text
+'Paris'
 """
 
 from __future__ import annotations
@@ -13,8 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._client import Client
-from ._errors import InvalidRequest
-from ._simulator import recording, simulator
+from ._simulator import recording, replay, simulator
 from ._simulator.server import Request, Response
 
 __all__ = ["DUMMY_KEY", "Replay", "Request", "Response", "Simulator", "record"]
@@ -23,6 +23,8 @@ DUMMY_KEY = "dummy-key-for-the-simulator"
 
 
 class _Clients:
+    """Makes clients for a server on loopback."""
+
     url: str
 
     @property
@@ -35,26 +37,40 @@ class _Clients:
         return Client(DUMMY_KEY, self.url, **{"backoff": 0, **options})
 
     def vertex_client(self, **options: Any) -> Client:
+        """Return the same kind of client for Vertex."""
         return Client.vertex(DUMMY_KEY, base_url=self.vertex_url, **{"backoff": 0, **options})
 
 
 class Simulator(simulator.Simulator, _Clients):
-    """A scripted Gemini on a free loopback port."""
+    """A stand-in for both of Google's back ends, on a free loopback port.
+
+    It refuses what Google refuses. Each scripting method, such as `reply`, queues the answer to one
+    request. When the queue is empty, the function given to `answer_with` answers, and without one a
+    request gets a stock answer. `requests` lists what it received. Use it in a `with` block.
+    """
 
 
-class Replay(recording.Replay, _Clients):
-    """Serves a file that `record` wrote. `unused` lists the exchanges not yet asked for."""
+class Replay(replay.Replay, _Clients):
+    """A server that plays a file that `record` wrote. Use it in a `with` block.
+
+    A request gets the first unused exchange that has its path and body. Any other gets a 400 that
+    shows how the nearest recorded request differs.
+    """
 
 
 @contextlib.contextmanager
 def record(client: Client, path: str | os.PathLike[str]) -> Iterator[None]:
-    """Write what `client` exchanges during the block to `path`, without its credentials."""
-    if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-        raise InvalidRequest(f"the folder for {os.fspath(path)!r} does not exist")
+    """Write what `client` exchanges during the block to `path`, without its credentials.
+
+    If the block raises, or gets errors in place of answers, a good recording at `path` stays as it
+    is. Raises `InvalidRequest` at the start if `path` cannot be written, or holds something else.
+    """
     session: Any = client._session
-    recorder = session.transport = recording.Recorder(session.transport)
+    recorder = session.transport = recording.Recorder(session.transport, path)
+    failed = True
     try:
         yield
+        failed = False
     finally:
         session.transport = recorder.transport
-        recorder.save(path)
+        recorder.save(block_failed=failed)

@@ -66,7 +66,7 @@ class Request:
         if "_body" not in vars(self):
             self._body: Any = None
             with contextlib.suppress(ValueError, RecursionError, zlib.error):
-                self._body = json.loads(self._unpacked(), parse_constant=_not_json)
+                self._body = strict_json(self._unpacked())
         return self._body
 
     @property
@@ -100,8 +100,13 @@ class Request:
         return zlib.decompressobj(wbits=31).decompress(self.data, _MAX_REQUEST_BYTES)
 
 
+def strict_json(data: bytes) -> Any:
+    """Parse JSON. Unlike `json.loads`, raise `ValueError` for NaN and Infinity."""
+    return json.loads(data, parse_constant=_not_json)
+
+
 def _not_json(constant: str) -> None:
-    raise ValueError(f"Python reads {constant}, but JSON does not have it")
+    raise ValueError(f"JSON has no {constant}")
 
 
 def _objects(parent: Any, name: str) -> list[dict[str, Any]]:

@@ -1,0 +1,85 @@
+"""`gemini-ref lint`: checks request bodies against spec/refusals.md, with no network."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from .._errors import InvalidRequest
+from .._simulator import validate
+from .._simulator.call import Call, Finding
+from .._simulator.report import Report
+from .._simulator.server import strict_json
+from . import _arguments as arguments
+from . import _terminal as terminal
+
+ABOUT = "say what Google would refuse or ignore in a request's body"
+EXAMPLES = [
+    "gemini-ref lint request.json",
+    "gemini-ref lint --vertex --model gemini-3.1-pro-preview --json request.json",
+]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="a body as JSON; - reads standard input")
+    add("-m", "--model", help=f"default: the body's own, or {arguments.DEFAULT_MODEL}")
+    add("--vertex", action="store_true", help="check for Vertex, not the Developer API")
+    method = parser.add_mutually_exclusive_group().add_argument
+    method("--stream", action="store_true", help="the body is for streamGenerateContent")
+    method("--count", action="store_true", help="the body is for countTokens")
+    add("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the findings. The status is 1 if Google would refuse a request."""
+    report = Report()
+    targets = {}
+    for name in args.files:
+        try:
+            body = strict_json(_read(name))
+        except (ValueError, RecursionError) as error:
+            report.add(name, [Finding("REFUSE-4", (), f"It is not JSON: {error}.")])
+            continue
+        target = _target(args, body)
+        targets[target.model] = target
+        report.add(name, validate.examine_body(target, body)[1])
+
+    for model, target in targets.items():
+        where = "Vertex" if target.vertex else "the Developer API"
+        terminal.note(f"Checking for {model} on {where}.")
+        if not target.profile.known:
+            terminal.note("The models table lacks that id, so the rules by model do not apply.")
+    if args.json:
+        terminal.write_json(report.as_json())
+    else:
+        terminal.write(report.as_text() + "\n")
+    return 1 if report.refused else 0
+
+
+def _read(name: str) -> bytes:
+    if name == "-":
+        return sys.stdin.buffer.read()
+    try:
+        return Path(name).read_bytes()
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {name}: {error.strerror}") from None
+
+
+def _target(args: argparse.Namespace, body: Any) -> Call:
+    """Return the model and the method that a body is for, from the arguments or else the body."""
+    fields = body if isinstance(body, dict) else {}
+    wrapped = fields.get("generateContentRequest") or fields.get("generate_content_request")
+    if args.count or wrapped:
+        method = "countTokens"
+    elif args.stream:
+        method = "streamGenerateContent"
+    else:
+        method = "generateContent"
+    if isinstance(wrapped, dict):
+        fields = wrapped
+    model = args.model or fields.get("model") or arguments.DEFAULT_MODEL
+    return Call("vertex" if args.vertex else "developer", str(model), method)
