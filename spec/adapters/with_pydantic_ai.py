@@ -80,7 +80,8 @@ def make_file(data, mime_type):
 def make_agent(call, options):
     settings = pick(options, **SETTINGS)
     if thinking := pick(options, "thinking_budget", "include_thoughts"):
-        settings["google_thinking_config"] = thinking
+        # This setting replaces `thinking`, so a level has to go in it too.
+        settings["google_thinking_config"] = {**thinking, **pick(options, "thinking_level")}
     declared = [
         ai.ToolDefinition(**pick(each, "name", "description", parameters_json_schema="parameters"))
         for each in options.get("functions", [])
