@@ -1,26 +1,52 @@
-"""Entries for `tools=`: the tools that Google hosts, and declarations of functions."""
+"""Entries for `tools=`: the tools that Google hosts, and two ways to declare a Python function.
+
+A function that a chat should run needs nothing from here. Put it in the list as it is.
+"""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from ._errors import InvalidRequest
 from .wire import Json
 
+__all__ = [
+    "code_execution",
+    "computer_use",
+    "declaration",
+    "file_search",
+    "google_maps",
+    "google_search",
+    "manual",
+    "mcp_server",
+    "near",
+    "url_context",
+]
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
 
 def google_search(**fields: Any) -> Json:
-    """Google Search. Native fields, such as `excludeDomains` on Vertex, pass through."""
+    """Return the tool that lets the model search Google.
+
+    `fields` are Google's own, such as `excludeDomains` on Vertex, and are sent as they are.
+    """
     return {"googleSearch": fields}
 
 
 def url_context() -> Json:
-    """Lets the model read the URLs in the prompt."""
+    """Return the tool that lets the model read the URLs in the prompt."""
     return {"urlContext": {}}
 
 
 def google_maps(**fields: Any) -> Json:
-    """Google Maps. For the user's position, pass `tool_config=near(latitude, longitude)`."""
+    """Return the tool that lets the model search Google Maps.
+
+    To say where the user is, also pass `tool_config=near(latitude, longitude)`.
+    """
     return {"googleMaps": fields}
 
 
@@ -30,26 +56,37 @@ def near(latitude: float, longitude: float) -> Json:
 
 
 def code_execution() -> Json:
-    """Lets the model run Python on Google's side."""
+    """Return the tool that lets the model run Python on Google's side."""
     return {"codeExecution": {}}
 
 
 def file_search(stores: str | Sequence[str], **fields: Any) -> Json:
-    """Searches file search stores ("fileSearchStores/..."). Developer API only."""
+    """Return the tool that lets the model search your file search stores.
+
+    `stores` is one name such as "fileSearchStores/abc", or several. Developer API only.
+    """
     names = [stores] if isinstance(stores, str) else list(stores)
     return {"fileSearch": {"fileSearchStoreNames": names, **fields}}
 
 
 def mcp_server(name: str, url: str, headers: Mapping[str, str] | None = None) -> Json:
-    """An MCP server that Google calls over streamable HTTP. Developer API only."""
-    transport = {"url": url, **({"headers": dict(headers)} if headers else {})}
+    """Return the tool that lets the model use an MCP server, over streamable HTTP.
+
+    It is Google that connects to `url` and sends it `headers`. Developer API only.
+    """
+    transport: Json = {"url": url}
+    if headers:
+        transport["headers"] = dict(headers)
     return {"mcpServers": [{"name": name, "streamableHttpTransport": transport}]}
 
 
 def computer_use(
     environment: Literal["browser", "mobile", "desktop"] = "browser", **fields: Any
 ) -> Json:
-    """Declares computer use. Its actions come as function calls, for the application to run."""
+    """Return the tool that lets the model operate a browser, a phone or a desktop.
+
+    Its actions come as function calls, which the application carries out and answers.
+    """
     if environment not in ("browser", "mobile", "desktop"):
         raise InvalidRequest(
             f"environment is 'browser', 'mobile' or 'desktop', not {environment!r}"
@@ -58,17 +95,24 @@ def computer_use(
 
 
 def declaration(function: Callable[..., Any]) -> Json:
-    """Return the function declaration that a Python function's signature and docstring make."""
+    """Return the declaration that a Python function's signature and docstring make.
+
+    The dict is yours to read or change. As an entry of `tools=` it only declares the function, and
+    the calls come back unchecked. Raises `InvalidRequest` if the signature cannot be described.
+    """
     from ._schema.functions import Function  # It needs `inspect`, which is slow to import.
 
-    return Function(function).declaration
+    return copy.deepcopy(Function(function).declaration)
 
 
-def manual(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a function as one that a chat declares but does not run by itself.
+def manual(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Return a function that a chat declares as usual, but does not run by itself.
 
-    Its calls wait in `chat.pending_calls`, and `chat.run(call)` runs one.
+    Its calls wait in `chat.pending_calls` until the application answers them. `chat.run(call)`
+    checks the arguments and runs one. It also works as a decorator.
     """
-    from ._schema.functions import Manual
+    from ._schema.functions import mark_manual
 
-    return Manual(function)
+    if not callable(function):
+        raise InvalidRequest("manual() takes a function; the calls of a dict are manual already")
+    return mark_manual(function)

@@ -1,96 +1,277 @@
-"""Makes the `functionResponse` part that answers a call."""
+"""Makes the `functionResponse` part that answers a call. The rules are in spec/types.md.
+
+**Data stays data.** Whatever a tool returns, the part can be written as UTF-8 JSON, it attaches
+only what the application marked as media, it changes no number, and it holds no exception's
+message but a `ToolError`'s.
+"""
 
 from __future__ import annotations
 
 import enum
 import json
 import math
+import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
 from .._errors import InvalidRequest, ToolError
 from .._request import media
+from .._schema.values import EXACT_INTEGERS, Mismatch
 from .._turn.reply import ToolCall
-from ..wire import Json, field
+from ..wire import Json
 
 _ATTACHED = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
+# Google parses a result as protobuf, whose parsers stop at 100 nested messages. One level of JSON
+# takes up to three.
+_MAX_DEPTH_AS_JSON = 30
+_MAX_DEPTH = 200
+# Actions of computer use whose names an ordinary tool is not likely to have.
+_BROWSER_ACTIONS = frozenset(
+    (
+        *("open_web_browser", "wait_5_seconds", "go_back", "go_forward", "navigate", "click_at"),
+        *("hover_at", "type_text_at", "key_combination", "scroll_document", "scroll_at"),
+        "drag_and_drop",
+    )
+)
 
 
 def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> Json:
     """Return the part that answers `call` with `{"output": value}`, or with `{"error": ...}`.
 
-    `value` is JSON, or anything with an obvious JSON form, such as a dataclass or a date. Media
-    made with `part()`, anywhere in it, travels as media; so does a `Path` to an image or a PDF if
-    it is the whole value. An exception as the value counts as the error.
+    `value` is JSON, or anything with an obvious JSON form, such as a dataclass, a date or a
+    pydantic model. Media made with `part()`, anywhere in it, travels as media; so does a `Path` to
+    an image or a PDF if it is the whole value. For an action of computer use, give a dict with the
+    page's `url` and a screenshot.
+
+    `error` is text for the model, or an exception; an exception as the value counts as one too. Of
+    a `ToolError` the model is told the text, and of any other exception only the type.
+
+    Raises `InvalidRequest` if the value has no JSON form.
     """
     if not isinstance(call, ToolCall):
         raise InvalidRequest("tool_result takes one of reply.tool_calls, then the value")
     if isinstance(value, BaseException):
-        error = value
-    if isinstance(error, ToolError):
-        error = str(error)
-    elif isinstance(error, BaseException):
-        error = type(error).__name__  # Its message could hold a password.
-    if isinstance(value, os.PathLike) and os.fspath(value).lower().endswith(_ATTACHED):
+        value, error = None, value
+    if isinstance(value, os.PathLike) and os.fsdecode(value).lower().endswith(_ATTACHED):
         value = media.part(value)
 
-    attachments: list[Json] = []
-    try:
-        content = _to_json(value if error is None else error, attachments)
-        if _holds_ref(content):  # Google would read "$ref" as the name of an attachment.
-            content = json.dumps(content, ensure_ascii=False)
-    except RecursionError:
-        raise InvalidRequest("the result contains itself, or nests too deeply") from None
-    answer: Json = {
-        "name": call.name,
-        "response": {"output" if error is None else "error": content},
-    }
+    writer = _Writer()
+    response = {}
+    if _is_computer_use(call, value):
+        # RESULT-7: the model looks for `url` and `safety_acknowledgement` at the top.
+        response = {_text(key): writer.field(item) for key, item in value.items()}
+    elif error is None:
+        response["output"] = writer.field(value)
+    if error is not None:
+        response["error"] = writer.field(error)
+
+    answer: Json = {"name": _text(call.name), "response": response}
     if call.id:
-        answer["id"] = call.id
-    if attachments:
-        answer["parts"] = attachments
+        answer["id"] = _text(call.id)
+    if writer.attachments:
+        answer["parts"] = writer.attachments
     return {"functionResponse": answer}
 
 
-def _to_json(value: Any, attachments: list[Json]) -> Any:
-    if isinstance(value, enum.Enum):
-        return _to_json(value.value, attachments)
-    if isinstance(value, float) and not math.isfinite(value):
+def _is_computer_use(call: ToolCall, value: Any) -> bool:
+    """Whether this answers a browser action: it has a URL, and a screenshot or such a name."""
+    if not isinstance(value, Mapping) or not isinstance(value.get("url"), str):
+        return False
+    if "$ref" in value or not all(isinstance(key, str) for key in value):
+        return False
+    if call.name in _BROWSER_ACTIONS or "safety_decision" in call.args:
+        return True
+    inline = [item.get("inlineData") for item in value.values() if type(item) is media.MediaPart]
+    return any(blob and blob["mimeType"].startswith("image/") for blob in inline)
+
+
+class _Writer:
+    """Turns the values of one result into JSON, and collects the media in them."""
+
+    def __init__(self) -> None:
+        self.attachments: list[Json] = []
+        self._needs_quoting = False
+        self._model: Any = None  # The pydantic value whose dump we are inside of.
+
+    def field(self, value: Any) -> Any:
+        """Return the JSON for one field of `response`."""
+        self._needs_quoting = False
+        try:
+            content = self._json(value, depth=0)
+        except InvalidRequest:
+            raise
+        except RecursionError:
+            raise InvalidRequest("the result contains itself, or nests too deeply") from None
+        except Exception as error:  # RESULT-2: from a serializer or a property of the value's.
+            raise InvalidRequest(f"reading the result raised {type(error).__name__}") from error
+        if self._needs_quoting:  # RESULT-6
+            return json.dumps(content, ensure_ascii=False)
+        return content
+
+    def _json(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            return _text(value)
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            return _integer(value)
+        if kind is float:
+            return value if math.isfinite(value) else str(value)
+
+        if depth > _MAX_DEPTH:
+            raise RecursionError
+        if depth >= _MAX_DEPTH_AS_JSON:
+            self._needs_quoting = True
+        if kind is list:
+            return [self._json(item, depth + 1) for item in value]
+        if isinstance(value, media.MediaPart) or (kind is dict and self._was_media(value)):
+            # RESULT-1. A dict that only looks like a part could name any file for Google to read.
+            self.attachments.append(json.loads(json.dumps(value), object_hook=_with_clean_text))
+            return f"[attachment {len(self.attachments)}]"
+        if kind is dict:
+            return self._object(value, depth)
+        if hasattr(kind, "__pydantic_serializer__"):
+            return self._pydantic(value, depth)
+        return self._json(_simpler(value), depth)
+
+    def _object(self, value: dict[Any, Any], depth: int) -> Json:
+        written = {}
+        for key, item in value.items():
+            name = _text(key) if type(key) is str else _key(key)
+            if name in written:
+                raise InvalidRequest(f"the result has two keys that are both written {name!r}")
+            written[name] = self._json(item, depth + 1)
+        if "$ref" in written:  # Google would read it as the name of an attachment.
+            self._needs_quoting = True
+        return written
+
+    def _pydantic(self, value: Any, depth: int) -> Any:
+        """RESULT-4: pydantic dumps its own values, so their serializers and secrets hold."""
+        if hasattr(value, "model_dump"):
+            dump = value.model_dump(mode="json")
+        else:
+            dump = value.__pydantic_serializer__.to_python(value, mode="json")
+        outer, self._model = self._model, value
+        written = self._json(dump, depth)
+        self._model = outer
+        return written
+
+    def _was_media(self, dumped: Json) -> bool:
+        """Whether a dict in pydantic's dump is the copy of a part that the model itself holds."""
+        if self._model is None or not dumped.keys() & {"inlineData", "fileData"}:
+            return False
+        return dumped in _media_in(self._model)
+
+
+def _simpler(value: Any) -> Any:
+    """Return a value as one that is nearer to JSON, or refuse it."""
+    if isinstance(value, (ToolError, Mismatch)):
         return str(value)
-    if value is None or isinstance(value, (str, int, float)):
-        return value
-    if isinstance(value, Mapping):
-        blob = field(value, "inlineData") or field(value, "fileData")
-        if len(value) == 1 and (field(blob, "mimeType") or field(blob, "fileUri")):
-            attachments.append(dict(value))
-            return f"[attachment {len(attachments)}]"
-        return {_key(key): _to_json(item, attachments) for key, item in value.items()}
-    if isinstance(value, (list, tuple, set, frozenset)):
-        return [_to_json(item, attachments) for item in value]
+    if isinstance(value, BaseException):
+        return type(value).__name__  # RESULT-2: its message could hold a password.
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
     if isinstance(value, (date, time)):
         return value.isoformat()
-    if isinstance(value, (Decimal, timedelta, os.PathLike)) or type(value).__name__ == "UUID":
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    package = type(value).__module__.partition(".")[0]
+    if package == "numpy" and type(plain := value.tolist()) is not type(value):
+        return plain
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):  # One from a call's arguments may have kept more digits.
+        return getattr(value, "digits", None) or float(value)
+    # RESULT-3: as text, a Decimal or a Fraction stays exact.
+    if isinstance(value, (Decimal, numbers.Rational, timedelta)) or _is_written_as_text(value):
         return str(value)
-    if hasattr(value, "__dataclass_fields__"):
+    return _simpler_container(value, package)
+
+
+def _simpler_container(value: Any, package: str) -> Any:
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        raise InvalidRequest(
+            "a result of type bytes has no JSON form; "
+            "wrap media in gemini_ref.part(data, mime_type)"
+        )
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (set, frozenset)):
+        return _in_order(value)
+    if isinstance(value, (Sequence, Set, ValuesView)):
+        return list(value)
+    if hasattr(type(value), "__dataclass_fields__"):
         import dataclasses  # Already loaded, by whoever made the value.
 
-        names = [each.name for each in dataclasses.fields(value)]
-        return {name: _to_json(getattr(value, name), attachments) for name in names}
-    if hasattr(value, "model_dump"):
-        return _to_json(value.model_dump(), attachments)
-    advice = "; wrap media in gemini_ref.part(data, mime_type)" if isinstance(value, bytes) else ""
-    raise InvalidRequest(f"a result of type {type(value).__name__} has no JSON form{advice}")
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump()
+    if package in ("pydantic", "pydantic_core"):
+        from .._schema.with_pydantic import dump
+
+        return dump(value)
+    if hasattr(value, "cr_frame"):
+        value.close()  # Otherwise Python warns that it was never awaited.
+        raise InvalidRequest("the result is a coroutine; have the tool call asyncio.run on it")
+    raise InvalidRequest(f"a result of type {type(value).__name__} has no JSON form")
+
+
+def _is_written_as_text(value: Any) -> bool:
+    return any(kind.__module__ in ("uuid", "ipaddress") for kind in type(value).__mro__)
+
+
+def _in_order(items: Set[Any]) -> list[Any]:
+    """Sort a set, whose own order differs from run to run and would change the request."""
+    try:
+        return sorted(items)
+    except (TypeError, ArithmeticError):
+        return sorted(items, key=repr)
+
+
+def _integer(value: int) -> int | str:
+    """RESULT-3: Google holds every number of a result as a float, so a large one goes as text."""
+    if -EXACT_INTEGERS <= value <= EXACT_INTEGERS:
+        return value
+    try:
+        return str(value)
+    except ValueError:
+        raise InvalidRequest("the result holds an integer that is too long to write") from None
+
+
+def _text(value: str) -> str:
+    """RESULT-5: spell out a lone surrogate, as in an undecodable file name. UTF-8 has none."""
+    if value.isascii():
+        return value
+    return value.encode(errors="backslashreplace").decode()
+
+
+def _with_clean_text(part: Json) -> Json:
+    return {key: _text(item) if isinstance(item, str) else item for key, item in part.items()}
 
 
 def _key(key: Any) -> str:
-    plain = _to_json(key, [])
-    return plain if isinstance(plain, str) else json.dumps(plain)
+    writer = _Writer()
+    written = writer.field(key)
+    return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
 
 
-def _holds_ref(value: Any) -> bool:
-    if isinstance(value, dict):
-        return "$ref" in value or any(map(_holds_ref, value.values()))
-    return isinstance(value, list) and any(map(_holds_ref, value))
+def _media_in(value: Any) -> Iterator[Json]:
+    """Yield the parts that a pydantic value holds, at any depth."""
+    if isinstance(value, media.MediaPart):
+        yield value
+        return
+    children: Any = ()
+    if isinstance(value, Mapping):
+        children = value.values()
+    elif isinstance(value, (list, tuple)):
+        children = value
+    elif hasattr(value, "__pydantic_serializer__") or hasattr(value, "__dataclass_fields__"):
+        children = (getattr(value, "__dict__", None), getattr(value, "__pydantic_extra__", None))
+    for child in children:
+        yield from _media_in(child)

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 from typing import Any
 
-from .shapes import Mismatch, describe
+from . import values
+from .values import Mismatch
 
 
 def read(text: str, into: Any = None) -> Any:
     """Return the value that `text` holds: plain JSON, or with `into` a value of that type.
 
-    Raises `Mismatch` if the text is not JSON or does not fit the type.
+    Raises `Mismatch` if the text is not JSON or does not fit the type (TYPE-1), and
+    `InvalidRequest` if the type cannot be described.
     """
-    shape = describe(Any if into is None else into)
     try:
-        value = json.loads(text, parse_constant=_refuse_constant)
-    except (ValueError, RecursionError) as error:
-        raise Mismatch(f"the answer is not JSON ({error})") from None
-    return shape.convert(value, "the answer")
+        if into is None:
+            return values.parse_plain(text)
+        return _read_as(text, into)
+    except Mismatch as mismatch:
+        # This error is for the application, so it may quote the application's own exceptions.
+        mismatch.about("the answer", with_private=True)
+        raise
+    except RecursionError:
+        raise Mismatch("the answer nests too deeply") from None
 
 
-def _refuse_constant(name: str) -> Any:
-    raise ValueError(f"{name} is not a JSON value")
+def _read_as(text: str, into: Any) -> Any:
+    from .shapes import describe  # It needs `inspect`, which is slow to import.
+
+    described = describe(into)
+    if described.adapter:
+        with contextlib.suppress(Mismatch):
+            return described.adapter.read_quickly(text)
+    return described.convert(values.parse(text, every_digit=described.has_decimal))

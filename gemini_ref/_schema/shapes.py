@@ -1,281 +1,367 @@
-"""Describes a Python type as JSON Schema, and turns JSON that fits it back into that type."""
+"""Walks a Python type, and finds the shape of each of its parts: a schema, with its check."""
 
 from __future__ import annotations
 
-import collections.abc
-import dataclasses
-import datetime
-import decimal
+import collections
+import collections.abc as abc
 import enum
+import os
+import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
+from . import cache, constraints, dialect, forms, hints, values
+from .forms import Member, Shape
+from .hints import Field, Scope
+from .places import Place
+from .values import Mismatch
 
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-_DATES = {datetime.datetime: "date-time", datetime.date: "date"}
-_ARRAYS: dict[type, type] = {
-    **{kind: kind for kind in (list, set, frozenset, tuple)},
-    **dict.fromkeys((collections.abc.Sequence, collections.abc.Iterable), list),
+if TYPE_CHECKING:
+    from .with_pydantic import Adapter
+
+__all__ = ["Described", "Describer", "Mismatch", "describe"]
+
+# What each kind of collection arrives as.
+_ARRAYS: dict[Any, Callable[[Any], Any]] = {
+    **{kind: kind for kind in (list, set, frozenset, tuple, collections.deque)},
+    **dict.fromkeys((abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((abc.Set, abc.MutableSet), set),
 }
+_MAPPINGS: dict[Any, Callable[[Any], Any]] = {
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
+    collections.OrderedDict: collections.OrderedDict,
+}
+_UNIONS = (typing.Union, types.UnionType)
 
 
-class Mismatch(ValueError):
-    """A JSON value does not fit the type."""
+class Described(NamedTuple):
+    """A whole type: the schema to send, and the way back from JSON.
 
+    It is cached and shared, so `schema` must never be changed or handed to the application.
+    """
 
-class Shape(NamedTuple):
     schema: Json
-    convert: Callable[[Any, str], Any]  # Takes a JSON value, and its name for errors.
+    convert: Callable[[Any], Any]
+    has_decimal: bool
+    sources: cache.Sources
+    adapter: Adapter | None  # Set if all of the type is pydantic's, which can then read text.
 
 
-class Field(NamedTuple):
-    annotation: Any
-    required: bool
-    notes: Mapping[str, Any] = types.MappingProxyType({})  # Further keywords for its schema.
+def describe(annotation: Any) -> Described:
+    """Describe the type of an answer, or raise `InvalidRequest` if JSON cannot express it."""
+    entries, key = cache.slot_for(annotation)
+    described: Described | None = entries.get(key)
+    if described is None or not described.sources.unchanged():
+        describer = Describer()
+        try:
+            shape = describer.shape(annotation, Scope({}))
+        except RecursionError:
+            raise InvalidRequest("the type nests without end") from None
+        described = describer.finish(shape, dialect.ANSWER_KEYWORDS)
+        entries.keep(key, described)
+    return described
 
 
-def describe(annotation: Any) -> Shape:
-    """Return the shape of a type, or raise `InvalidRequest` if JSON cannot express it."""
-    if hasattr(annotation, "model_json_schema"):  # Its own schema goes out as it is.
-        return _model(annotation, annotation.model_json_schema())
-    describer = _Describer()
-    return describer.with_definitions(describer.shape(annotation))
+class Describer:
+    """Describes one whole type or signature, and gathers what its parts have in common."""
 
-
-def describe_fields(fields: Mapping[str, Field]) -> Shape:
-    """Return the shape of an object with these fields, which converts to a dict."""
-    describer = _Describer()
-    return describer.with_definitions(describer.record(fields, dict))
-
-
-def type_hints(owner: Any) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(owner, include_extras=True)
-    except Exception as error:  # A postponed annotation is arbitrary code.
-        raise InvalidRequest(
-            f"an annotation cannot be resolved ({error}); define its type at module level"
-        ) from None
-
-
-def default_note(value: Any) -> Json:
-    value = value.value if isinstance(value, enum.Enum) else value
-    plain = type(value) in _SCALARS and value not in (None, float("inf"), float("-inf"))
-    return {"default": value} if plain else {}
-
-
-class _Describer:
     def __init__(self) -> None:
-        self._definitions: Json = {}  # Those of nested models, whose references start at the root.
-        self._open: list[type] = []
+        self.sources = cache.Sources()
+        self._definitions: Json = {}  # What `$ref` can refer to.
+        self._has_decimal = False
+        self._adapter: Adapter | None = None  # The latest one.
+        self._begun: list[_Named] = []  # The named types that we are inside of.
+        self._recursive: list[_Named] = []
 
-    def with_definitions(self, shape: Shape) -> Shape:
-        if not self._definitions:
-            return shape
-        return shape._replace(schema={**shape.schema, "$defs": self._definitions})
+    def finish(self, shape: Shape, keywords: frozenset[str]) -> Described:
+        """Return the description of a type whose outermost shape this is."""
+        schema, convert = shape.schema, shape.convert
+        adapter = self._adapter
+        if adapter and adapter.shape.convert != convert:
+            adapter = None
+        if self._definitions:
+            schema = {**schema, "$defs": self._definitions}
+        if opened := dialect.open_cycles(schema):
+            schema, place = opened, Place.root(opened)
+            convert = lambda value: shape.convert(place.mend(value))  # noqa: E731
+        schema = dialect.translate(schema, keywords)
+        return Described(schema, convert, self._has_decimal, self.sources, adapter)
 
-    def shape(self, annotation: Any) -> Shape:
-        origin, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-        if annotation is Any or annotation is object:
-            return Shape({}, lambda value, name: value)
+    def shape(self, annotation: Any, scope: Scope) -> Shape:
+        """Return the shape of any annotation."""
+        if hints.is_postponed(annotation):  # It may name an alias that holds this very text.
+            resolved = hints.resolve(annotation, scope, self.sources)
+            if typing.get_origin(resolved) is None:
+                return self.shape(resolved, scope._replace(variables={}))
+            return self._named(resolved, (), lambda: self.shape(resolved, scope))
+        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+
+        if hints.unqualified(annotation) is not annotation:
+            return self.shape(hints.unqualified(annotation), scope)
+        if _is_pydantic(annotation):
+            return self._pydantic(hints.resolve_all(annotation, scope, self.sources))
         if origin is typing.Annotated:
-            inner = self.shape(args[0])
-            note = " ".join(extra for extra in args[1:] if isinstance(extra, str))
-            return inner._replace(schema={**inner.schema, "description": note}) if note else inner
-        if _qualifier(annotation):
-            return self.shape(args[0])
-        if origin is typing.Union or origin is types.UnionType:
-            return _union([self.shape(arg) for arg in args])
-        if origin is typing.Literal:
-            return _choice(list(args))
-        if hasattr(annotation, "__supertype__"):  # A NewType.
-            return self.shape(annotation.__supertype__)
+            return constraints.apply(self.shape(arguments[0], scope), arguments[1:])
+        if origin in _UNIONS:
+            return forms.union([self.shape(each, scope) for each in arguments])
+        if hints.is_special(origin, "Literal"):
+            return forms.choice(arguments)
+        if annotation is object or hints.is_special(annotation, "Any"):
+            return forms.ANYTHING
         if annotation is None:
-            return _scalar(type(None))
-        if isinstance(origin, type):
-            return self._class(origin, args)
+            return forms.SCALARS[type(None)]
+        if hints.is_special(annotation, "LiteralString"):
+            return forms.SCALARS[str]
+        if hints.is_special(annotation, "Self") and scope.owner:
+            return self.shape(scope.owner, scope)
+        if isinstance(annotation, typing.TypeVar) and not annotation.__constraints__:
+            return self.shape(_stand_in(annotation), scope)
+        if hasattr(annotation, "__supertype__"):  # A NewType.
+            return self.shape(annotation.__supertype__, scope)
+        if type(origin or annotation).__name__ == "TypeAliasType":
+            return self._alias(origin or annotation, arguments, scope)
+        if annotation == tuple[()] or annotation == typing.Tuple[()]:  # noqa: UP006
+            return forms.fixed([])
+        if isinstance(origin or annotation, type):
+            return self._class(origin or annotation, arguments, scope)
         raise InvalidRequest(f"{annotation!r} is not a type that JSON Schema can describe")
 
-    def _class(self, kind: type, args: tuple[Any, ...]) -> Shape:
-        if kind in _SCALARS:
-            return _scalar(kind)
-        if kind is decimal.Decimal:
-            number = _scalar(float)
-            return Shape(
-                number.schema, lambda v, name: decimal.Decimal(repr(number.convert(v, name)))
-            )
-        if kind in _DATES:
-            return _date(kind)
-        if kind is tuple and args and args[-1] is not ...:
-            return _fixed([self.shape(arg) for arg in args])
+    def _class(self, kind: Any, arguments: tuple[Any, ...], scope: Scope) -> Shape:
+        if kind in forms.SCALARS:
+            self._has_decimal |= kind is Decimal
+            return forms.SCALARS[kind]
+        if kind is tuple and arguments and arguments[-1] is not ...:
+            return forms.fixed([self.shape(each, scope) for each in arguments])
         if kind in _ARRAYS:
-            return _array(self.shape(args[0] if args else Any), _ARRAYS[kind])
-        if kind in (dict, collections.abc.Mapping):
-            if args and args[0] is not str:
-                raise InvalidRequest("the keys of a JSON object are strings; use dict[str, ...]")
-            return _mapping(self.shape(args[1] if args else Any))
+            shape = forms.array(self.shape(arguments[0] if arguments else Any, scope))
+            return shape if _ARRAYS[kind] is list else forms.built(shape, _ARRAYS[kind])
+        if kind in _MAPPINGS:
+            key, item = (*arguments, Any, Any)[:2]
+            shape = forms.mapping(self.shape(key, scope), self.shape(item, scope))
+            return shape if _MAPPINGS[kind] is dict else forms.built(shape, _MAPPINGS[kind])
         if issubclass(kind, enum.Enum):
-            return _choice(list(kind))
+            return forms.choice(list(kind))
         if hasattr(kind, "model_json_schema"):
-            schema = dict(kind.model_json_schema())
-            for name, definition in schema.pop("$defs", {}).items():
-                if self._definitions.setdefault(name, definition) != definition:
-                    raise InvalidRequest(f"two different models are named {name}")
-            return _model(kind, schema)
-        if kind in self._open:
-            raise InvalidRequest(f"{kind.__name__} contains itself; write its JSON Schema by hand")
-        self._open.append(kind)
-        shape = self.record(_fields(kind), kind)
-        self._open.pop()
-        return shape
+            return self._self_describing(kind)
+        if hints.is_record(kind):
+            given = tuple(hints.resolve_all(each, scope, self.sources) for each in arguments)
+            return self._named(kind, given, lambda: self._record(kind, given))
+        return self._text_class(kind)
 
-    def record(self, fields: Mapping[str, Field], build: Callable[..., Any]) -> Shape:
-        shapes = {}
-        for key, field in fields.items():
+    def _text_class(self, kind: Any) -> Shape:
+        """Return the shape of a class whose values are made from one string or number."""
+        # If one of these modules has not been imported, the class cannot come from it.
+        uuid, pathlib = sys.modules.get("uuid"), sys.modules.get("pathlib")
+        if uuid and issubclass(kind, uuid.UUID):
+            return forms.text(kind, "uuid", "123e4567-e89b-42d3-a456-426614174000")
+        if pathlib and (issubclass(kind, pathlib.PurePath) or kind is os.PathLike):
+            return forms.text(pathlib.Path if kind is os.PathLike else kind, None, "a path")
+        for base in (str, int, float):
+            # The constrained types of pydantic 1 are subclasses whose constructors check nothing.
+            if issubclass(kind, base) and not hasattr(kind, "__get_validators__"):
+                return forms.built(forms.SCALARS[base], kind)
+        raise InvalidRequest(
+            f"{kind.__name__} is not a type that JSON Schema can describe; "
+            "use a dataclass, a TypedDict, a model of pydantic 2, an enum or a JSON type"
+        )
+
+    def _alias(self, alias: Any, arguments: tuple[Any, ...], scope: Scope) -> Shape:
+        """Return the shape of what a `type` statement names."""
+        given = tuple(hints.resolve_all(each, scope, self.sources) for each in arguments)
+        inner = hints.scope_of(alias, given)
+        try:
+            value = hints.resolve(alias.__value__, inner, self.sources)
+        except NameError as error:
+            raise InvalidRequest(f"the alias {alias} cannot be resolved ({error})") from None
+        return self._named(alias, given, lambda: self.shape(value, inner))
+
+    def _named(self, named: Any, arguments: tuple[Any, ...], make: Callable[[], Shape]) -> Shape:
+        """Return the shape of a class or an alias: in place, or by `$ref` if it contains itself."""
+        for other in (*self._begun, *self._recursive):
+            if other.identity == (named, arguments):
+                if other.name is None:
+                    other.name = self._free_name(getattr(named, "__name__", "Type"))
+                    self._definitions[other.name] = {}
+                    self._recursive.append(other)
+                return other.reference()
+        this = _Named((named, arguments))
+        self._begun.append(this)
+        this.shape = make()
+        self._begun.pop()
+        if this.name is None:
+            return this.shape
+        self._definitions[this.name] = this.shape.schema
+        return this.reference()
+
+    def _free_name(self, name: str, also_taken: abc.Container[str] = ()) -> str:
+        free, number = name, 1
+        while free in self._definitions or free in also_taken:
+            number += 1
+            free = f"{name}{number}"
+        return free
+
+    def _record(self, kind: Any, arguments: tuple[Any, ...]) -> Shape:
+        return forms.record(self.members(hints.fields_of(kind, arguments, self.sources)), kind)
+
+    def members(self, fields: Sequence[Field]) -> list[Member]:
+        """Describe the fields of a class, or the parameters of a function."""
+        members = []
+        for field in fields:
             try:
-                shapes[key] = self.shape(field.annotation)
+                member = self._member(field)
             except InvalidRequest as error:
-                raise InvalidRequest(f"{key}: {error}") from None
-        required = [key for key, field in fields.items() if field.required]
+                raise InvalidRequest(f"{field.name}: {error}") from error.__cause__
+            if field.description:
+                schema = constraints.with_note(member.shape.schema, field.description, first=True)
+                member = member._replace(shape=member.shape._replace(schema=schema))
+            members.append(member)
+        return members
 
-        def convert(value: Any, name: str) -> Any:
-            _expect(value, dict, name, "an object")
-            problems = [f"lacks {key!r}" for key in required if key not in value]
-            problems += [f"has an unknown {key!r}" for key in value if key not in fields]
-            if problems:
-                raise Mismatch(f"{name} {' and '.join(problems)}")
-            values = {
-                key: shapes[key].convert(item, f"{name}.{key}") for key, item in value.items()
-            }
-            return _built(lambda: build(**values), name)
+    def _member(self, field: Field) -> Member:
+        annotation = hints.resolve(field.annotation, field.scope, self.sources)
+        if hints.unqualified(annotation) is not annotation:
+            return self._member(field._replace(annotation=hints.unqualified(annotation)))
+        extras = getattr(annotation, "__metadata__", ())
+        if any(map(_is_pydantic_field, (field.default, *extras))):
+            return self._pydantic_member(field)
+        if type(field.default).__name__ == "FieldInfo":
+            raise InvalidRequest("its default is a Field of pydantic 1; use that of pydantic 2")
 
-        properties = {key: {**shapes[key].schema, **field.notes} for key, field in fields.items()}
-        schema = {"type": "object", "properties": properties}
-        return Shape({**schema, "required": required} if required else schema, convert)
+        shape = self.shape(annotation, field.scope)
+        default = field.default.value if isinstance(field.default, enum.Enum) else field.default
+        if default is not None and forms.is_json_scalar(default):
+            shape = shape._replace(schema={**shape.schema, "default": default})
+        return Member(field.name, field.name, shape, field.required)
 
+    def _pydantic_member(self, field: Field) -> Member:
+        from . import with_pydantic
 
-def _fields(kind: Any) -> dict[str, Field]:
-    if dataclasses.is_dataclass(kind):
-        hints, missing = type_hints(kind), dataclasses.MISSING
-        return {
-            f.name: Field(
-                hints[f.name],
-                f.default is missing and f.default_factory is missing,
-                default_note(f.default),
-            )
-            for f in dataclasses.fields(kind)
-            if f.init
-        }
-    if hasattr(kind, "__required_keys__"):  # A TypedDict, from typing or typing_extensions.
-        # With postponed annotations, __required_keys__ overlooks Required and NotRequired.
-        marks = {"Required": True, "NotRequired": False}
-        return {
-            key: Field(hint, marks.get(_qualifier(hint), key in kind.__required_keys__))
-            for key, hint in type_hints(kind).items()
-        }
-    raise InvalidRequest(
-        f"{kind.__name__} is not a type that JSON Schema can describe; "
-        "use a dataclass, a TypedDict, an enum or a JSON type"
-    )
+        annotation = hints.resolve_all(field.annotation, field.scope, self.sources)
+        member, adapter = with_pydantic.member(field.name, annotation, field.default, self.sources)
+        shape = self._adopted(member.shape, annotation, adapter)
+        # A key of a TypedDict, or a field with a default_factory, is optional with no default.
+        required = member.required and (field.required or _is_pydantic_field(field.default))
+        return member._replace(shape=shape, required=required)
 
+    def _pydantic(self, annotation: Any) -> Shape:
+        from . import with_pydantic
 
-def _qualifier(annotation: Any) -> str:
-    name = getattr(typing.get_origin(annotation), "_name", "")
-    return name if name in ("Required", "NotRequired", "ReadOnly") else ""
+        self._adapter = with_pydantic.Adapter(annotation, self.sources)
+        return self._adopted(self._adapter.shape, annotation, self._adapter)
 
+    def _adopted(self, shape: Shape, annotation: Any, adapter: Adapter) -> Shape:
+        """Make a shape of pydantic's part of the whole, with the extras that it passes over."""
+        self._has_decimal |= adapter.has_decimal
+        extras = constraints.flatten(getattr(annotation, "__metadata__", ()))
+        ignored = [
+            extra
+            for extra in extras
+            if constraints.name_of(extra) in (None, "Timezone", "Unit")
+            and not _is_pydantic_extra(extra)
+        ]
+        return constraints.apply(shape._replace(schema=self._hoisted(shape.schema)), ignored)
 
-def _scalar(kind: type) -> Shape:
-    def convert(value: Any, name: str) -> Any:
-        # JSON has one kind of number, and Google sends 3 as 3.0 at times.
-        if type(value) is float and kind is int and value.is_integer():
-            return int(value)
-        if type(value) is int and kind is float:
-            return _built(lambda: float(value), name)
-        return _expect(value, kind, name, f"of type {_SCALARS[kind]}")
+    def _self_describing(self, kind: Any) -> Shape:
+        """Return the shape of a class with a `model_json_schema` of its own."""
+        self.sources.volatile = True
+        schema = self._hoisted(kind.model_json_schema())
+        if hasattr(kind, "__get_pydantic_core_schema__"):
+            from . import with_pydantic
 
-    return Shape({"type": _SCALARS[kind]}, convert)
+            self._adapter = with_pydantic.Adapter(kind, self.sources)
+            self._has_decimal |= self._adapter.has_decimal
+            return Shape(schema, self._adapter.shape.convert)
+        plain = Shape(schema, values.to_plain)
+        return forms.built(plain, getattr(kind, "model_validate", lambda value: value))
 
+    def _hoisted(self, schema: Json) -> Json:
+        """Move a schema's `$defs` to the root of the whole, which is where `$ref` looks."""
+        theirs = schema.get("$defs", {})
+        names = {}
+        if any(self._definitions.get(name, each) != each for name, each in theirs.items()):
+            # Two different classes have one name, so this schema gets names of its own.
+            for name in theirs.keys() & self._definitions.keys():
+                names[name] = self._free_name(f"{name}_", also_taken=theirs)
 
-def _date(kind: Any) -> Shape:
-    def convert(value: Any, name: str) -> Any:
-        text = _expect(value, str, name, "a string").replace("Z", "+00:00")
-        return _built(lambda: kind.fromisoformat(text), name)
+        def renamed(part: Json) -> Json:
+            part = dialect.map_children(part, renamed)
+            name = part.get("$ref", "").removeprefix(dialect.DEFINITIONS)
+            if name in names:
+                part["$ref"] = dialect.DEFINITIONS + names[name]
+            return part
 
-    return Shape({"type": "string", "format": _DATES[kind]}, convert)
-
-
-def _choice(members: list[Any]) -> Shape:
-    values = [member.value if isinstance(member, enum.Enum) else member for member in members]
-    kinds = {_SCALARS.get(type(value)) for value in values}
-    if None in kinds or not values:
-        raise InvalidRequest("the values of an enum or a Literal must be strings or numbers")
-
-    def convert(value: Any, name: str) -> Any:
-        for allowed, member in zip(values, members, strict=True):
-            if value == allowed and isinstance(value, bool) == isinstance(allowed, bool):
-                return member
-        raise Mismatch(f"{name} must be one of {values}")
-
-    return Shape({**({"type": kinds.pop()} if len(kinds) == 1 else {}), "enum": values}, convert)
-
-
-def _union(shapes: list[Shape]) -> Shape:
-    def convert(value: Any, name: str) -> Any:
-        problems = []
-        for shape in shapes:
-            try:
-                return shape.convert(value, name)
-            except Mismatch as mismatch:
-                problems.append(str(mismatch))
-        raise Mismatch(", or ".join(problems))
-
-    return Shape({"anyOf": [shape.schema for shape in shapes]}, convert)
+        schema = renamed(schema)
+        for name, definition in schema.pop("$defs", {}).items():
+            self._definitions[names.get(name, name)] = definition
+        return schema
 
 
-def _array(item: Shape, build: Any) -> Shape:
-    def convert(value: Any, name: str) -> Any:
-        values = enumerate(_expect(value, list, name, "a list"))
-        items = [item.convert(each, f"{name}[{index}]") for index, each in values]
-        return _built(lambda: build(items), name)
+class _Named:
+    """A class or an alias that is being described, and may turn out to contain itself."""
 
-    return Shape({"type": "array", "items": item.schema}, convert)
+    shape: Shape  # Set once its description is complete.
 
+    def __init__(self, identity: tuple[Any, tuple[Any, ...]]) -> None:
+        self.identity = identity
+        self.name: str | None = None  # Its name under `$defs`, once it needs one.
 
-def _fixed(items: list[Shape]) -> Shape:
-    def convert(value: Any, name: str) -> Any:
-        if len(_expect(value, list, name, "a list")) != len(items):
-            raise Mismatch(f"{name} must have {len(items)} items")
-        return tuple(item.convert(value[i], f"{name}[{i}]") for i, item in enumerate(items))
-
-    size = {"minItems": len(items), "maxItems": len(items)}
-    return Shape({"type": "array", "prefixItems": [i.schema for i in items], **size}, convert)
+    def reference(self) -> Shape:
+        schema = {"$ref": f"{dialect.DEFINITIONS}{self.name}"}
+        return Shape(schema, lambda value: self.shape.convert(value))
 
 
-def _mapping(item: Shape) -> Shape:
-    def convert(value: Any, name: str) -> Any:
-        pairs = _expect(value, dict, name, "an object").items()
-        return {key: item.convert(each, f"{name}[{key!r}]") for key, each in pairs}
-
-    values = {"additionalProperties": item.schema} if item.schema else {}
-    return Shape({"type": "object", **values}, convert)
+def _stand_in(variable: Any) -> Any:
+    """Return the type for a type variable that was not filled in."""
+    if getattr(variable, "has_default", lambda: False)():
+        return variable.__default__
+    return variable.__bound__ or Any
 
 
-def _model(kind: Any, schema: Json) -> Shape:
-    validate = getattr(kind, "model_validate", lambda value: value)
-    return Shape(schema, lambda value, name: _built(lambda: validate(value), name))
+def _is_pydantic(annotation: Any) -> bool:
+    """Whether pydantic is to have all of this annotation. A part of it may still go there."""
+    if "pydantic" not in sys.modules:
+        return False
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return any(map(_is_pydantic_extra, arguments[1:]))
+    if origin in (list, dict, *_UNIONS):  # It is fastest when it reads a `list[Model]` whole.
+        others = [each for each in arguments if each not in (str, type(None))]
+        return bool(others) and all(map(_is_pydantic_model_or_list, others))
+    kind = origin or annotation
+    marks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
+    if not isinstance(kind, type):
+        return kind is not None and kind is vars(sys.modules["pydantic"]).get("JsonValue")
+    if not any(hasattr(kind, mark) for mark in marks) and not _is_from_pydantic(kind):
+        return False
+    from . import with_pydantic
+
+    return not with_pydantic.has_own_schema(kind)
 
 
-def _expect(value: Any, kind: type, name: str, wanted: str) -> Any:
-    if type(value) is not kind:
-        raise Mismatch(f"{name} must be {wanted}")
-    return value
+def _is_pydantic_model_or_list(annotation: Any) -> bool:
+    # The extras of an `Annotated` must pass through `shape`, since pydantic ignores some.
+    return typing.get_origin(annotation) is not typing.Annotated and _is_pydantic(annotation)
 
 
-def _built(build: Callable[[], Any], name: str) -> Any:
-    try:
-        return build()
-    except Exception as error:  # A class checks its values however it likes.
-        raise Mismatch(f"{name} is not valid: {error}") from None
+def _is_pydantic_extra(extra: Any) -> bool:
+    hooks = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__")
+    return _is_from_pydantic(type(extra)) or any(hasattr(extra, hook) for hook in hooks)
+
+
+def _is_from_pydantic(kind: type) -> bool:
+    """Whether a class, or one of its bases, is defined by pydantic 2."""
+    modules = [each.__module__ for each in kind.__mro__]
+    if any(name.startswith("pydantic.v1") for name in modules):
+        return False
+    is_version_2 = "pydantic_core" in sys.modules
+    return is_version_2 and any(name.startswith(("pydantic.", "pydantic_core")) for name in modules)
+
+
+def _is_pydantic_field(thing: Any) -> bool:
+    is_field = any(each.__name__ == "FieldInfo" for each in type(thing).__mro__)
+    return is_field and _is_from_pydantic(type(thing))

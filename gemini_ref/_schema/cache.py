@@ -1,0 +1,113 @@
+"""Keeps what was worked out about a function or a type, so that a request need not repeat it.
+
+TYPE-9 asks two things of this cache.
+
+- It keeps nothing of the application's alive. A table of weak keys would: what is stored refers to
+  its key, as a converter refers to the class that it builds. So an entry is stored on the function
+  or class itself, and goes when that goes.
+- It is never stale. An entry lists what was read to make it, and is used only while each of those
+  is still the very same object.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+import typing
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+_ATTRIBUTE = "__gemini_ref_cache__"
+_MAX_ENTRIES = 256  # For one host. Past it the host starts again, which is simple and rare.
+_PLAIN = frozenset((str, int, float, bool, type(None), type(...)))
+
+
+class Sources:
+    """What was read to describe a type, and could be changed later."""
+
+    def __init__(self) -> None:
+        self._read: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
+        self.volatile = False  # Set if code of the application's had a say, which may vary.
+
+    def watch(self, namespace: Mapping[str, Any], name: str) -> None:
+        """Note what a name stands for in a module, a class or a dict of annotations."""
+        self._read[id(namespace), name] = (namespace, name, namespace.get(name))
+
+    def unchanged(self) -> bool:
+        """Whether a new description would come out the same."""
+        for namespace, name, value in self._read.values():
+            if namespace.get(name) is not value:
+                return False
+        return not self.volatile
+
+
+class Entries(dict[Hashable, Any]):
+    """The entries that one function or class holds."""
+
+    host_id = 0  # `functools.wraps` copies attributes, so the entries may be another's.
+
+    def __reduce__(self) -> Any:
+        return dict, ()  # A function that is pickled by value leaves them behind.
+
+    def keep(self, key: Hashable, entry: Any) -> None:
+        """Store an entry."""
+        if len(self) >= _MAX_ENTRIES:
+            self.clear()
+        self[key] = entry
+
+
+_shared = Entries()  # For types that are made only of what the standard library defines.
+
+
+def entries_of(host: Any) -> Entries:
+    """Return the entries of a Python function or a class."""
+    entries = host.__dict__.get(_ATTRIBUTE)
+    if type(entries) is Entries and entries.host_id == id(host):
+        return entries
+    entries = Entries()
+    entries.host_id = id(host)
+    try:
+        setattr(host, _ATTRIBUTE, entries)
+    except (TypeError, AttributeError):  # It is built in or frozen, so nothing is kept.
+        return Entries()
+    return entries
+
+
+def slot_for(annotation: Any) -> tuple[Entries, Hashable]:
+    """Return where the entry for a type such as `list[Row]` belongs, and its key."""
+    named: list[Any] = []
+    key = _key(annotation, named)
+    # What a module defines lives as long as the module. Anything else must not be kept alive by
+    # another, so it has to be the host, and there can be only one.
+    local = {id(each): each for each in named if not _is_defined_by_a_module(each)}
+    hosts = list(local.values()) or [each for each in named if _is_users_class(each)][:1]
+    if not hosts:
+        return _shared, key
+    if len(hosts) == 1 and isinstance(hosts[0], type):
+        return entries_of(hosts[0]), key
+    return Entries(), None
+
+
+def _key(annotation: Any, named: list[Any]) -> Hashable:
+    """Return a key, and list the objects in it. Unlike a type, it tells `A | B` from `B | A`."""
+    if type(annotation) in _PLAIN:
+        return type(annotation), annotation
+    origin = typing.get_origin(annotation)
+    if origin is None:
+        named.append(annotation)
+        return annotation
+    if origin not in (typing.Union, types.UnionType, typing.Literal, typing.Annotated):
+        named.append(origin)
+    return origin, *[_key(each, named) for each in typing.get_args(annotation)]
+
+
+def _is_defined_by_a_module(thing: Any) -> bool:
+    found = sys.modules.get(getattr(thing, "__module__", ""))
+    for name in getattr(thing, "__qualname__", getattr(thing, "__name__", "?")).split("."):
+        found = getattr(found, name, None)
+    return found is thing or thing is type(None)
+
+
+def _is_users_class(thing: Any) -> bool:
+    package = thing.__module__.partition(".")[0]
+    return isinstance(thing, type) and package not in sys.stdlib_module_names

@@ -1,0 +1,171 @@
+"""The extras in `Annotated[...]`: descriptions, and the constraints of annotated-types.
+
+That package is never imported here. Its constraints are small objects, known by their classes.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from .._errors import InvalidRequest
+from ..wire import Json
+from .forms import Shape
+from .values import Mismatch, refusal
+
+
+class _Rule(NamedTuple):
+    attribute: str  # Where the constraint keeps its limit.
+    holds: Callable[[Any, Any], bool]  # Takes the value and the limit.
+    wording: str
+    keywords: dict[str, str]  # The keyword that declares it, for each type that has one.
+    stricter: Callable[[Any, Any], Any] | None = None  # Chooses between two limits.
+
+
+def _numeric(keyword: str) -> dict[str, str]:
+    return {"integer": keyword, "number": keyword}
+
+
+def _sized(end: str) -> dict[str, str]:
+    return {"string": f"{end}Length", "array": f"{end}Items", "object": f"{end}Properties"}
+
+
+def _is_multiple(value: Any, step: Any) -> bool:
+    if isinstance(value, (float, Decimal)) or isinstance(step, (float, Decimal)):
+        return Fraction(str(value)) % Fraction(str(step)) == 0  # In binary, 0.3 % 0.1 is not 0.
+    return not value % step
+
+
+def _is_in_zone(value: Any, zone: Any) -> bool:
+    if zone is None:
+        return value.tzinfo is None
+    if zone is ...:
+        return value.tzinfo is not None
+    return str(value.tzinfo) == str(zone)
+
+
+_RULES = {
+    "Ge": _Rule("ge", operator.ge, "be at least {}", _numeric("minimum"), max),
+    "Gt": _Rule("gt", operator.gt, "be more than {}", _numeric("exclusiveMinimum"), max),
+    "Le": _Rule("le", operator.le, "be at most {}", _numeric("maximum"), min),
+    "Lt": _Rule("lt", operator.lt, "be less than {}", _numeric("exclusiveMaximum"), min),
+    "MultipleOf": _Rule("multiple_of", _is_multiple, "be a multiple of {}", {}),
+    "MinLen": _Rule(
+        "min_length", lambda v, n: len(v) >= n, "have a length of at least {}", _sized("min"), max
+    ),
+    "MaxLen": _Rule(
+        "max_length", lambda v, n: len(v) <= n, "have a length of at most {}", _sized("max"), min
+    ),
+    "Predicate": _Rule("func", lambda value, test: test(value), "pass the check {}", {}),
+    "Timezone": _Rule("tz", _is_in_zone, "have {} time zone", {}),
+}
+# An extra that sets one of these is the constraint of another library, such as msgspec or typer.
+_FOREIGN_LIMITS = (
+    *("ge", "gt", "le", "lt", "min", "max", "multiple_of", "min_length", "max_length"),
+    *("pattern", "regex", "is_valid"),
+)
+
+
+def flatten(extras: Iterable[Any]) -> Iterator[Any]:
+    """Yield the extras, with a group such as `Interval` replaced by its members."""
+    for extra in extras:
+        if getattr(extra, "__is_annotated_types_grouped_metadata__", False) is True:
+            yield from flatten(extra)
+        else:
+            yield extra
+
+
+def name_of(extra: Any) -> str | None:
+    """Return the name of the annotated-types class that an extra belongs to, if it does."""
+    for kind in type(extra).__mro__:
+        if kind.__module__ == "annotated_types":
+            return kind.__name__
+    return None
+
+
+def apply(shape: Shape, extras: Iterable[Any]) -> Shape:
+    """TYPE-2: return the shape with each constraint declared and enforced, or refuse it."""
+    notes = []
+    for extra in flatten(extras):
+        name = name_of(extra)
+        if isinstance(extra, str):
+            notes.append(extra)
+        elif isinstance(getattr(extra, "documentation", None), str):  # A `Doc`.
+            notes.append(extra.documentation)
+        elif name == "Unit":
+            notes.append(f"In {extra.unit}.")
+        elif name in _RULES:
+            shape = _constrained(shape, _RULES[name], getattr(extra, _RULES[name].attribute))
+        elif name or any(getattr(extra, each, None) is not None for each in _FOREIGN_LIMITS):
+            raise InvalidRequest(
+                f"the constraint {extra!r} cannot be enforced; "
+                "write it with annotated_types or pydantic.Field"
+            )
+        # Anything else is meant for another tool, and PEP 593 says to pass over it.
+    if notes:
+        return shape._replace(schema=with_note(shape.schema, " ".join(notes), first=True))
+    return shape
+
+
+def with_note(schema: Json, note: str, *, first: bool = False) -> Json:
+    """Return the schema with a sentence added to its description."""
+    old = schema.get("description")
+    if not old or old == note:
+        return {**schema, "description": note}
+    if first:
+        return {**schema, "description": f"{note} {old}"}
+    return {**schema, "description": f"{old} {note}"}
+
+
+def _constrained(shape: Shape, rule: _Rule, limit: Any) -> Shape:
+    demand = rule.wording.format(_in_words(limit))
+
+    def convert(value: Any) -> Any:
+        converted = shape.convert(value)
+        if converted is None:  # As in pydantic, the constraint of an optional value spares None.
+            return None
+        try:
+            holds = rule.holds(*_comparable(converted, limit))
+        except Exception as error:
+            raise Mismatch(f"must {demand}", refusal(error)) from error
+        if not holds:
+            raise Mismatch(f"must {demand}")
+        return converted
+
+    return Shape(_declared(shape.schema, rule, limit, demand), convert)
+
+
+def _comparable(value: Any, limit: Any) -> tuple[Any, Any]:
+    """Read a float beside a `Decimal` as it was written: 0.1 is a little more than 1/10."""
+    if {type(value), type(limit)} == {float, Decimal}:
+        return Decimal(str(value)), Decimal(str(limit))
+    return value, limit
+
+
+def _in_words(limit: Any) -> str:
+    if limit is None:
+        return "no"
+    if limit is ...:
+        return "a"
+    if callable(limit):  # Its repr would hold an address, and so differ from run to run.
+        return str(getattr(limit, "__name__", type(limit).__name__))
+    return str(limit)
+
+
+def _declared(schema: Json, rule: _Rule, limit: Any, demand: str) -> Json:
+    if "anyOf" in schema:
+        branches = [_declared(branch, rule, limit, demand) for branch in schema["anyOf"]]
+        return {**schema, "anyOf": branches}
+    if schema.get("type") == "null":
+        return schema
+    keyword = rule.keywords.get(str(schema.get("type")))
+    if keyword is None or not isinstance(limit, (int, float, Decimal)):
+        return with_note(schema, f"Must {demand}.")
+    if isinstance(limit, Decimal):
+        limit = float(limit)
+    if keyword in schema and rule.stricter:
+        limit = rule.stricter(limit, schema[keyword])
+    return {**schema, keyword: limit}

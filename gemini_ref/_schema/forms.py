@@ -1,0 +1,341 @@
+"""The forms that a value can take. Each function makes a schema and its check together."""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from .._errors import InvalidRequest
+from ..wire import Json
+from . import values
+from .values import Mismatch, Problem, refusal
+
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_NUMBERS = frozenset((int, float, Decimal))
+_MAX_CHOICES_SHOWN = 20
+_ABSENT = object()
+
+
+class Shape(NamedTuple):
+    """What a type means in JSON."""
+
+    schema: Json
+    # Makes a value of the type from a JSON value, which it leaves alone, or raises `Mismatch`.
+    convert: Callable[[Any], Any]
+    # The kinds of value that `convert` would return as they are, so that the call can be saved.
+    ready: frozenset[type] = frozenset()
+
+
+class Member(NamedTuple):
+    """A parameter of a function, or a field of a class."""
+
+    name: str  # In Python.
+    key: str  # In JSON.
+    shape: Shape
+    required: bool
+    make_default: Callable[[], Any] | None = None  # Set if Python would not supply the right one.
+
+
+def _exactly(kind: type) -> Shape:
+    def convert(value: Any) -> Any:
+        if type(value) is not kind:
+            raise Mismatch(f"must be of type {_JSON_TYPES[kind]}")
+        return value
+
+    return Shape({"type": _JSON_TYPES[kind]}, convert, frozenset([kind]))
+
+
+def text(parse: Callable[[str], Any], form: str | None, example: str) -> Shape:
+    """A value that JSON holds as a string, such as a date. `form` is the schema's `format`."""
+
+    def convert(value: Any) -> Any:
+        if type(value) is not str:
+            raise Mismatch("must be of type string")
+        try:
+            return parse(value)
+        except (ValueError, OverflowError):
+            raise Mismatch(f"must be written like {example}") from None
+
+    if form is None:
+        return Shape({"type": "string"}, convert)
+    return Shape({"type": "string", "format": form}, convert)
+
+
+def _iso(kind: type[datetime.datetime | datetime.time]) -> Callable[[str], Any]:
+    def parse(written: str) -> Any:
+        # Python 3.10 reads neither "Z" nor a fraction of a second that is not 3 or 6 digits long.
+        written = re.sub(r"\.(\d+)", lambda match: f".{match[1]:0<6.6}", written)
+        return kind.fromisoformat(written.upper().replace("Z", "+00:00"))
+
+    return parse
+
+
+def _duration(written: str) -> datetime.timedelta:
+    """Read an ISO 8601 duration. Months and years have no fixed length, so they are refused."""
+    amount = r"(\d+(?:\.\d+)?)"
+    days = f"(?:{amount}W)?(?:{amount}D)?"
+    clock = f"(?:{amount}H)?(?:{amount}M)?(?:{amount}S)?"
+    match = re.fullmatch(rf"-?P(?=.){days}(?:T(?=.){clock})?", written)
+    if not match:
+        raise ValueError(written)
+    units = ("weeks", "days", "hours", "minutes", "seconds")
+    length = datetime.timedelta(**dict(zip(units, map(float, match.groups("0")), strict=True)))
+    return -length if written.startswith("-") else length
+
+
+ANYTHING = Shape({}, values.to_plain, frozenset(_JSON_TYPES))
+SCALARS: dict[type, Shape] = {
+    str: _exactly(str),
+    bool: _exactly(bool),
+    type(None): _exactly(type(None)),
+    int: Shape({"type": "integer"}, values.to_int, frozenset([int])),
+    float: Shape({"type": "number"}, values.to_float, frozenset([float])),
+    Decimal: Shape({"type": "number"}, values.to_decimal),
+    datetime.datetime: text(_iso(datetime.datetime), "date-time", "2027-01-31T09:30:00Z"),
+    datetime.date: text(datetime.date.fromisoformat, "date", "2027-01-31"),
+    datetime.time: text(_iso(datetime.time), "time", "09:30:00"),
+    datetime.timedelta: text(_duration, "duration", "P2DT3H30M"),
+}
+
+
+def built(inner: Shape, build: Callable[[Any], Any]) -> Shape:
+    """A shape whose value is then given to the application's own code, such as a class."""
+
+    def convert(value: Any) -> Any:
+        converted = inner.convert(value)
+        try:
+            return build(converted)
+        except Exception as error:
+            raise Mismatch(refusal(error)) from error
+
+    return Shape(inner.schema, convert)
+
+
+def choice(options: Sequence[Any]) -> Shape:
+    """One of a fixed set of values: a `Literal` or an enum."""
+    allowed = [each.value if isinstance(each, enum.Enum) else each for each in options]
+    if not allowed or not all(map(is_json_scalar, allowed)):
+        raise InvalidRequest("the values of an enum or a Literal must be strings or numbers")
+    # Python takes True for 1, and JSON does not.
+    table = {(type(each) is bool, each): options[index] for index, each in enumerate(allowed)}
+    problem = f"must be one of {json.dumps(allowed[:_MAX_CHOICES_SHOWN], ensure_ascii=False)}"
+    if len(allowed) > _MAX_CHOICES_SHOWN:
+        problem += f" or the {len(allowed) - _MAX_CHOICES_SHOWN} others"
+
+    def convert(value: Any) -> Any:
+        if type(value) is Decimal:
+            value = values.to_float(value)
+        try:
+            return table[type(value) is bool, value]
+        except (KeyError, TypeError):
+            raise Mismatch(problem) from None
+
+    kinds = {_JSON_TYPES[type(each)] for each in allowed}
+    if len(kinds) == 1:
+        return Shape({"type": kinds.pop(), "enum": allowed}, convert)
+    return Shape({"enum": allowed}, convert)
+
+
+def is_json_scalar(value: Any) -> bool:
+    """Whether a Python value is a JSON string, number, boolean or null just as it is."""
+    return type(value) in _JSON_TYPES and (type(value) is not float or math.isfinite(value))
+
+
+def union(shapes: Sequence[Shape]) -> Shape:
+    """The first of several shapes that fits. TYPE-6: for a number, the one that keeps it best."""
+
+    def convert(value: Any) -> Any:
+        problems: list[Problem] = []
+        numbers = []
+        for shape in shapes:
+            try:
+                converted = shape.convert(value)
+            except Mismatch as mismatch:
+                problems += mismatch.problems
+                continue
+            if type(converted) not in _NUMBERS:
+                if not numbers:
+                    return converted
+            else:
+                numbers.append(converted)
+        if numbers:
+            return min(numbers, key=lambda number: _change(value, number))
+        # A problem further inside comes from the shape that was meant, so it says the most.
+        deeper = [problem for problem in problems if problem.path]
+        if deeper or any(problem.private for problem in problems):
+            raise Mismatch(*dict.fromkeys(deeper or problems))
+        raise Mismatch(", or ".join(dict.fromkeys(problem.text for problem in problems)))
+
+    # None is always ready. Another kind is ready only if no earlier shape could claim it.
+    ready = set(shapes[0].ready)
+    if any(type(None) in shape.ready for shape in shapes):
+        ready.add(type(None))
+    return Shape({"anyOf": [shape.schema for shape in shapes]}, convert, frozenset(ready))
+
+
+def _change(written: Any, number: Any) -> tuple[bool, bool]:
+    """Rank a conversion: by whether it changes the number's value, and then its kind."""
+    if type(written) not in _NUMBERS or not Decimal(str(number)).is_finite():
+        return False, False  # It comes from a validator of the application's.
+    other_value = values.to_decimal(written) != Decimal(str(number))
+    return other_value, (type(written) is int) != (type(number) is int)
+
+
+def array(item: Shape) -> Shape:
+    """A list of any length."""
+    ready, convert_item = item.ready, item.convert
+
+    def convert(value: Any) -> Any:
+        if type(value) is not list:
+            raise Mismatch("must be a list")
+        items: list[Any] = []
+        try:
+            for each in value:
+                items.append(each if type(each) in ready else convert_item(each))
+        except Mismatch as mismatch:
+            mismatch.inside(f"[{len(items)}]")
+            raise
+        return items
+
+    return Shape({"type": "array", "items": item.schema}, convert)
+
+
+def fixed(shapes: Sequence[Shape]) -> Shape:
+    """A tuple with one shape for each place."""
+
+    def convert(value: Any) -> Any:
+        if type(value) is not list or len(value) != len(shapes):
+            raise Mismatch(f"must be a list of {len(shapes)} items")
+        items: list[Any] = []
+        try:
+            for shape, each in zip(shapes, value, strict=True):
+                items.append(shape.convert(each))
+        except Mismatch as mismatch:
+            mismatch.inside(f"[{len(items)}]")
+            raise
+        return tuple(items)
+
+    schema: Json = {"type": "array"}
+    if shapes:
+        schema["prefixItems"] = [shape.schema for shape in shapes]
+    return Shape({**schema, "minItems": len(shapes), "maxItems": len(shapes)}, convert)
+
+
+def mapping(key: Shape, item: Shape) -> Shape:
+    """A dict with any number of keys."""
+    key = _as_key(key)
+
+    def convert(value: Any) -> Any:
+        if type(value) is not dict:
+            raise Mismatch("must be an object")
+        converted = {}
+        for name, each in value.items():
+            try:
+                converted[key.convert(name)] = item.convert(each)
+            except Mismatch as mismatch:
+                mismatch.inside(f"[{name!r}]")
+                raise
+        if len(converted) < len(value):
+            raise Mismatch("has two spellings of the same key")
+        return converted
+
+    schema: Json = {"type": "object"}
+    if item.schema:
+        schema["additionalProperties"] = item.schema
+    if key.schema not in ({}, {"type": "string"}):
+        schema["propertyNames"] = key.schema
+    return Shape(schema, convert)
+
+
+def _as_key(shape: Shape) -> Shape:
+    """Return a shape for keys. They are always strings in JSON, so 7 is written "7"."""
+    branches = shape.schema.get("anyOf", [shape.schema])
+    if any(each.get("type") in ("array", "object") for each in branches):
+        raise InvalidRequest("the keys of a dict must be strings, numbers or the like")
+    if all(each.get("type") == "string" for each in branches) or not shape.schema:
+        return shape
+
+    def convert(name: str) -> Any:
+        try:
+            return shape.convert(name)
+        except Mismatch as as_string:
+            try:
+                parsed = values.parse(name, every_digit=True)
+            except Mismatch:
+                raise as_string from None
+            return shape.convert(parsed)
+
+    schema: Json = {"description": f"JSON text that fits {json.dumps(shape.schema)}"}
+    if "enum" in shape.schema:
+        names = shape.schema["enum"]
+        schema = {"enum": [each if type(each) is str else json.dumps(each) for each in names]}
+    elif shape.schema == {"type": "integer"}:
+        schema = {"pattern": "^-?(0|[1-9][0-9]*)$"}
+    return Shape(schema, convert)
+
+
+def record(
+    members: Sequence[Member], build: Callable[..., Any], *, null_is_default: bool = False
+) -> Shape:
+    """An object with known keys, which become the keyword arguments of `build`.
+
+    TYPE-7: with `null_is_default`, a null that an optional member cannot take counts as absent.
+    """
+    properties = {member.key: member.shape.schema for member in members}
+    if len(properties) < len(members):
+        raise InvalidRequest("two of its names are the same once aliases are applied")
+    required = [member.key for member in members if member.required]
+    known_keys, required_keys = frozenset(properties), frozenset(required)
+    special = [each for each in members if each.make_default or each.key != each.name]
+    # Tags come first, so that a union finds out at once that this is not its shape.
+    in_order = sorted(members, key=lambda member: "enum" not in member.shape.schema)
+    steps = [(member.key, member.shape.ready, member.shape.convert) for member in in_order]
+
+    def convert(value: Any) -> Any:
+        if type(value) is not dict:
+            raise Mismatch("must be an object")
+        keys = value.keys()
+        if keys != known_keys and not required_keys <= keys <= known_keys:
+            problems = [f"lacks {key!r}" for key in required if key not in value]
+            problems += [f"has an unknown {key!r}" for key in value if key not in known_keys]
+            raise Mismatch(*problems)
+        arguments = value.copy()
+        for key, ready, convert_member in steps:
+            item = value.get(key, _ABSENT)
+            if type(item) in ready or item is _ABSENT:
+                continue
+            try:
+                arguments[key] = convert_member(item)
+            except Mismatch as mismatch:
+                if item is not None or not null_is_default or key in required_keys:
+                    mismatch.inside(f".{key}")
+                    raise
+                del arguments[key]
+        try:
+            if special:
+                arguments = _by_name(arguments, special)
+            return build(**arguments)
+        except Exception as error:  # A class checks its values however it likes.
+            raise Mismatch(refusal(error)) from error
+
+    schema: Json = {"type": "object", "properties": properties}
+    if required:
+        schema["required"] = required
+    return Shape(schema, convert)
+
+
+def _by_name(arguments: Json, members: Sequence[Member]) -> Json:
+    """Replace aliases by Python's names, and supply the defaults that Python would not."""
+    renamed = {}
+    for member in members:
+        if member.key in arguments:
+            renamed[member.name] = arguments.pop(member.key)
+        elif member.make_default:
+            renamed[member.name] = member.make_default()
+    return {**arguments, **renamed}

@@ -1,0 +1,237 @@
+"""Reads annotations: those written as strings, type variables, and the fields of a class."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+import sys
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._errors import InvalidRequest
+from .cache import Sources
+
+NO_DEFAULT: Any = inspect.Parameter.empty
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_NOTHING: Mapping[Any, Any] = types.MappingProxyType({})
+
+# From Python 3.14 an annotation is evaluated when it is read, unless we ask for this format.
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _LAZY_CLASS: dict[str, Any] = {"format": Format.FORWARDREF}
+    _LAZY_SIGNATURE: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
+else:
+    _LAZY_CLASS: dict[str, Any] = {}
+    _LAZY_SIGNATURE: dict[str, Any] = {}
+
+
+class Scope(NamedTuple):
+    """The place where an annotation was written, which gives its names their meaning."""
+
+    module: dict[str, Any]
+    local: Mapping[str, Any] = _NOTHING
+    variables: Mapping[Any, Any] = _NOTHING  # What each type variable stands for.
+    owner: Any = None  # What `Self` stands for.
+
+
+class Field(NamedTuple):
+    """A parameter or a field, as it was written."""
+
+    name: str
+    annotation: Any
+    scope: Scope
+    required: bool
+    default: Any = NO_DEFAULT
+    description: str = ""
+
+
+def parameters(function: Any) -> list[inspect.Parameter]:
+    """Return a function's own parameters, without evaluating any annotation."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False, **_LAZY_SIGNATURE)
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"its signature cannot be read ({error})") from None
+    return list(signature.parameters.values())
+
+
+def scope_of(owner: Any, arguments: tuple[Any, ...] = ()) -> Scope:
+    """Return the scope of a class or a `type` alias, given what stood in its brackets."""
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    local = {owner.__name__: owner}  # One that is defined in a function can still name itself.
+    if isinstance(owner, type):
+        for name, value in vars(owner).items():
+            if isinstance(value, type) and value.__qualname__.endswith(f"{owner.__name__}.{name}"):
+                local[name] = value
+    local.update({each.__name__: each for each in getattr(owner, "__type_params__", ())})
+    variables = dict(zip(getattr(owner, "__parameters__", ()), arguments, strict=False))
+    return Scope(module, local, variables, owner)
+
+
+def is_postponed(annotation: Any) -> bool:
+    """Whether an annotation is text that has yet to be evaluated."""
+    return isinstance(annotation, (str, typing.ForwardRef))
+
+
+def resolve(annotation: Any, scope: Scope, sources: Sources) -> Any:
+    """Return an annotation with its outermost text evaluated and its type variables filled in."""
+    for _ in range(3):  # Quotes under `from __future__ import annotations` make text in text.
+        if is_postponed(annotation):
+            annotation = _evaluate(annotation, scope, sources)
+    if is_postponed(annotation):
+        raise InvalidRequest(f"{annotation!r} is not a type")
+    if isinstance(annotation, typing.TypeVar):
+        return scope.variables.get(annotation, annotation)
+    # A bare generic class has variables too, but they are its own. Pydantic's `Page[T]` is a class.
+    is_open = typing.get_origin(annotation) or hasattr(annotation, "__pydantic_generic_metadata__")
+    variables = getattr(annotation, "__parameters__", ()) if is_open else ()
+    if any(each in scope.variables for each in variables):
+        return annotation[tuple(scope.variables.get(each, each) for each in variables)]
+    return annotation
+
+
+def resolve_all(annotation: Any, scope: Scope, sources: Sources) -> Any:
+    """Like `resolve`, but for text at any depth, so that the result can leave its scope."""
+    annotation = resolve(annotation, scope, sources)
+    inner = [each for each in parts(annotation) if is_postponed(each)]
+    if not inner:
+        return annotation
+    for each in inner:
+        _evaluate(each, scope, sources)  # This notes its sources, and words any error.
+    holder = types.SimpleNamespace(__annotations__={"hint": annotation})
+    hints = typing.get_type_hints(holder, scope.module, dict(scope.local), include_extras=True)
+    return resolve(hints["hint"], scope, sources)
+
+
+def parts(annotation: Any) -> Iterator[Any]:
+    """Yield an annotation and the types in its brackets, at any depth."""
+    yield annotation
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        arguments = arguments[:1]
+    if not is_special(origin, "Literal"):
+        for argument in arguments:
+            yield from parts(argument)
+
+
+def _evaluate(annotation: Any, scope: Scope, sources: Sources) -> Any:
+    text = getattr(annotation, "__forward_arg__", annotation)
+    module = scope.module
+    if getattr(annotation, "__forward_module__", None) in sys.modules:
+        module = vars(sys.modules[annotation.__forward_module__])
+    _watch_names(text, module, sources)
+    try:
+        if hasattr(annotation, "evaluate"):  # From Python 3.14, it may know more than its text.
+            return annotation.evaluate(globals=module, locals=dict(scope.local))
+        return eval(text.strip(), module or {}, scope.local)  # As `typing.get_type_hints` does.
+    except Exception as error:
+        raise InvalidRequest(
+            f"the annotation {text!r} cannot be resolved ({error}); "
+            "import or define its type at module level"
+        ) from None
+
+
+def _watch_names(text: str, module: Mapping[str, Any], sources: Sources) -> None:
+    """Watch the names in an annotation, because a notebook or a reload may bind them anew."""
+    for dotted in re.findall(r"[^\W\d][\w.]*", text):
+        namespace = module
+        for name in dotted.split("."):
+            if name not in namespace:
+                break
+            sources.watch(namespace, name)
+            value = namespace[name]
+            if isinstance(value, (list, dict, set)):  # As in `Literal[tuple(CITIES)]`.
+                sources.volatile = True
+            namespace = getattr(value, "__dict__", _NOTHING)
+
+
+def is_special(thing: Any, *names: str) -> bool:
+    """Whether this is one of the named forms of `typing`, or its twin in `typing_extensions`."""
+    if thing is None:
+        return False
+    for module in (typing, sys.modules.get("typing_extensions")):
+        if any(getattr(module, name, None) is thing for name in names):
+            return True
+    return False
+
+
+def unqualified(annotation: Any) -> Any:
+    """Return the type inside `Required[...]`, `Final[...]`, `InitVar[...]` and their like."""
+    if isinstance(annotation, dataclasses.InitVar):
+        return annotation.type
+    if is_special(typing.get_origin(annotation), *_QUALIFIERS):
+        return typing.get_args(annotation)[0]
+    return annotation
+
+
+def is_record(kind: type) -> bool:
+    """Whether a class is a dataclass, a `TypedDict` or a named tuple."""
+    is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_field_defaults")
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__") or is_named_tuple
+
+
+def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[Field]:
+    """Return the fields of a class for which `is_record` is true."""
+    written: dict[str, tuple[Any, Scope]] = {}
+    for ancestor, scope in _ancestors(kind, arguments, sources):
+        annotations = inspect.get_annotations(ancestor, **_LAZY_CLASS)
+        # A TypedDict repeats the annotations of its bases, but only a base knows their scope.
+        repeats = hasattr(ancestor, "__required_keys__")
+        for name, annotation in annotations.items():
+            if not (repeats and name in written and written[name][0] == annotation):
+                written[name] = annotation, scope._replace(owner=kind)
+        sources.watch(vars(ancestor), "__annotations__")
+        for name in vars(ancestor).get("__annotations__", ()):
+            sources.watch(ancestor.__annotations__, name)
+
+    if dataclasses.is_dataclass(kind):
+        # Unlike `dataclasses.fields`, the signature has every InitVar, and no field of init=False.
+        named = [each for each in parameters(kind.__init__)[1:] if each.name in written]
+        return [
+            Field(each.name, *written[each.name], each.default is NO_DEFAULT, each.default)
+            for each in named
+        ]
+    if hasattr(kind, "__required_keys__"):
+        return [
+            Field(name, annotation, scope, _is_required(kind, name, annotation, scope, sources))
+            for name, (annotation, scope) in written.items()
+        ]
+    fields = []
+    for name in kind._fields:
+        annotation, scope = written.get(name, (Any, Scope({})))
+        default = kind._field_defaults.get(name, NO_DEFAULT)
+        fields.append(Field(name, annotation, scope, default is NO_DEFAULT, default))
+    return fields
+
+
+def _ancestors(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[tuple[Any, Scope]]:
+    """Return a class and its bases, each after those that it overrides, with their scopes."""
+    scopes: dict[Any, Scope] = {}
+
+    def visit(child: Any, given: tuple[Any, ...]) -> None:
+        scope = scope_of(child, given)
+        for base in vars(child).get("__orig_bases__", child.__bases__):
+            origin = typing.get_origin(base) or base
+            if isinstance(origin, type) and origin not in scopes:
+                passed = [resolve_all(each, scope, sources) for each in typing.get_args(base)]
+                visit(origin, tuple(passed))
+        scopes[child] = scope
+
+    visit(kind, arguments)
+    order = scopes if hasattr(kind, "__required_keys__") else reversed(kind.__mro__)
+    return [(each, scopes[each]) for each in order if each in scopes and is_record(each)]
+
+
+def _is_required(kind: Any, name: str, annotation: Any, scope: Scope, sources: Sources) -> bool:
+    # `__required_keys__` overlooks Required and NotRequired in an annotation that is text.
+    annotation = resolve(annotation, scope, sources)
+    while True:
+        origin = typing.get_origin(annotation)
+        if is_special(origin, "Required", "NotRequired"):
+            return is_special(origin, "Required")
+        if not is_special(origin, "Annotated", "ReadOnly"):
+            return name in kind.__required_keys__
+        annotation = typing.get_args(annotation)[0]

@@ -1,0 +1,168 @@
+"""JSON values on their way to a Python type: parsing, the rules for numbers, and `Mismatch`.
+
+In this package a JSON number is an `int` if it was written as one. Any other is a finite `float`,
+or a `Decimal` where a float might lose some of the digits.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from .._errors import ToolError
+
+# From here on a float skips integers, so it may have been rounded from a neighbour.
+EXACT_INTEGERS = 2**53
+_FLOAT_DIGITS = 15  # A float holds any number that has no more digits than this.
+_MAX_EXPONENT = 4300  # Python's own limit on the digits of an integer.
+_MAX_PROBLEMS = 8
+
+
+class Problem(NamedTuple):
+    """One way in which a value does not fit."""
+
+    text: str  # Such as "must be a list".
+    path: str = ""  # Such as ".rows[3]".
+    private: str = ""  # The message of an exception in the application's code.
+
+
+class Mismatch(ValueError):
+    """A JSON value does not fit its type.
+
+    On its way out it collects the path to the value, and `about` then puts it into words.
+    """
+
+    def __init__(self, *problems: Problem | str) -> None:
+        super().__init__(*problems)
+        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+
+    def inside(self, step: str) -> Mismatch:
+        """Add a step, such as ".name" or "[3]", to the start of the path."""
+        self.problems = [each._replace(path=step + each.path) for each in self.problems]
+        return self
+
+    def about(self, subject: str, *, with_private: bool = False) -> Mismatch:
+        """Word the error for a value that is called `subject`."""
+        lines = []
+        for problem in dict.fromkeys(self.problems):
+            line = f"{subject}{problem.path} {problem.text}"
+            if with_private and problem.private:
+                line += f": {problem.private}"
+            lines.append(line)
+        if len(lines) > _MAX_PROBLEMS:
+            lines[_MAX_PROBLEMS:] = [f"and {len(lines) - _MAX_PROBLEMS} more"]
+        self.args = ("; ".join(lines),)
+        return self
+
+
+def refusal(error: BaseException) -> Problem:
+    """Return the problem that the application's own check raised. RESULT-2: it may be private."""
+    if isinstance(error, ToolError):
+        return Problem(f"is not valid: {error}")
+    return Problem(f"is not valid ({type(error).__name__})", private=str(error))
+
+
+def parse(text: str, *, every_digit: bool) -> Any:
+    """Parse JSON. With `every_digit`, even the last zero of 1.10 is kept."""
+    if every_digit:
+        return _loads(text, Decimal)
+    return _loads(text, _float_or_decimal)
+
+
+def parse_plain(text: str) -> Any:
+    """Parse JSON to what `json.loads` gives, but never to infinity or NaN."""
+    return _loads(text, _finite_float)
+
+
+def _loads(text: str, parse_float: Callable[[str], Any]) -> Any:
+    try:
+        return json.loads(text, parse_float=parse_float, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise Mismatch(f"is not JSON ({error})") from None
+    except ArithmeticError:
+        raise Mismatch("holds a number that is out of range") from None
+
+
+def _float_or_decimal(digits: str) -> float | Decimal:
+    if len(digits) > _FLOAT_DIGITS or "e" in digits or "E" in digits:
+        return Decimal(digits)
+    return float(digits)
+
+
+def _finite_float(digits: str) -> float:
+    number = float(digits)
+    if math.isinf(number):
+        raise OverflowError
+    return number
+
+
+def _refuse_constant(name: str) -> Any:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def from_arguments(value: Any) -> Any:
+    """Return a copy of a call's arguments, with its numbers as this package holds them."""
+    if isinstance(value, dict):
+        return {key: from_arguments(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [from_arguments(item) for item in value]
+    # The parser of responses leaves `digits` on a float that could not hold them all.
+    if isinstance(value, float) and (type(value) is not float or not math.isfinite(value)):
+        try:
+            return Decimal(getattr(value, "digits", None) or repr(float(value)))
+        except ArithmeticError:
+            return Decimal("NaN")  # No type takes it.
+    return value
+
+
+def to_int(value: Any) -> int:
+    """TYPE-5: take 3.0 as 3, because Google writes it so at times, but never round."""
+    if type(value) is int:
+        return value
+    if type(value) not in (float, Decimal):
+        raise Mismatch("must be of type integer")
+    number = to_decimal(value)
+    if number.copy_abs() >= EXACT_INTEGERS:
+        raise Mismatch("is too large to be exact in this form; write all its digits, with no point")
+    if number != int(number):
+        raise Mismatch("must be of type integer")
+    return int(number)
+
+
+def to_float(value: Any) -> float:
+    """TYPE-5: a fraction becomes the nearest float, but an integer must stay the same."""
+    if type(value) is float:
+        return value
+    exact = to_decimal(value)
+    number = float(exact)
+    if math.isinf(number):
+        raise Mismatch("is out of range")
+    if type(value) is int and number != value and to_decimal(number) != exact:
+        raise Mismatch("has more digits than a float can hold")
+    return number
+
+
+def to_decimal(value: Any) -> Decimal:
+    """TYPE-5: a `Decimal` has the digits that were written."""
+    if type(value) is float:
+        return Decimal(repr(value))
+    if type(value) not in (int, Decimal):
+        raise Mismatch("must be of type number")
+    number = Decimal(value)
+    if not number.is_finite() or abs(number.adjusted()) > _MAX_EXPONENT:
+        raise Mismatch("is out of range")
+    return number
+
+
+def to_plain(value: Any) -> Any:
+    """Return a value as `json.loads` would have given it. This is the conversion for `Any`."""
+    if type(value) is dict:
+        return {key: to_plain(item) for key, item in value.items()}
+    if type(value) is list:
+        return [to_plain(item) for item in value]
+    if type(value) is Decimal:
+        return to_float(value)
+    return value
