@@ -60,7 +60,7 @@ _shared = Entries()  # For types that are made only of what the standard library
 
 
 def entries_of(host: Any) -> Entries:
-    """Return the entries of a Python function or a class."""
+    """Return the entries of a Python function, a class or an `Annotated[...]`."""
     entries = host.__dict__.get(_ATTRIBUTE)
     if type(entries) is Entries and entries.host_id == id(host):
         return entries
@@ -83,12 +83,12 @@ def slot_for(annotation: Any) -> tuple[Entries, Hashable]:
     hosts = list(local.values()) or [each for each in named if _is_users_class(each)][:1]
     if not hosts:
         return _shared, key
-    if len(hosts) == 1 and isinstance(hosts[0], type):
+    if len(hosts) == 1 and (isinstance(hosts[0], type) or hasattr(hosts[0], "__metadata__")):
         return entries_of(hosts[0]), key
     return Entries(), None
 
 
-def _key(annotation: Any, named: list[Any]) -> Hashable:
+def _key(annotation: Any, named: list[Any]) -> Any:
     """Return a key, and list the objects in it. Unlike a type, it tells `A | B` from `B | A`."""
     if type(annotation) in _PLAIN:
         return type(annotation), annotation
@@ -96,7 +96,10 @@ def _key(annotation: Any, named: list[Any]) -> Hashable:
     if origin is None:
         named.append(annotation)
         return annotation
-    if origin not in (typing.Union, types.UnionType, typing.Literal, typing.Annotated):
+    if origin is typing.Annotated:  # Its extras can be anything, so it hosts its own entries.
+        named.append(annotation)
+        return id(annotation)
+    if origin not in (typing.Union, types.UnionType, typing.Literal):
         named.append(origin)
     return origin, *[_key(each, named) for each in typing.get_args(annotation)]
 

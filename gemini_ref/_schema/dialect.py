@@ -109,16 +109,16 @@ def _with_listed_keys(schema: Json, definitions: Json) -> Json:
 
 def _include_bounds(schema: Json) -> None:
     """Google has only inclusive bounds. For integers, those can say the same."""
-    for exclusive, inclusive, stricter, next_integer in (
-        ("exclusiveMinimum", "minimum", max, lambda bound: math.floor(bound) + 1),
-        ("exclusiveMaximum", "maximum", min, lambda bound: math.ceil(bound) - 1),
-    ):
-        bound = schema.get(exclusive)
-        if not isinstance(bound, (int, float)) or abs(bound) == math.inf:
-            continue
-        if schema.get("type") == "integer":
-            bound = next_integer(schema.pop(exclusive))
-        schema[inclusive] = stricter(bound, schema.get(inclusive, bound))
+    low, high = schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum")
+    is_integer = schema.get("type") == "integer"
+    if isinstance(low, (int, float)) and abs(low) != math.inf:
+        if is_integer:
+            low = math.floor(schema.pop("exclusiveMinimum")) + 1
+        schema["minimum"] = max(low, schema.get("minimum", -math.inf))
+    if isinstance(high, (int, float)) and abs(high) != math.inf:
+        if is_integer:
+            high = math.ceil(schema.pop("exclusiveMaximum")) - 1
+        schema["maximum"] = min(high, schema.get("maximum", math.inf))
 
 
 def _split_enum(schema: Json) -> None:
@@ -236,7 +236,7 @@ def _leads_to(target: str, start: Json, definitions: Json) -> bool:
                 return True
             if name and name not in seen:
                 seen.add(name)
-                waiting.append(definitions.get(name))
+                waiting.append(definitions.get(name, {}))
     return False
 
 

@@ -152,18 +152,17 @@ def union(shapes: Sequence[Shape]) -> Shape:
 
     def convert(value: Any) -> Any:
         problems: list[Problem] = []
-        numbers = []
+        numbers: list[Any] = []
         for shape in shapes:
             try:
                 converted = shape.convert(value)
             except Mismatch as mismatch:
                 problems += mismatch.problems
                 continue
-            if type(converted) not in _NUMBERS:
-                if not numbers:
-                    return converted
-            else:
+            if type(converted) in _NUMBERS:
                 numbers.append(converted)
+            elif not numbers:
+                return converted
         if numbers:
             return min(numbers, key=lambda number: _change(value, number))
         # A problem further inside comes from the shape that was meant, so it says the most.

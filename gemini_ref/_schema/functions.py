@@ -106,8 +106,8 @@ class _Layers:
             self.core = layer  # The innermost layer, in the end.
             if type(layer) is FunctionType:
                 layer = self._function(layer)
-            else:
-                layer = self._other(layer)
+                continue
+            layer = self._other(layer)
 
     def _function(self, function: Any) -> Any:
         """Take note of a plain function. Return the next layer, or None."""
@@ -218,7 +218,7 @@ def _describe(layers: _Layers) -> _Signature:
         raise InvalidRequest("a type of its parameters nests without end") from None
     described = describer.finish(shape, dialect.PARAMETER_KEYWORDS)
 
-    declaration = {"name": layers.name}
+    declaration: Json = {"name": layers.name}
     if description:
         declaration["description"] = description
     declaration["parametersJsonSchema"] = described.schema

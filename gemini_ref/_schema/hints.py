@@ -19,14 +19,12 @@ _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
 _NOTHING: Mapping[Any, Any] = types.MappingProxyType({})
 
 # From Python 3.14 an annotation is evaluated when it is read, unless we ask for this format.
+_FORWARDREF = 3  # `annotationlib.Format.FORWARDREF`, whose value PEP 749 fixes.
+_LAZY_CLASS: dict[str, Any] = {}
+_LAZY_SIGNATURE: dict[str, Any] = {}
 if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    _LAZY_CLASS: dict[str, Any] = {"format": Format.FORWARDREF}
-    _LAZY_SIGNATURE: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
-else:
-    _LAZY_CLASS: dict[str, Any] = {}
-    _LAZY_SIGNATURE: dict[str, Any] = {}
+    _LAZY_CLASS = {"format": _FORWARDREF}
+    _LAZY_SIGNATURE = {"annotation_format": _FORWARDREF}
 
 
 class Scope(NamedTuple):
@@ -187,7 +185,7 @@ def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[F
         for name in vars(ancestor).get("__annotations__", ()):
             sources.watch(ancestor.__annotations__, name)
 
-    if dataclasses.is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         # Unlike `dataclasses.fields`, the signature has every InitVar, and no field of init=False.
         named = [each for each in parameters(kind.__init__)[1:] if each.name in written]
         return [

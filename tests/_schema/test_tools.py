@@ -42,11 +42,6 @@ class Filter(Needed, total=False):
     b: bool
 
 
-@dataclasses.dataclass
-class Tree:
-    children: list[Tree]
-
-
 class Model:
     """What a pydantic model looks like from outside."""
 
@@ -191,9 +186,8 @@ def test_methods_partials_and_wrappers_are_tools(gemini, client):
 
 def untyped(x): ...
 def starred(*xs: int): ...
-def opaque(x: Path): ...
-def recursive(x: Tree): ...
-def int_keys(x: dict[int, str]): ...
+def opaque(x: complex): ...
+def list_keys(x: dict[tuple[int, int], str]): ...
 def unresolved(x: Missing): ...  # noqa: F821
 def variable(x: typing.AnyStr): ...
 def raw_literal(x: Literal[b"a"]): ...
@@ -207,9 +201,8 @@ def yields(x: int):
     [
         (untyped, "x needs a type"),
         (starred, "any number"),
-        (opaque, "x: Path is not"),
-        (recursive, "Tree contains itself"),
-        (int_keys, "keys"),
+        (opaque, "x: complex is not"),
+        (list_keys, "keys"),
         (unresolved, "Missing"),
         (variable, "AnyStr"),
         (raw_literal, "Literal"),
