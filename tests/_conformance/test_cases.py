@@ -89,7 +89,7 @@ def test_no_case_is_a_copy_or_passes_a_client_that_does_nothing():
 
 def test_every_rule_that_shows_over_http_has_a_case():
     assert {case.rule for case in CASES.values()} == {r.id for r in RULES.values() if not r.local}
-    assert {rule.basis for rule in RULES.values()} == {"docs", "traffic", "policy"}
+    assert {rule.basis for rule in RULES.values()} == {"docs", "traffic", "reports", "policy"}
     pages = "".join(path.read_text("utf-8") for path in (ROOT / "spec").glob("*.md"))
     assert len(re.findall(r"\*\*[A-Z]+-\d+\*\*", pages)) == len(RULES)
     for leaf in ("sse", "wire", "thinking", "pricing"):
