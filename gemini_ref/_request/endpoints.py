@@ -1,155 +1,294 @@
-"""The Developer API and Vertex: URLs, credentials, and the few places where their bodies differ."""
+"""The two back ends, the Developer API and Vertex: their URLs, credentials and differences."""
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import os
 import re
-from collections.abc import Callable
-from urllib.parse import quote, urlsplit
+from collections.abc import Callable, Iterator
+from urllib.parse import urlsplit
 
 from .._errors import InvalidRequest, Redactor
 from ..wire import Json, field
+from . import names
+from .names import Parent
 
-_COUNTED = ("systemInstruction", "tools", "generationConfig")
-_COUNTED_ON_DEVELOPER = (*_COUNTED, "toolConfig", "safetySettings", "cachedContent")
-_MODELS = "/publishers/google/models"
+_DEVELOPER_URL = "https://generativelanguage.googleapis.com"
+_GOOGLE_MODELS = "publishers/google/models"
+_VERSION = r"v1(?:alpha|beta)?1?"
+_NO_KEY = (
+    "no API key: set GEMINI_API_KEY (or GOOGLE_API_KEY), or pass api_key=. "
+    "Get one at https://aistudio.google.com/apikey"
+)
+
+_diversions: list[tuple[str, str]] = []  # A URL and a credential each. The last is in force.
 
 
-class Developer:
-    backend = "developer"
+@contextlib.contextmanager
+def diverted(url: str, credential: str) -> Iterator[None]:
+    """Make every client of this process talk to `url`, with `credential` and no back-off.
+
+    This is for tests. It holds for clients made before the block too, on both back ends. Only a
+    client that was given a loopback `base_url` goes on as it was.
+    """
+    diversion = (names.read_base_url(url), credential)
+    _diversions.append(diversion)
+    try:
+        yield
+    finally:
+        _diversions.remove(diversion)
+
+
+class Endpoint(abc.ABC):
+    """A back end as one client reaches it. This is what the two have in common."""
+
+    backend: str  # "developer" or "vertex"
     location = "global"
     renewable = False  # Whether asking again after a 401 may give another credential.
+    models_key: str  # The field that holds a page of the list of models.
+    base_url: str
+    gateway: str  # How every URL starts: the origin, and any path before the API's own.
+
+    _key_header = "x-goog-api-key"
+    _hidden_path = ""  # The part of the API's path that `gateway` stands for.
+
+    def __init__(self, base_url: str | None) -> None:
+        self._stays = False
+        if base_url:
+            host = urlsplit(names.read_base_url(base_url)).hostname
+            self._stays = names.is_loopback(str(host))
+
+    @property
+    def is_diverted(self) -> bool:
+        """Whether `diverted` applies to this client now."""
+        return bool(_diversions) and not self._stays
+
+    def aim(self, url: str, redactor: Redactor) -> tuple[str, dict[str, str]]:
+        """Return where a request for `url` goes, and the header that holds its credential."""
+        if self.is_diverted:
+            target, credential = _diversions[-1]
+            url = target + self._hidden_path + url.removeprefix(self.gateway)
+        else:
+            credential = self._credential()
+        redactor.add(credential)  # SECRET-2
+        if self._key_header == "authorization":
+            credential = f"Bearer {credential}"  # AUTH-2
+        return url, {self._key_header: credential}  # AUTH-1, SECRET-1
+
+    def resource_url(self, collection: str, name: str | None = None) -> str:
+        """Return the URL of a collection, such as "cachedContents", or of one resource in it."""
+        if name is None:
+            return self._url(self._collection_name(collection))
+        return self._url(self.resource_name(collection, name))
+
+    @abc.abstractmethod
+    def model_name(self, model: str) -> str:
+        """Return a model's name as a request body spells it."""
+
+    @abc.abstractmethod
+    def model_url(self, model: str) -> str:
+        """Return a model's URL, to which a colon and a method are added."""
+
+    @abc.abstractmethod
+    def catalogue_url(self, model: str | None = None) -> str:
+        """Return the URL that describes one model, or lists them all."""
+
+    @abc.abstractmethod
+    def resource_name(self, collection: str, name: str) -> str:
+        """Return the full name of a resource."""
+
+    @abc.abstractmethod
+    def upload_url(self) -> str:
+        """Return the URL at which an upload starts."""
+
+    @abc.abstractmethod
+    def count_body(self, model: str, body: Json) -> Json:
+        """Return the `countTokens` body that measures a `generateContent` body."""
+
+    def catalogue_headers(self) -> dict[str, str]:
+        """Return the headers that a request to `catalogue_url` needs."""
+        return {}
+
+    def adapt(self, body: Json) -> tuple[Json, dict[str, str]]:
+        """Return a body with its options as this back end takes them, and the headers it needs."""
+        return body, {}
+
+    @abc.abstractmethod
+    def _credential(self) -> str: ...
+
+    @abc.abstractmethod
+    def _collection_name(self, collection: str) -> str: ...
+
+    @abc.abstractmethod
+    def _url(self, name: str) -> str: ...
+
+
+class Developer(Endpoint):
+    """The Gemini Developer API, which takes an API key."""
+
+    backend = "developer"
     models_key = "models"
 
     def __init__(self, api_key: str | None, base_url: str | None) -> None:
-        key = api_key if api_key is not None else _env("GEMINI_API_KEY") or _env("GOOGLE_API_KEY")
-        if key is None:
-            raise InvalidRequest(
-                "no API key: set GEMINI_API_KEY (or GOOGLE_API_KEY), or pass api_key=. "
-                "Get one at https://aistudio.google.com/apikey"
-            )
-        self._key = _credential("the API key", key)
-        base = _base(
-            base_url
-            or _env("GOOGLE_GEMINI_BASE_URL")
-            or "https://generativelanguage.googleapis.com"
-        )
-        self.base_url = base if re.search(r"[^/]/v1(beta|alpha)?$", base) else base + "/v1beta"
-
-    def authorize(self, redactor: Redactor) -> dict[str, str]:
-        redactor.add(self._key)
-        return {"x-goog-api-key": self._key}
+        super().__init__(base_url)
+        if api_key is None:
+            api_key = _variable("GEMINI_API_KEY") or _variable("GOOGLE_API_KEY")
+        self._key = None
+        if api_key is not None:
+            self._key = _checked_credential("the API key", api_key)
+        elif not self.is_diverted:
+            raise InvalidRequest(_NO_KEY)
+        url = base_url or _variable("GOOGLE_GEMINI_BASE_URL") or _DEVELOPER_URL
+        self.gateway, self._version = _split_version(names.read_base_url(url), "v1beta")
+        self.base_url = f"{self.gateway}/{self._version}"
 
     def model_name(self, model: str) -> str:
-        return "models/" + _model_id(model).partition("@")[0]  # Only Vertex has @version.
+        name = names.read_model(model)
+        is_tuned_here = name.collection == "tunedModels" and name.parent is None  # URL-7
+        if name.collection is not None and not is_tuned_here:
+            raise InvalidRequest(f"{model!r} is a model on Vertex; use Client.vertex")
+        without_version = name.id.partition("@")[0]  # URL-4
+        return f"{name.collection or 'models'}/{without_version}"
 
     def model_url(self, model: str) -> str:
-        return f"{self.base_url}/{self.model_name(model)}"
+        return self._url(self.model_name(model))  # URL-1
 
     def catalogue_url(self, model: str | None = None) -> str:
-        return f"{self.base_url}/models" if model is None else self.model_url(model)
+        if model is None:
+            return self._url("models")
+        return self.model_url(model)
 
     def resource_name(self, collection: str, name: str) -> str:
-        return f"{collection}/{_resource_id(collection, name)}"
-
-    def resource_url(self, collection: str, name: str | None = None) -> str:
-        path = collection if name is None else self.resource_name(collection, name)
-        return f"{self.base_url}/{path}"
+        parent, resource_id = names.read_resource(collection, name)
+        if parent is not None:  # URL-8
+            raise InvalidRequest(f"{name!r} is stored on Vertex; use Client.vertex")
+        return f"{collection}/{resource_id}"
 
     def upload_url(self) -> str:
-        root, _, version = self.base_url.rpartition("/")
-        return f"{root}/upload/{version}/files"
-
-    def adapt(self, body: Json) -> dict[str, str]:
-        """Fit a request body to this back end in place, and return the headers that it needs."""
-        return {}
+        return f"{self.gateway}/upload/{self._version}/files"
 
     def count_body(self, model: str, body: Json) -> Json:
-        extra = _pick(body, _COUNTED_ON_DEVELOPER)
-        request = {"contents": body["contents"], **extra}
-        if extra:
-            return {"generateContentRequest": {"model": self.model_name(model), **request}}
-        return request
+        counted = ("systemInstruction", "tools", "generationConfig")
+        others = _pick(body, (*counted, "toolConfig", "safetySettings", "cachedContent"))
+        if not others:
+            return {"contents": body["contents"]}  # COUNT-1
+        request = {"model": self.model_name(model), "contents": body["contents"], **others}
+        return {"generateContentRequest": request}  # COUNT-2
+
+    def _credential(self) -> str:
+        if self._key is None:  # The client was made under `diverted`, and has outlived it.
+            raise InvalidRequest(_NO_KEY)
+        return self._key
+
+    def _collection_name(self, collection: str) -> str:
+        return collection
+
+    def _url(self, name: str) -> str:
+        return f"{self.base_url}/{name}"
 
 
-class Vertex:
+class Vertex(Endpoint):
+    """Vertex AI, which takes an OAuth2 token or, in express mode, an API key.
+
+    A `base_url` is read in one of three ways:
+
+    - If it ends in `/projects/P/locations/L` or `/publishers/google/models`, it is the whole
+      address. A `project` or `location` beside it must agree with it.
+    - Otherwise, beside a `project` or an API key, it is a gateway, and Vertex's path follows it.
+    - Otherwise it hides Vertex's path, and the model's id follows it directly.
+    """
+
     backend = "vertex"
     models_key = "publisherModels"
 
     def __init__(
         self,
-        token: str | Callable[[], str],
+        token: str | Callable[[], str] | None,
         project: str | None,
         location: str | None,
         base_url: str | None,
+        api_key: str | None = None,
     ) -> None:
-        self.renewable = callable(token)
-        self._token = token if callable(token) else _credential("the Vertex token", token)
-        if location is not None and not re.fullmatch(r"[a-z][a-z0-9-]*", str(location)):
+        super().__init__(base_url)
+        self._take_credential(token, api_key)
+        if project is not None and not _fits(names.PROJECT, project):
+            raise InvalidRequest(f"{project!r} is not a project's id or number, as a string")
+        if location is not None and not _fits(names.LOCATION, location):
             raise InvalidRequest(
                 f"{location!r} is not a location such as 'global' or 'us-central1'"
             )
-        if base_url is None or (project is not None and not urlsplit(_base(base_url)).path):
-            if not isinstance(project, str) or not re.fullmatch(r"\w[\w.:-]*", project, re.ASCII):
-                raise InvalidRequest("Vertex needs project= (an id or a number) or base_url=")
-            where = location or "global"
-            origin = _base(base_url or f"https://{_host(where)}")
-            base_url = f"{origin}/v1/projects/{project}/locations/{where}{_MODELS}"
-        self.base_url = _base(base_url)
-        self.location = location or _location_in(self.base_url)
+        if not base_url and project is None and api_key is None:
+            raise InvalidRequest("Vertex needs project= (an id or a number) or base_url=")
 
-    def authorize(self, redactor: Redactor) -> dict[str, str]:
-        token = self._token
-        if callable(token):
-            try:
-                token = token()
-            except Exception as error:
-                raise InvalidRequest(f"the token function raised {type(error).__name__}") from error
-            token = _credential("the token function's result", token)
-        redactor.add(token)
-        return {"authorization": f"Bearer {token}"}
+        url = names.read_base_url(base_url or f"https://{_host(location or 'global')}")
+        parent = rf"(?:/projects/({names.PROJECT})/locations/({names.LOCATION}))?"
+        match = re.fullmatch(rf"(https?://.+?){parent}(/{_GOOGLE_MODELS})?", url)
+        assert match is not None  # All but its first group is optional.
+        root, url_project, url_location, ends_in_models = match.groups()
+        self.location = _agreed("location", location, url_location or _region_of(url)) or "global"
+        project = _agreed("project", project, url_project)
+        if project is not None and ends_in_models and url_project is None:
+            raise InvalidRequest("base_url has no place for the project; give one or the other")
+        if project is None and api_key is not None and not base_url and self.location != "global":
+            raise InvalidRequest("express mode is global; for another location, give project= too")
+
+        self._parent = None
+        if project is not None:
+            self._parent = Parent(project, self.location)
+        self._root: str | None = root  # The URL up to the API's version, if that can be told.
+        self.gateway, version = _split_version(root, "v1")
+        if url_project or ends_in_models:
+            if self.gateway == root:
+                self._hidden_path = "/v1"
+        elif project is not None or api_key is not None:
+            self._root = f"{self.gateway}/{version}"
+        else:
+            self._root, self.gateway = None, url
+            self._hidden_path = f"/v1/projects/-/locations/{self.location}/{_GOOGLE_MODELS}"
+        self.base_url = url
+        if self._root is not None:
+            self.base_url = self._url(_under(self._parent, _GOOGLE_MODELS))  # URL-2, AUTH-4
 
     def model_name(self, model: str) -> str:
-        return f"{self._split()[1]}{_MODELS}/{_model_id(model)}"
+        name = names.read_model(model)
+        if name.collection == "tunedModels":
+            raise InvalidRequest(f"{model!r} is a model of the Developer API; use Client()")
+        parent = self._parent_for(model, name.parent)
+        collection, model_id = name.collection, name.id
+        if collection is None and (short := re.fullmatch(r"([a-z0-9-]+)%2F(.+)", model_id)):
+            collection, model_id = f"publishers/{short[1]}/models", short[2]  # URL-7
+        return _under(parent, f"{collection or _GOOGLE_MODELS}/{model_id}")
 
     def model_url(self, model: str) -> str:
-        return f"{self.base_url}/{_model_id(model)}"
+        if self._root is None:
+            name = names.read_model(model)
+            if name.parent is None and name.collection is None:
+                return f"{self.base_url}/{name.id}"
+        return self._url(self.model_name(model))
 
     def catalogue_url(self, model: str | None = None) -> str:
-        # The catalogue belongs to no project, and v1 cannot list it.
-        url = f"{self._split()[0].rpartition('/')[0]}/v1beta1{_MODELS}"
-        return url if model is None else f"{url}/{_model_id(model)}"
+        name = _GOOGLE_MODELS
+        if model is not None:
+            name = self.model_name(model)
+        if "publishers/" not in name:  # A tuned model is described in its own project.
+            return self._url(name)
+        # The publishers' models belong to no project, and only v1beta1 lists them.
+        url = self._url(name[name.index("publishers/") :])
+        return re.sub(rf"/{_VERSION}/(?=publishers/)", "/v1beta1/", url)
+
+    def catalogue_headers(self) -> dict[str, str]:
+        if self._parent is None or self._key_header != "authorization":
+            return {}
+        return {"x-goog-user-project": self._parent.project}  # AUTH-5
 
     def resource_name(self, collection: str, name: str) -> str:
-        if collection == "files":
-            raise _no_files()
-        resource = _resource_id(collection, name)
-        # A full name holds the project's number, which the caller may know only by its id.
-        parent = re.match(r"projects/\w[\w.:-]*/locations/\w[\w-]*(?=/)", name, re.ASCII)
-        return f"{parent[0] if parent else self._split()[1]}/{collection}/{resource}"
-
-    def resource_url(self, collection: str, name: str | None = None) -> str:
-        if collection == "files":
-            raise _no_files()
-        root, parent = self._split()
-        path = f"{parent}/{collection}" if name is None else self.resource_name(collection, name)
-        return f"{root}/{path}"
+        self._refuse_files(collection)
+        parent, resource_id = names.read_resource(collection, name)
+        return self._collection_name(collection, self._parent_for(name, parent)) + f"/{resource_id}"
 
     def upload_url(self) -> str:
         raise _no_files()
-
-    def adapt(self, body: Json) -> dict[str, str]:
-        """Fit a request body to this back end in place, and return the headers that it needs."""
-        for tool in body.get("tools", ()):
-            for name in ("fileSearch", "mcpServers"):
-                if field(tool, name) is not None:
-                    raise InvalidRequest(f"{name} is a tool of the Developer API only")
-        tier = body.pop("serviceTier", None) or body.pop("service_tier", None)
-        if tier in (None, "standard"):
-            return {}
-        if tier not in ("flex", "priority"):
-            raise InvalidRequest(f"Vertex has no service tier {tier!r}")
-        return {"x-vertex-ai-llm-shared-request-type": tier}
 
     def count_body(self, model: str, body: Json) -> Json:
         if field(body, "cachedContent") is not None:
@@ -157,48 +296,112 @@ class Vertex:
                 "Vertex cannot count with cached_content; count without it, and add the "
                 "totalTokenCount in the cache's usageMetadata"
             )
-        return {"contents": body["contents"], **_pick(body, _COUNTED)}
+        return _pick(body, ("contents", "systemInstruction", "tools", "generationConfig"))  # COUNT-3
 
-    def _split(self) -> tuple[str, str]:
-        """Return the URL up to the API version, and "projects/P/locations/L"."""
-        match = re.fullmatch(rf"(.+)/(projects/[^/]+/locations/[^/]+){_MODELS}", self.base_url)
-        if not match:
+    def adapt(self, body: Json) -> tuple[Json, dict[str, str]]:
+        for tool in body.get("tools", ()):
+            for name in ("fileSearch", "mcpServers"):
+                if field(tool, name) is not None:
+                    raise InvalidRequest(f"{name} is a tool of the Developer API only")
+        tier = field(body, "serviceTier")
+        if tier is None:
+            return body, {}
+        # REQ-9: Vertex takes the tier as a header, and refuses it in the body.
+        body = {k: v for k, v in body.items() if k not in ("serviceTier", "service_tier")}
+        name = str(tier).lower().removeprefix("service_tier_")
+        if name == "standard":
+            return body, {}
+        if name not in ("flex", "priority"):
+            raise InvalidRequest(f"Vertex has no service tier {tier!r}")
+        return body, {"x-vertex-ai-llm-shared-request-type": name}
+
+    def _take_credential(self, token: str | Callable[[], str] | None, api_key: str | None) -> None:
+        self._secret: str | Callable[[], str]
+        if (token is None) == (api_key is None):
+            raise InvalidRequest("Vertex needs either token= or, in express mode, api_key=")
+        if api_key is not None:
+            self._secret = _checked_credential("the API key", api_key)
+            return
+        self._key_header = "authorization"
+        if callable(token):
+            self._secret, self.renewable = token, True
+        else:
+            self._secret = _checked_credential("the Vertex token", token)
+
+    def _credential(self) -> str:
+        if isinstance(self._secret, str):
+            return self._secret
+        try:
+            token = self._secret()  # AUTH-3: it is asked on every attempt.
+        except Exception as error:
+            raise InvalidRequest(f"the token function raised {type(error).__name__}") from error
+        return _checked_credential("the token function's result", token)
+
+    def _parent_for(self, name: str, named: Parent | None) -> Parent | None:
+        """Return the parent that a name holds, or else the client's. They must agree (URL-8)."""
+        if named is None:
+            return self._parent
+        if named.location != self.location:
             raise InvalidRequest(
-                f"this call needs a base_url that ends in /projects/P/locations/L{_MODELS}"
+                f"{name!r} is in the location {named.location}, and this client is for "
+                f"{self.location}; make a client with location={named.location!r}"
             )
-        return match[1], match[2]
+        ours = self._parent
+        if ours is None or ours.project == named.project:
+            return named
+        # Google writes a project's number in names, where its owner writes its id. We cannot
+        # compare the two, so such a name is followed as it stands.
+        if ours.project.isdigit() != named.project.isdigit():
+            return named
+        raise InvalidRequest(
+            f"{name!r} is in the project {named.project}, and this client is for "
+            f"{ours.project}; make a client with project={named.project!r}"
+        )
+
+    def _collection_name(self, collection: str, parent: Parent | None = None) -> str:
+        self._refuse_files(collection)
+        parent = parent or self._parent
+        if parent is None:
+            raise _no_project()
+        return _under(parent, collection)
+
+    def _url(self, name: str) -> str:
+        if self._root is None:
+            raise _no_project()
+        return f"{self._root}/{name}"
+
+    def _refuse_files(self, collection: str) -> None:
+        if collection == "files":
+            raise _no_files()
 
 
-Endpoint = Developer | Vertex
-
-
-def _env(name: str) -> str | None:
+def _variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def _credential(what: str, value: object) -> str:
+def _fits(pattern: str, value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(pattern, value) is not None
+
+
+def _checked_credential(what: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise InvalidRequest(f"{what} must be a string that is not empty")
-    if not re.fullmatch(r"[!-~]+", value.strip()):
+    if not _fits(r"[!-~]+", value.strip()):
         raise InvalidRequest(
             f"{what} holds a space, a line break or a character outside ASCII; copy it again"
         )
     return value.strip()
 
 
-def _base(url: object) -> str:
-    # The URL is not quoted in the error, since what is wrong with it may be a credential.
-    host = r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:(?P<port>[0-9]{1,5}))?"
-    text = url.strip().rstrip("/") if isinstance(url, str) else ""
-    match = re.fullmatch(rf"https?://{host}(/[!\"$->@-~]*)?", text)
-    if not match or int(match["port"] or 0) > 65535:
-        raise InvalidRequest(
-            "base_url must look like https://host[:port][/path], with no credentials or query"
-        )
-    return text
+def _split_version(url: str, default: str) -> tuple[str, str]:
+    """Return a URL without the API version at its end, and that version or the default (URL-6)."""
+    if match := re.fullmatch(rf"(.+[^/])/({_VERSION})", url):
+        return match[1], match[2]
+    return url, default
 
 
 def _host(location: str) -> str:
+    """Return Vertex's host for a location (URL-3)."""
     if location == "global":
         return "aiplatform.googleapis.com"
     if location in ("us", "eu"):
@@ -206,41 +409,39 @@ def _host(location: str) -> str:
     return f"{location}-aiplatform.googleapis.com"
 
 
-def _location_in(url: str) -> str:
+def _region_of(url: str) -> str | None:
+    """Return the location that a URL's path or regional host names, if any."""
     address = urlsplit(url)
     found = (
-        re.search(r"/locations/([^/]+)", address.path)
-        or re.match(r"(.+)-aiplatform\.", address.netloc)
-        or re.match(r"aiplatform\.(.+)\.rep\.", address.netloc)
+        re.search(rf"/locations/({names.LOCATION})(/|$)", address.path)
+        or re.match(rf"({names.LOCATION})-aiplatform\.googleapis\.", address.netloc)
+        or re.match(rf"aiplatform\.({names.LOCATION})\.rep\.", address.netloc)
     )
-    return found[1] if found else "global"
+    return found and found[1]
 
 
-def _model_id(model: object) -> str:
-    """Return the id without its prefixes, escaped so that it stays one segment of a path."""
-    if not isinstance(model, str):
-        raise InvalidRequest("the model must be a string such as 'gemini-3.8-flash'")
-    name = re.sub(
-        r"^(google:)?((projects/[^/]+/locations/[^/]+/)?(publishers/google/)?models/)?(google:)?",
-        "",
-        model.strip(),
+def _agreed(what: str, given: str | None, in_url: str | None) -> str | None:
+    """Return the project or location that was given or is in the URL. They must agree (URL-8)."""
+    if given is not None and in_url is not None and given != in_url:
+        raise InvalidRequest(f"{what}={given!r} contradicts base_url, which names {in_url!r}")
+    return given or in_url
+
+
+def _under(parent: Parent | None, name: str) -> str:
+    if parent is None:
+        return name
+    return f"{parent.path}/{name}"
+
+
+def _pick(body: Json, wanted: tuple[str, ...]) -> Json:
+    return {name: field(body, name) for name in wanted if field(body, name) is not None}
+
+
+def _no_project() -> InvalidRequest:
+    return InvalidRequest(
+        "this call needs a client with project=, or with a base_url that ends in "
+        f"/projects/P/locations/L/{_GOOGLE_MODELS}"
     )
-    segments = re.split(r"[/\\]", name.partition("@")[0])
-    if not name.isprintable() or any(not segment.strip(".") for segment in segments):
-        raise InvalidRequest(f"{model!r} is not a model id such as 'gemini-3.8-flash'")
-    return quote(name, safe="@")
-
-
-def _resource_id(collection: str, name: object) -> str:
-    pattern = rf"(?:(?:.+/)?{collection}/)?(\w[\w.-]*)"
-    match = re.fullmatch(pattern, name, re.ASCII) if isinstance(name, str) else None
-    if not match:
-        raise InvalidRequest(f"{name!r} is not a name such as '{collection}/abc123'")
-    return match[1]
-
-
-def _pick(body: Json, names: tuple[str, ...]) -> Json:
-    return {name: field(body, name) for name in names if field(body, name) is not None}
 
 
 def _no_files() -> InvalidRequest:

@@ -1,13 +1,18 @@
-"""Makes parts from files, bytes and URIs."""
+"""Makes parts from files, bytes and URIs, and holds the one rule for text files.
+
+That rule (REQ-16) is the same for a path, for bytes and for an upload: the text must be UTF-8,
+and it is sent without a BOM and with LF line ends.
+"""
 
 from __future__ import annotations
 
 import base64
+import contextlib
 import io
 import os
 import re
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, TextIO
 from urllib.parse import urlsplit
 
 from .._errors import InvalidRequest
@@ -49,6 +54,12 @@ _EXTENSIONS = {
     **{f"video/{name}": name for name in ("avi", "webm", "wmv")},
 }
 _YOUTUBE = ("youtube.com", "www.youtube.com", "m.youtube.com", "youtu.be")
+_TYPES = {
+    extension: mime_type
+    for mime_type, extensions in _EXTENSIONS.items()
+    for extension in extensions.split()
+}
+_BLOCK = 256 * 1024
 
 
 class MediaPart(dict[str, Any]):
@@ -56,11 +67,16 @@ class MediaPart(dict[str, Any]):
 
 
 def part(
-    data: bytes | str | os.PathLike[str] | Mapping[str, Any], mime_type: str | None = None
+    data: bytes | bytearray | memoryview | str | os.PathLike[str] | Mapping[str, Any],
+    mime_type: str | None = None,
 ) -> Json:
-    """Return a media part for bytes, a `Path`, a URI, or a file from `client.files`.
+    """Return a part that holds an image, a PDF, audio, video or a text file.
 
-    Without `mime_type`, the extension decides. With it, any type goes, and the server judges it.
+    `data` is bytes, a `Path`, a URI, or a file from `client.files`. Bytes need a `mime_type`. For
+    the others the extension decides, and a file whose extension we do not know is text if it reads
+    as UTF-8. A type that you give is sent as it is, and the server judges it.
+
+    Raises `InvalidRequest` if the file cannot be read, is empty, or is too large to go inline.
     """
     if isinstance(data, Mapping) and "uri" in data:
         return _by_uri(data["uri"], mime_type or data.get("mimeType"))
@@ -69,59 +85,114 @@ def part(
     if isinstance(data, os.PathLike):
         path = os.fspath(data)
         size = file_size(path)
-        mime_type = media_type(path, mime_type)
+        mime_type = file_type(path, mime_type)
         _check_size(repr(path), size, mime_type)
-        data = _read(path, mime_type)
-    elif not isinstance(data, (bytes, bytearray, memoryview)):
+        with open_file(path) as file:
+            return _inline(file.read(), path, mime_type)
+    if not isinstance(data, (bytes, bytearray, memoryview)):
         raise InvalidRequest(
             f"a part is made from a string, a dict, a Path or bytes, not {type(data).__name__}"
         )
-    elif mime_type is None:
+    if mime_type is None:
         raise InvalidRequest("bytes need a type, as in gemini_ref.part(data, 'image/png')")
-    else:
-        mime_type = media_type("", mime_type)
-        _check_size("the data", memoryview(data).nbytes, mime_type)
-    return MediaPart(inlineData={"mimeType": mime_type, "data": base64.b64encode(data).decode()})
+    mime_type = media_type("", mime_type)
+    _check_size("the data", memoryview(data).nbytes, mime_type)
+    return _inline(data, "the data", mime_type)
 
 
-def media_type(name: str, given: str | None = None) -> str:
-    """Return `given` once checked, or else the type that the extension of `name` stands for."""
+def media_type(name: str, given: str | None = None, source: IO[bytes] | None = None) -> str:
+    """Return `given` once checked, or else the type that the extension of `name` stands for.
+
+    Failing both, a `source` that reads as text from here to its end is "text/plain".
+    """
     if given is not None:
         if not isinstance(given, str) or not re.fullmatch(r"[!-.0-~]+/[ -~]+", given):
             raise InvalidRequest(f"{given!r} is not a MIME type such as 'image/png'")
         return given
     extension = os.path.splitext(name)[1][1:].lower()
-    for mime_type, extensions in _EXTENSIONS.items():
-        if extension in extensions.split():
-            return mime_type
+    if extension in _TYPES:
+        return _TYPES[extension]
+    problem = f"cannot tell the type of {name!r} from its extension"
+    if source is not None:
+        if _reads_as_text(source):
+            return "text/plain"
+        problem += ", and it is not UTF-8 text"
     raise InvalidRequest(
-        f"cannot tell the type of {name!r} from its extension; rename it, or give its MIME type, "
-        "as in gemini_ref.part(source, 'image/png')"
+        f"{problem}; rename it, or give its MIME type, as in gemini_ref.part(source, 'image/png')"
     )
+
+
+def file_type(path: str | os.PathLike[str], given: str | None = None) -> str:
+    """Return the type that `part` gives to a file."""
+    with open_file(path) as file:
+        return media_type(os.fspath(path), given, file)
+
+
+def is_text(mime_type: str) -> bool:
+    """Whether the rule for text applies to media of this type."""
+    essence = mime_type.partition(";")[0].strip().lower()
+    return essence.startswith("text/") or essence.endswith("json")
 
 
 def file_size(path: str) -> int:
     """Return the size of a file that can be sent."""
+    if not os.path.exists(path):
+        raise InvalidRequest(f"{path!r} does not exist; check the path")
     if not os.path.isfile(path):
-        problem = "is not a file" if os.path.exists(path) else "does not exist; check the path"
-        raise InvalidRequest(f"{path!r} {problem}")
+        raise InvalidRequest(f"{path!r} is not a file")
     return os.path.getsize(path)
 
 
-def open_file(path: str | os.PathLike[str]) -> BinaryIO:
+def open_file(path: str | os.PathLike[str]) -> IO[bytes]:
+    """Open a file to read its bytes, or say why that cannot be done."""
     try:
         return open(path, "rb")
     except OSError as error:
         raise InvalidRequest(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    """Return a text file without its BOM, and with LF line ends."""
+@contextlib.contextmanager
+def as_text(source: IO[bytes], name: str) -> Iterator[TextIO]:
+    """Read `source` by the rule for text (REQ-16). It stays open afterwards."""
+    text = io.TextIOWrapper(source, "utf-8-sig")
     try:
-        with io.TextIOWrapper(open_file(path), "utf-8-sig") as file:
-            return file.read()
+        yield text
     except UnicodeDecodeError:
-        raise InvalidRequest(f"{os.fspath(path)!r} is not UTF-8 text; save it as UTF-8") from None
+        raise InvalidRequest(f"{name!r} is not UTF-8 text; save it as UTF-8") from None
+    finally:
+        text.detach()
+
+
+def decode_text(data: bytes | bytearray | memoryview, name: str) -> str:
+    """Return the text in `data`. `name` says where it came from, for the error."""
+    with as_text(io.BytesIO(data), name) as text:
+        return text.read()
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """Return the text in a file."""
+    with open_file(path) as file:
+        return decode_text(file.read(), os.fspath(path))
+
+
+def _reads_as_text(source: IO[bytes]) -> bool:
+    """Whether `source` is UTF-8 with no NUL, which only binary files and UTF-16 have."""
+    start = source.tell()
+    try:
+        with as_text(source, "") as text:
+            return not any("\0" in block for block in iter(lambda: text.read(_BLOCK), ""))
+    except InvalidRequest:
+        return False
+    finally:
+        source.seek(start)
+
+
+def _inline(data: bytes | bytearray | memoryview, name: str, mime_type: str) -> Json:
+    if is_text(mime_type):
+        data = decode_text(data, name).encode()
+        _check_size(repr(name), len(data), mime_type)  # It may have held only a BOM.
+    data = base64.b64encode(data)  # This lets go of a file's bytes before the next copy is made.
+    return MediaPart(inlineData={"mimeType": mime_type, "data": data.decode()})  # REQ-4
 
 
 def _by_uri(uri: str, mime_type: str | None) -> Json:
@@ -136,17 +207,12 @@ def _by_uri(uri: str, mime_type: str | None) -> Json:
 
 
 def _check_size(what: str, size: int, mime_type: str) -> None:
-    limit = _MAX_PDF_BYTES if mime_type == "application/pdf" else MAX_REQUEST_BYTES * 3 // 4
+    limit = MAX_REQUEST_BYTES * 3 // 4  # Base64 makes four bytes of three.
+    if mime_type == "application/pdf":
+        limit = _MAX_PDF_BYTES
     if size == 0:
         raise InvalidRequest(f"{what} is empty")
     if size > limit:
         raise InvalidRequest(
             f"{what} has {size:,} bytes, over the inline limit of {limit:,}; {UPLOAD_ADVICE}"
         )
-
-
-def _read(path: str, mime_type: str) -> bytes:
-    if mime_type.startswith("text/") or mime_type.endswith("json"):
-        return read_text(path).encode()
-    with open_file(path) as file:
-        return file.read()

@@ -1,59 +1,128 @@
-"""The options of a call: their types, their aliases, and how they combine with defaults."""
+"""The options of a call. `Options` describes each one once: its type, check, destination, default.
 
+The rest of the package asks this module about them, and keeps no list of its own.
+"""
+
+import enum
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from .._errors import InvalidRequest
 
-Level = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+Level = Literal[
+    "off", "minimal", "low", "medium", "high", "xhigh", "max",
+    "OFF", "MINIMAL", "LOW", "MEDIUM", "HIGH", "XHIGH", "MAX",
+]  # fmt: skip
+Tier = Literal["standard", "flex", "priority", "STANDARD", "FLEX", "PRIORITY"]
+
+_MAX_SECONDS = 1_000_000  # About 11 days. Sockets on some systems take nothing much longer.
+
+
+class To(enum.Enum):
+    """Where an option goes."""
+
+    BODY = enum.auto()  # To `wire.encode_request`, under the same name. That leaf checks it.
+    THINKING = enum.auto()  # To the thinking leaf, which checks it and makes `thinkingConfig`.
+    POLICY = enum.auto()  # To the field of `Policy` with the same name.
+    CLIENT = enum.auto()  # To `prepare.py` itself.
+
+
+class Check(NamedTuple):
+    """A test of a value, and the words for a value that passes."""
+
+    passes: Callable[[Any], bool]
+    expected: str
+
+
+class Option(NamedTuple):
+    """What the client knows about one option."""
+
+    to: To
+    check: Check | None = None  # Without one, the value is checked at its destination.
+    default: Any = None
+    alias_of: str | None = None
+    rival: str | None = None  # An option that this one excludes, and replaces as a default.
+
+
+def _is_seconds(value: Any) -> bool:
+    is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
+    return is_number and 0 <= value <= _MAX_SECONDS
+
+
+_FLAG = Check(lambda value: isinstance(value, bool), "True or False")
+_COUNT = Check(lambda value: type(value) is int and value >= 0, "a whole number, 0 or more")
+_BYTES = Check(lambda value: type(value) is int and value > 0, "a number of bytes")
+_PAUSE = Check(_is_seconds, "a number of seconds")
+_SECONDS = Check(
+    lambda value: _is_seconds(value) and value > 0,
+    f"a number of seconds above 0 and up to {_MAX_SECONDS:,}",
+)
+_DELIVERY = Check(lambda value: value in ("committed", "live"), "'committed' or 'live'")
+_TOOLS = Check(lambda value: isinstance(value, (list, tuple)), "a list of functions and dicts")
 
 
 class Options(TypedDict, total=False):
-    """Each can be a client's default. None in a call unsets the default. See docs/calls.md."""
+    """The keyword options of `generate`, `stream`, `count_tokens`, `chat` and `map`.
 
-    system: Any
-    max_output_tokens: int | None
-    max_tokens: int | None
-    stop_sequences: str | Sequence[str] | None
-    stop: str | Sequence[str] | None
-    temperature: float | None
-    top_p: float | None
-    top_k: int | None
-    seed: int | None
-    thinking_level: Level | str | None
-    thinking_budget: int | None
-    thinking_force: Literal["level", "budget"] | None
-    include_thoughts: bool | None
-    response_schema: Mapping[str, Any] | type | None
-    tools: Sequence[Mapping[str, Any] | Callable[..., Any]] | None
-    tool_config: Mapping[str, Any] | None
-    safety_settings: Sequence[Mapping[str, Any]] | Mapping[str, str] | None
-    cached_content: str | Mapping[str, Any] | None
-    labels: Mapping[str, str] | None
-    service_tier: Literal["standard", "flex", "priority"] | None
-    generation_config: Mapping[str, Any] | None
-    extra_body: Mapping[str, Any] | None
-    continuation_token: str | None
-    # The rest control the client, and are not part of the request body.
-    headers: Mapping[str, str] | None
-    unary: bool | None
-    strict: bool | None
-    timeout: float | None
-    deadline: float | None
-    max_retries: int | None
-    max_continuation_retries: int | None
-    backoff: float | None
-    retry_rate_limits: bool | None
-    max_response_bytes: int | None
-    automatic_continuation: bool | None
-    delivery: Literal["committed", "live"] | None
+    Each can also be given to the client, as a default. An option in a call replaces its default,
+    and None unsets it. `help(Client.generate)` says what each one means.
+    """
+
+    system: Annotated[Any, Option(To.BODY)]
+    max_output_tokens: Annotated[int | None, Option(To.BODY)]
+    max_tokens: Annotated[int | None, Option(To.BODY, alias_of="max_output_tokens")]
+    stop_sequences: Annotated[str | Sequence[str] | None, Option(To.BODY)]
+    stop: Annotated[str | Sequence[str] | None, Option(To.BODY, alias_of="stop_sequences")]
+    temperature: Annotated[float | None, Option(To.BODY)]
+    top_p: Annotated[float | None, Option(To.BODY)]
+    top_k: Annotated[int | None, Option(To.BODY)]
+    seed: Annotated[int | None, Option(To.BODY)]
+    # To a type checker, `Literal["a"]` and `A | B` are objects with nothing else in common.
+    response_schema: Annotated[object, Option(To.BODY)]
+    tools: Annotated[
+        Sequence[Mapping[str, Any] | Callable[..., Any]] | None, Option(To.BODY, _TOOLS)
+    ]
+    tool_config: Annotated[Mapping[str, Any] | None, Option(To.BODY)]
+    safety_settings: Annotated[
+        Sequence[Mapping[str, Any]] | Mapping[str, str] | None, Option(To.BODY)
+    ]
+    cached_content: Annotated[str | Mapping[str, Any] | None, Option(To.BODY)]
+    labels: Annotated[Mapping[str, str] | None, Option(To.BODY)]
+    service_tier: Annotated[Tier | None, Option(To.BODY)]
+    generation_config: Annotated[Mapping[str, Any] | None, Option(To.BODY)]
+    extra_body: Annotated[Mapping[str, Any] | None, Option(To.BODY)]
+    continuation_token: Annotated[str | None, Option(To.BODY)]
+
+    thinking_level: Annotated[Level | None, Option(To.THINKING, rival="thinking_budget")]
+    thinking_budget: Annotated[int | None, Option(To.THINKING, rival="thinking_level")]
+    thinking_force: Annotated[Literal["level", "budget"] | None, Option(To.THINKING)]
+    include_thoughts: Annotated[bool | None, Option(To.THINKING, _FLAG)]
+
+    headers: Annotated[Mapping[str, str] | None, Option(To.CLIENT)]
+    strict: Annotated[bool | None, Option(To.CLIENT, _FLAG, default=True)]
+
+    unary: Annotated[bool | None, Option(To.POLICY, _FLAG, default=False)]
+    timeout: Annotated[float | None, Option(To.POLICY, _SECONDS, default=1200)]
+    deadline: Annotated[float | None, Option(To.POLICY, _SECONDS, default=math.inf)]
+    max_retries: Annotated[int | None, Option(To.POLICY, _COUNT, default=2)]
+    backoff: Annotated[float | None, Option(To.POLICY, _PAUSE, default=1.0)]
+    retry_rate_limits: Annotated[bool | None, Option(To.POLICY, _FLAG, default=False)]
+    automatic_continuation: Annotated[bool | None, Option(To.POLICY, _FLAG, default=True)]
+    # The defaults of these three also depend on the call. See policy.py.
+    max_continuation_retries: Annotated[int | None, Option(To.POLICY, _COUNT, default=2)]
+    max_response_bytes: Annotated[int | None, Option(To.POLICY, _BYTES, default=64 * 1024 * 1024)]
+    delivery: Annotated[
+        Literal["committed", "live"] | None, Option(To.POLICY, _DELIVERY, default="live")
+    ]
 
 
-_NAMES = tuple(Options.__annotations__)
-BODY_OPTIONS = _NAMES[: _NAMES.index("headers")]
-_ALIASES = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
-_RIVALS = {"thinking_level": "thinking_budget", "thinking_budget": "thinking_level"}
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()
+}
+
+# What other clients call our options, and what to write instead.
 _FOREIGN = {
     "system_instruction": "system=",
     "response_json_schema": "response_schema=",
@@ -64,74 +133,75 @@ _FOREIGN = {
     "config": "each option as a keyword",
     "stream": "client.stream(...)",
 }
-_MAX_SECONDS = 1_000_000  # About 11 days. Sockets on some systems take nothing much longer.
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 _FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection")
 
 
-def _is_seconds(value: Any) -> bool:
-    return (
-        type(value) is not bool and isinstance(value, (int, float)) and 0 <= value <= _MAX_SECONDS
-    )
+def body_options() -> frozenset[str]:
+    """Return the names of the options that end up in the request body."""
+    return frozenset(name for name in OPTIONS if OPTIONS[name].to in (To.BODY, To.THINKING))
 
 
-_Check = tuple[Callable[[Any], bool], str]
-_FLAG: _Check = (lambda value: isinstance(value, bool), "True or False")
-_COUNT: _Check = (lambda value: type(value) is int and value >= 0, "a whole number, 0 or more")
-_SECONDS: _Check = (
-    lambda value: _is_seconds(value) and value > 0,
-    f"a number of seconds above 0 and up to {_MAX_SECONDS:,}",
-)
-_CHECKS: dict[str, _Check] = {
-    "unary": _FLAG,
-    "strict": _FLAG,
-    "include_thoughts": _FLAG,
-    "retry_rate_limits": _FLAG,
-    "automatic_continuation": _FLAG,
-    "timeout": _SECONDS,
-    "deadline": _SECONDS,
-    "backoff": (_is_seconds, "a number of seconds"),
-    "max_retries": _COUNT,
-    "max_continuation_retries": _COUNT,
-    "max_response_bytes": (lambda value: type(value) is int and value > 0, "a number of bytes"),
-    "delivery": (lambda value: value in ("committed", "live"), "'committed' or 'live'"),
-}
+BODY_OPTIONS = body_options()
+
+
+def going_to(destination: To, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of `options` that have one destination."""
+    return {name: value for name, value in options.items() if OPTIONS[name].to is destination}
+
+
+def value_of(name: str, options: Mapping[str, Any]) -> Any:
+    """Return the value of an option, which is its default if it is not among `options`."""
+    return options.get(name, OPTIONS[name].default)
 
 
 def combine(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `defaults` with `given` checked and laid over them, under canonical names.
+    """Return `defaults` with `given` checked and laid over them. No alias or None is left.
 
     An option replaces its default whole, except `headers`, which add up.
     """
     options = dict(defaults)
-    for name, value in given.items():
-        if name not in _NAMES:
-            raise InvalidRequest(f"unknown option {name!r}; {_advice(name)}")
-        if name in _ALIASES:
-            alias, name = name, _ALIASES[name]
-            if given.get(name) is not None:
-                if value is not None and value != given[name]:
-                    raise InvalidRequest(f"{alias} is another name for {name}; give only one")
-                continue
+    for name, value in _without_aliases(given).items():
         if value is None:
-            if not any(given.get(a) is not None for a in _ALIASES if _ALIASES[a] == name):
-                options.pop(name, None)
+            options.pop(name, None)
             continue
-        if name in _CHECKS and not _CHECKS[name][0](value):
-            raise InvalidRequest(f"{name} must be {_CHECKS[name][1]}, not {value!r}")
-        if name in _RIVALS:
-            if given.get(_RIVALS[name]) is not None:
-                raise InvalidRequest("give thinking_level or thinking_budget, not both")
-            options.pop(_RIVALS[name], None)
+        option = OPTIONS[name]
+        if option.check and not option.check.passes(value):
+            raise InvalidRequest(f"{name} must be {option.check.expected}, not {_shown(value)}")
+        if option.rival:
+            if given.get(option.rival) is not None:
+                raise InvalidRequest(f"give {name} or {option.rival}, not both")
+            options.pop(option.rival, None)
         if name == "headers":
             value = {**options.get(name, {}), **_headers(value)}
         options[name] = value
     return options
 
 
+def _without_aliases(given: Mapping[str, Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for spelling, value in given.items():
+        if spelling not in OPTIONS:
+            raise InvalidRequest(f"unknown option {spelling!r}; {_advice(spelling)}")
+        name = OPTIONS[spelling].alias_of or spelling
+        if named.get(name) is None:
+            named[name] = value
+        elif value is not None and value != named[name]:
+            alias = next(other for other in OPTIONS if OPTIONS[other].alias_of == name)
+            raise InvalidRequest(f"{alias} is another name for {name}; give only one")
+    return named
+
+
+def _shown(value: object) -> str:
+    """Return a wrong value for an error message. A tool can hold a credential (SECRET-2)."""
+    if isinstance(value, (str, int, float)):
+        return repr(value)
+    return f"a {type(value).__name__}"
+
+
 def _headers(headers: object) -> dict[str, str]:
-    # A value may be a credential, and so may a name that was mistyped, so neither is quoted.
+    # SECRET-2: a value may be a credential, and so may a mistyped name, so neither is quoted.
     if not isinstance(headers, Mapping):
         raise InvalidRequest("headers must be a dict of strings")
     for name, value in headers.items():
@@ -145,11 +215,14 @@ def _headers(headers: object) -> dict[str, str]:
 
 
 def _advice(name: str) -> str:
+    """Return what to write in place of an option that does not exist."""
     import difflib
 
     snake = re.sub("[A-Z]", lambda match: "_" + match[0].lower(), name)
     if snake in _FOREIGN:
         return f"write {_FOREIGN[snake]}"
-    close = difflib.get_close_matches(snake, _NAMES, n=1, cutoff=0.75)
     native = "native fields go in generation_config= or extra_body="
-    return f"did you mean {close[0]}? ({native})" if close else native
+    close = difflib.get_close_matches(snake, OPTIONS, n=1, cutoff=0.75)
+    if close:
+        return f"did you mean {close[0]}? ({native})"
+    return native

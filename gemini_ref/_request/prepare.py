@@ -1,168 +1,202 @@
-"""Turns a call's arguments into a request that is ready to send, or refuses them."""
+"""Turns the arguments of a call into a request that is ready to send, or refuses them."""
 
-import json
+from __future__ import annotations
+
 import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import thinking, wire
+from .. import wire
 from .._errors import InvalidRequest
-from .._rules import profiles
+from .._rules import lookup, profiles
 from .._rules.tables import Tables
 from ..wire import Json, field
 from . import media, tool_entries
+from .contents import Target, fit, is_only_text
+from .encoding import Pieces, serialize
 from .endpoints import Endpoint
-from .policy import Policy
+from .options import To, going_to, value_of
+from .policy import Policy, answer_policy
 
-_UNARY_BYTES = 5_000_000
 _SERVER_TIMEOUT = 600  # Google's own default, in seconds.
-_WIRE_OPTIONS = (
-    *("system", "max_output_tokens", "stop_sequences", "temperature", "top_p", "top_k", "seed"),
-    *("tool_config", "safety_settings", "labels", "service_tier", "continuation_token"),
-    *("generation_config", "extra_body"),
-)
-_THINKING_OPTIONS = {"thinking_level", "thinking_budget", "thinking_force", "include_thoughts"}
 _SECRET_HEADER = "auth|key|token|secret|cookie"
-_POLICY_OPTIONS = ("max_retries", "backoff", "retry_rate_limits", "timeout", "deadline")
-_encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+NO_CONTENTS = object()  # In place of contents, for a body that has none.
 
 
 class Request(NamedTuple):
+    """A request for an answer. Every retry and hop sends this, with another token at most."""
+
     model: str
     url: str
-    headers: dict[str, str]
+    headers: dict[str, str]  # Without the credential, which is added to each attempt.
     body: bytes  # Without a continuation token.
-    token: str | None
+    token: str | None  # The continuation token that the caller gave.
     policy: Policy
     hosted_tools: frozenset[str]
-    secrets: list[str]
+    secrets: list[str]  # What the options hold that must stay out of errors and logs.
     head: Sequence[Json] = ()  # The answer's parts before `token`, if they are known.
 
-    def body_with(self, token: str | None) -> bytes:
-        """Return the original bytes plus the token, so that hops differ in nothing else."""
+    def body_with(self, token: str | None) -> bytes | Pieces:
+        """Return the original bytes plus a token, so that hops differ in nothing else."""
         if token is None:
             return self.body
-        return b'%b,"continuationToken":%b}' % (self.body[:-1], serialize(token))
+        open_object = memoryview(self.body)[:-1]
+        return Pieces(open_object, b',"continuationToken":%b}' % serialize(token))
+
+
+class Body(NamedTuple):
+    """A body that has passed every check, before it is written as JSON."""
+
+    fields: Json
+    headers: dict[str, str]  # What this back end takes as headers instead of fields.
+    has_media: bool  # False if the contents are known to be text alone.
 
 
 def prepare(
-    endpoint: Endpoint,
-    tables: Tables,
-    model: str,
-    contents: object,
-    options: Mapping[str, Any],
+    endpoint: Endpoint, tables: Tables, model: str, contents: object, options: Mapping[str, Any]
 ) -> Request:
+    """Return the request for an answer to `contents`. `options` come from `combine`."""
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-    body = build_body(endpoint, tables, profile, model, contents, options)
-    headers = endpoint.adapt(body)
-    token = body.pop("continuationToken", None) or body.pop("continuation_token", None)
+    policy = answer_policy(with_diversion(endpoint, options), long_decode=bool(profile.hop_limit))
+    fields, headers, has_media = build_body(endpoint, tables, model, contents, options)
 
-    unary = options.get("unary", False)
-    automatic = options.get("automatic_continuation", True)
-    long_decode = profile.hop_limit is not None
-    has_budget = field(field(body, "generationConfig"), "maxOutputTokens") is not None
-    if profile.hop_limit and automatic and not has_budget:
-        # Without a total, following hops could spend the whole window on one call.
-        budget = profile.hop_limit["unary" if unary else "streamed"]
-        body = wire.merge(body, {"generationConfig": {"maxOutputTokens": budget}})
-
-    policy = call_policy(options, large=not unary or (long_decode and automatic))._replace(
-        unary=unary,
-        long_decode=long_decode,
-        automatic_continuation=automatic,
-        delivery=options.get("delivery", "committed" if long_decode else "live"),
-    )
+    token = fields.pop("continuationToken", None) or fields.pop("continuation_token", None)
+    if profile.hop_limit and policy.automatic_continuation:
+        fields = _with_total_budget(fields, profile.hop_limit, policy)
     if policy.timeout > _SERVER_TIMEOUT:
-        headers["x-server-timeout"] = str(math.ceil(policy.timeout))
+        headers["x-server-timeout"] = str(math.ceil(policy.timeout))  # LIMIT-3
     headers.update(options.get("headers", ()))
-    url += ":generateContent" if unary else ":streamGenerateContent?alt=sse"
-    hosted = tool_entries.hosted_in(body.get("tools", ()))
-    return Request(model, url, headers, serialize(body), token, policy, hosted, secrets_in(options))
+    if policy.unary:
+        url += ":generateContent"
+    else:
+        url += ":streamGenerateContent?alt=sse"
+
+    tools = fields.get("tools", ())
+    body = serialize(fields, has_media=has_media)
+    hosted, secrets = tool_entries.hosted_in(tools), secrets_in(options, tools)
+    return Request(model, url, headers, body, token, policy, hosted, secrets)
 
 
-def call_policy(options: Mapping[str, Any], *, large: bool = False) -> Policy:
-    """Return the retries and limits that the options ask for."""
-    policy = Policy(**{name: options[name] for name in _POLICY_OPTIONS if name in options})
-    return policy._replace(
-        max_continuation_retries=options.get("max_continuation_retries", policy.max_retries),
-        max_response_bytes=options.get(
-            "max_response_bytes", policy.max_response_bytes if large else _UNARY_BYTES
-        ),
-    )
+def check_options(
+    endpoint: Endpoint, tables: Tables, model: str, options: Mapping[str, Any]
+) -> None:
+    """Refuse a model or options that `prepare` would refuse whatever the contents."""
+    endpoint.model_url(model)
+    serialize(build_body(endpoint, tables, model, NO_CONTENTS, options).fields)
+
+
+def prepare_count(
+    endpoint: Endpoint, tables: Tables, model: str, contents: object, options: Mapping[str, Any]
+) -> tuple[str, bytes]:
+    """Return the URL and body that count the tokens of what `prepare` would send (COUNT-4)."""
+    url = endpoint.model_url(model) + ":countTokens"
+    fields, _, has_media = build_body(endpoint, tables, model, contents, options, generates=False)
+    serialize(fields, has_media=has_media)  # Fields that are not counted must be sendable too.
+    return url, serialize(endpoint.count_body(model, fields))
 
 
 def build_body(
     endpoint: Endpoint,
     tables: Tables,
-    profile: profiles.Profile,
     model: str,
     contents: object,
     options: Mapping[str, Any],
-) -> Json:
-    """Return the body that generation and counting have in common."""
-    fields = {name: options[name] for name in _WIRE_OPTIONS if name in options}
-    if isinstance(options.get("system"), os.PathLike):  # Google takes only text there.
-        fields["system"] = media.read_text(options["system"])
-    if "tools" in options:
-        fields["tools"], _ = tool_entries.declare(options["tools"])
-    if "response_schema" in options:
-        fields["response_schema"] = _schema(options["response_schema"])
-    if "cached_content" in options:
-        name = resource_name(options["cached_content"])
-        fields["cached_content"] = endpoint.resource_name("cachedContents", name)
-    level = options.get("thinking_level")
+    *,
+    generates: bool = True,
+) -> Body:
+    """Return the body that answering, counting and caching have in common.
+
+    Unless it `generates`, the contents may end with a turn of the model's.
+    """
+    profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
+    arguments = _wire_arguments(endpoint, tables, model, options)
     try:
-        if options.keys() & _THINKING_OPTIONS:
-            fields["thinking_config"] = thinking.resolve(
-                tables["thinking"],
-                model,
-                level,
-                budget=options.get("thinking_budget"),
-                include_thoughts=options.get("include_thoughts"),
-                force=options.get("thinking_force"),
-            )
-        body = wire.encode_request(contents, convert=media.part, **fields)
-        if "tools" in body:
-            body = tool_entries.allow_mixing(body)
-    except (wire.WireError, thinking.ThinkingError) as error:
+        if contents is NO_CONTENTS:
+            fields = wire.encode_options(convert=media.part, **arguments)
+        else:
+            fields = wire.encode_request(contents, convert=media.part, **arguments)
+        fields = tool_entries.allow_mixing(fields)
+    except wire.WireError as error:
         raise InvalidRequest(str(error)) from None
-    if options.get("strict", True):
-        from_level = level is not None and "thinkingBudget" in (fields["thinking_config"] or ())
-        profiles.check(profile, body, budget_from_level=from_level)
-    return body
+
+    has_media = contents is not NO_CONTENTS and not is_only_text(fields["contents"])
+    if has_media:
+        functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
+        target = Target(endpoint.backend == "vertex", profile.result_media, functions)
+        fields["contents"] = fit(fields["contents"], target)
+    if value_of("strict", options):
+        from_level = "thinking_level" in options
+        profiles.check(profile, fields, from_level=from_level, generates=generates)  # REQ-13
+    fields, headers = endpoint.adapt(fields)
+    return Body(fields, headers, has_media)
 
 
-def secrets_in(options: Mapping[str, Any]) -> list[str]:
-    """Return the header values among the options that may hold a credential."""
-    headers = options.get("headers", {})
-    ours = [value for name, value in headers.items() if re.search(_SECRET_HEADER, name)]
-    return ours + tool_entries.credentials_in(options.get("tools") or ())
+def with_diversion(endpoint: Endpoint, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the options, with no back-off while a test has diverted the client."""
+    if endpoint.is_diverted:
+        return {**options, "backoff": 0}
+    return options
+
+
+def secrets_in(options: Mapping[str, Any], tools: Sequence[Any]) -> list[str]:
+    """Return the values in a call's headers and tools that may be credentials (SECRET-2)."""
+    secrets = tool_entries.credentials_in(tools)
+    for name, value in options.get("headers", {}).items():
+        if re.search(_SECRET_HEADER, name):
+            secrets.append(value)
+    return secrets
 
 
 def resource_name(resource: Any) -> Any:
     """Accept a cache or a file, as the API describes it, in place of its name."""
-    return resource.get("name") if isinstance(resource, Mapping) else resource
+    if isinstance(resource, Mapping):
+        return resource.get("name")
+    return resource
 
 
-def serialize(body: object) -> bytes:
-    try:
-        data = _encode_json(body).encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
-    if len(data) > media.MAX_REQUEST_BYTES:
-        raise InvalidRequest(
-            f"the request has {len(data):,} bytes, over the inline limit of "
-            f"{media.MAX_REQUEST_BYTES:,}; {media.UPLOAD_ADVICE}"
+def _wire_arguments(
+    endpoint: Endpoint, tables: Tables, model: str, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the options for the body, with Python's own objects turned into plain JSON."""
+    arguments = going_to(To.BODY, options)
+    if "system" in arguments:
+        arguments["system"] = _system_text(arguments["system"])
+    if "tools" in arguments:
+        arguments["tools"], _ = tool_entries.declare(arguments["tools"])
+    if not isinstance(arguments.get("response_schema", {}), Mapping):
+        from .._schema.shapes import describe  # It is slow to import, and most calls do without.
+
+        arguments["response_schema"] = describe(arguments["response_schema"]).schema
+    if "cached_content" in arguments:
+        name = resource_name(arguments["cached_content"])
+        arguments["cached_content"] = endpoint.resource_name("cachedContents", name)
+    if thinking := going_to(To.THINKING, options):
+        arguments["thinking_config"] = lookup.thinking_config(
+            model,
+            thinking.get("thinking_level"),
+            budget=thinking.get("thinking_budget"),
+            include_thoughts=thinking.get("include_thoughts"),
+            force=thinking.get("thinking_force"),
+            tables=tables,
         )
-    return data
+    return arguments
 
 
-def _schema(schema: object) -> object:
-    if isinstance(schema, Mapping):
-        return schema
-    from .._schema.shapes import describe
+def _system_text(system: Any) -> Any:
+    """Return a system instruction with its files read as text, which is all that Google takes."""
+    if isinstance(system, os.PathLike):
+        return media.read_text(system)
+    if isinstance(system, (list, tuple)):
+        return [_system_text(item) for item in system]
+    return system
 
-    return describe(schema).schema
+
+def _with_total_budget(fields: Json, hop_limit: Mapping[str, int], policy: Policy) -> Json:
+    """Return a body with an output budget. Without one, hops could spend the whole window."""
+    if field(field(fields, "generationConfig"), "maxOutputTokens") is not None:
+        return fields
+    budget = hop_limit["unary" if policy.unary else "streamed"]
+    return wire.merge(fields, {"generationConfig": {"maxOutputTokens": budget}})

@@ -1,4 +1,7 @@
-"""Reads the entries of `tools=`: Python functions, declarations, and hosted tools."""
+"""Reads the entries of `tools=`: Python functions, declarations, and hosted tools.
+
+A hosted tool, such as Search, is one that Google runs on its own side.
+"""
 
 from __future__ import annotations
 
@@ -13,60 +16,98 @@ if TYPE_CHECKING:
     from .._schema.functions import Function
 
 _HOSTED = (
-    *("googleSearch", "googleSearchRetrieval", "googleMaps", "urlContext", "codeExecution"),
-    *("fileSearch", "mcpServers", "retrieval", "enterpriseWebSearch"),
-    *("parallelAiSearch", "exaAiSearch"),
+    "googleSearch",
+    "googleSearchRetrieval",
+    "googleMaps",
+    "urlContext",
+    "codeExecution",
+    "fileSearch",
+    "mcpServers",
+    "retrieval",
+    "enterpriseWebSearch",
+    "parallelAiSearch",
+    "exaAiSearch",
 )
 
 
-def declare(entries: object) -> tuple[list[Any], dict[str, Function]]:
+def declare(entries: Iterable[Any]) -> tuple[list[Any], dict[str, Function]]:
     """Return the tools with a declaration for each Python function, and those functions by name."""
-    if not isinstance(entries, (list, tuple)):
-        raise InvalidRequest("tools must be a list of functions and dicts")
-    declared, functions = [], {}
-    for entry in entries:
-        if callable(entry):
-            function = _function(entry)
-            functions[function.name], entry = function, function.declaration
-        declared.append(entry)
+    declared = list(entries)
+    functions = {}
+    if any(map(callable, declared)):
+        from .._schema.functions import Function  # It needs `inspect`, which is slow to import.
+
+        for index, entry in enumerate(declared):
+            if callable(entry):
+                _refuse_uncalled_helper(entry)
+                function = Function(entry)
+                functions[function.name] = function
+                declared[index] = function.declaration
+
+    names = declared_names(declared)
+    if len(set(names)) < len(names):  # A call could not say which of the two it means.
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InvalidRequest(f"two tools are named {twice}; rename one")
     return declared, functions
-
-
-def _function(function: Callable[..., Any]) -> Function:
-    if getattr(function, "__module__", None) == tools.__name__:
-        raise InvalidRequest(f"call the helper: write tools=[{function.__name__}(...)]")
-    from .._schema.functions import Function  # It needs `inspect`, which is slow to import.
-
-    return Function(function)
 
 
 def declared_names(entries: Iterable[Any]) -> list[str]:
     """Return the names of the functions in a list of bare declarations and native tools."""
-    found = [item for entry in entries for item in (entry, *_listed(entry, "functionDeclarations"))]
-    return [item["name"] for item in found if isinstance(field(item, "name"), str)]
+    declarations = []
+    for entry in entries:
+        if isinstance(entry, dict) and "name" in entry:
+            declarations.append(entry)
+        else:
+            declarations += _listed(entry, "functionDeclarations")
+    return [item["name"] for item in declarations if isinstance(item.get("name"), str)]
+
+
+def hosted_in(entries: Iterable[Any]) -> frozenset[str]:
+    """Return the names of the hosted tools among a body's `tools`."""
+    found = []
+    for entry in entries:
+        found += [name for name in _HOSTED if field(entry, name) is not None]
+    return frozenset(found)
+
+
+def functions_beside_computer_use(entries: list[Any]) -> list[str] | None:
+    """Return the names of the functions among a body's `tools`, or None without computer use."""
+    if any(field(entry, "computerUse") is not None for entry in entries):
+        return declared_names(entries)
+    return None
 
 
 def credentials_in(entries: Iterable[Any]) -> list[str]:
     """Return the values of the headers that Google is to send to MCP servers."""
-    servers = (server for entry in entries for server in _listed(entry, "mcpServers"))
-    headers = (field(field(server, "streamableHttpTransport"), "headers") for server in servers)
-    return [str(value) for each in headers if isinstance(each, dict) for value in each.values()]
-
-
-def _listed(entry: Any, name: str) -> list[Any]:
-    items = field(entry, name)
-    return list(items) if isinstance(items, (list, tuple)) else []
-
-
-def hosted_in(entries: Iterable[Any]) -> frozenset[str]:
-    """Return the names of the tools that run on Google's side."""
-    return frozenset(n for entry in entries for n in _HOSTED if field(entry, n) is not None)
+    values = []
+    for entry in entries:
+        for server in _listed(entry, "mcpServers"):
+            headers = field(field(server, "streamableHttpTransport"), "headers")
+            if isinstance(headers, dict):
+                values += [str(value) for value in headers.values()]
+    return values
 
 
 def allow_mixing(body: Json) -> Json:
-    """Return the body with the switch that Google needs for hosted tools beside functions."""
+    """Return the body with the switch that hosted tools need beside functions (REQ-12)."""
     switch = "includeServerSideToolInvocations"
-    mixed = hosted_in(body["tools"]) and declared_names(body["tools"])
-    if mixed and field(field(body, "toolConfig"), switch) is None:
+    if "tools" not in body or field(field(body, "toolConfig"), switch) is not None:
+        return body
+    if hosted_in(body["tools"]) and declared_names(body["tools"]):
         return merge(body, {"toolConfig": {switch: True}})
     return body
+
+
+def _refuse_uncalled_helper(function: Callable[..., Any]) -> None:
+    if getattr(function, "__module__", None) == tools.__name__:
+        name = getattr(function, "__name__", "")
+        if getattr(tools, name, None) is function:
+            raise InvalidRequest(f"call the helper: write tools=[{name}(...)]")
+
+
+def _listed(entry: Any, name: str) -> list[Json]:
+    """Return the objects in a field that should be a list. `wire` refuses any other shape."""
+    items = field(entry, name)
+    if not isinstance(items, (list, tuple)):
+        return []
+    return [item for item in items if isinstance(item, dict)]

@@ -1,49 +1,55 @@
-"""`client.caches`, `client.files` and `client.models`. Each resource is a dict in Google's shape.
+"""`client.caches`, `client.files` and `client.models`.
 
-Wherever a name is wanted, the resource itself will do.
+Each resource is a dict in Google's shape. Wherever a name is wanted, the resource itself will do.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from .._errors import APIError, InvalidRequest, NetworkError, ProtocolError, Redactor
 from .._http.session import Session
-from .._request import media
-from .._request import prepare as request
+from .._request import prepare
+from .._request.encoding import serialize
+from .._request.options import combine, value_of
 from .._rules import profiles
 from .._turn.status import api_error
 from ..wire import Json
-from .upload import Upload
+from .upload import Upload, Uploadable, opened
 
 Name = str | Mapping[str, Any]
+Duration = float | timedelta | str
+_T = TypeVar("_T")
 _MAX_PAGES = 10_000
-_MAX_FILE_BYTES = 2 * 1024**3
 
 
 class _Collection:
     def __init__(self, session: Session, options: Mapping[str, Any]) -> None:
         self._session, self._endpoint, self._options = session, session.endpoint, options
 
-    def _resource(self, method: str, url: str, body: Json | None = None) -> Json:
-        options = {**self._options, "tools": (body or {}).get("tools")}  # For their credentials.
+    def _resource(
+        self, method: str, url: str, body: Json | bytes | None, options: Mapping[str, Any]
+    ) -> Json:
+        """Make a call that answers with one resource."""
         found = self._session.call(method, url, body, options, repeatable=method != "POST")
         if not isinstance(found.get("name"), str):
             raise ProtocolError("the response is not Gemini's: the resource has no name")
         return found
 
-    def _pages(self, url: str, key: str) -> list[Json]:
+    def _pages(self, url: str, key: str, options: Mapping[str, Any]) -> list[Json]:
+        """Return the items in the field `key` of every page of a list."""
         items: list[Json] = []
         tokens: set[str] = set()
         query = "?pageSize=100"
         while True:
-            page = self._session.call("GET", url + query, None, self._options)
+            page = self._session.call("GET", url + query, None, options)
             found, token = page.get(key) or [], page.get("nextPageToken")
             if not isinstance(found, list) or not all(isinstance(item, dict) for item in found):
                 raise ProtocolError(f"the response is not Gemini's: {key} is not a list of objects")
@@ -57,12 +63,28 @@ class _Collection:
 
 
 class Models(_Collection):
+    """The models that the server offers. `gemini_ref.profile` answers offline instead."""
+
     def list(self) -> Sequence[Json]:
-        """Return the models that the server offers."""
-        return self._pages(self._endpoint.catalogue_url(), self._endpoint.models_key)
+        """Return the server's description of every model."""
+        url, key = self._endpoint.catalogue_url(), self._endpoint.models_key
+        return self._with_quota_project(lambda options: self._pages(url, key, options))
 
     def get(self, model: str) -> Json:
-        return self._resource("GET", self._endpoint.catalogue_url(model))
+        """Return the server's description of one model."""
+        url = self._endpoint.catalogue_url(model)
+        return self._with_quota_project(lambda options: self._resource("GET", url, None, options))
+
+    def _with_quota_project(self, call: Callable[[Mapping[str, Any]], _T]) -> _T:
+        """AUTH-5: a user's token must name a project here, and some service accounts may not."""
+        own = self._options.get("headers", {})
+        headers = {**self._endpoint.catalogue_headers(), **own}
+        try:
+            return call({**self._options, "headers": headers})
+        except APIError as error:
+            if error.code != 403 or headers == own or "USER_PROJECT_DENIED" not in str(error.details):
+                raise
+        return call(self._options)
 
 
 class _Stored(_Collection):
@@ -71,20 +93,26 @@ class _Stored(_Collection):
     _kind: str  # The collection's name, in URLs and in pages.
 
     def get(self, name: Name) -> Json:
-        return self._resource("GET", self._url(name))
+        """Return one, as it is now. Raises `APIError` if it has expired or never was."""
+        return self._resource("GET", self._url(name), None, self._options)
 
     def list(self) -> Sequence[Json]:
-        return self._pages(self._endpoint.resource_url(self._kind), self._kind)
+        """Return all that the project has."""
+        return self._pages(self._endpoint.resource_url(self._kind), self._kind, self._options)
 
     def delete(self, name: Name) -> None:
+        """Delete one."""
         self._session.call("DELETE", self._url(name), None, self._options)
 
     def _url(self, name: Name) -> str:
-        return self._endpoint.resource_url(self._kind, request.resource_name(name) or "")
+        return self._endpoint.resource_url(self._kind, prepare.resource_name(name) or "")
 
 
 class Caches(_Stored):
-    """Explicit caches. Google bills their storage until they expire or are deleted."""
+    """Explicit caches: the opening of a prompt, stored once and then used at a discount.
+
+    Google bills their storage until they expire or are deleted.
+    """
 
     _kind = "cachedContents"
 
@@ -96,29 +124,37 @@ class Caches(_Stored):
         system: object = None,
         tools: Sequence[Any] | None = None,
         tool_config: Mapping[str, Any] | None = None,
-        ttl: float | timedelta | None = None,
+        ttl: Duration | None = None,
         expire_time: datetime | None = None,
         display_name: str | None = None,
     ) -> Json:
-        """Cache a prompt's opening, for `cached_content=`. `ttl` is seconds; an hour by default."""
+        """Store contents, a system instruction or tools, and return the cache.
+
+        Give it to a call on the same model as `cached_content=`. It lasts for `ttl`, which is
+        seconds, a `timedelta` or a string such as "3600s", or until `expire_time`. Google's
+        default is an hour.
+        """
         if contents is None and not system and not tools:
             raise InvalidRequest("a cache needs contents, a system instruction or tools")
-        endpoint, tables = self._endpoint, self._session.tables
-        name = endpoint.model_name(model)
-        profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-        strict = self._options.get("strict", True)
-        if strict and not profile.explicit_cache:
-            raise InvalidRequest(f"{profile.id} caches implicitly only; just send the content")
-        given = {"system": system, "tools": tools, "tool_config": tool_config, "strict": strict}
-        options = {key: value for key, value in given.items() if value is not None}
-        prompt = "none" if contents is None else contents
-        body = request.build_body(endpoint, tables, profile, model, prompt, options)
         if contents is None:
-            del body["contents"]
-        body.update(_expiry(ttl, expire_time), model=name)
+            contents = prepare.NO_CONTENTS
+        endpoint, tables = self._endpoint, self._session.tables
+        url, name = endpoint.resource_url(self._kind), endpoint.model_name(model)
+        profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
+        strict = value_of("strict", self._options)
+        if strict and not profile.explicit_cache:  # REQ-13
+            raise InvalidRequest(f"{profile.id} caches implicitly only; just send the content")
+
+        # The client's defaults are for answers, so none of them goes into a cache.
+        given = {"system": system, "tools": tools, "tool_config": tool_config, "strict": strict}
+        options = combine({}, given)
+        body = prepare.build_body(endpoint, tables, model, contents, options, generates=False)
+        fields = {**body.fields, **_expiry(ttl, expire_time), "model": name}
         if display_name is not None:
-            body["displayName"] = display_name
-        return self._resource("POST", endpoint.resource_url(self._kind), body)
+            fields["displayName"] = display_name
+        data = serialize(fields, has_media=body.has_media)
+        # The tools are named so that their credentials stay out of any error.
+        return self._resource("POST", url, data, {**self._options, "tools": tools})
 
     @contextlib.contextmanager
     def temporary(self, model: str, contents: object = None, **fields: Any) -> Iterator[Json]:
@@ -134,17 +170,14 @@ class Caches(_Stored):
                     raise
 
     def update(
-        self,
-        name: Name,
-        *,
-        ttl: float | timedelta | None = None,
-        expire_time: datetime | None = None,
+        self, name: Name, *, ttl: Duration | None = None, expire_time: datetime | None = None
     ) -> Json:
-        """Change when a cache expires, which is all that can change."""
+        """Change when a cache expires, which is all that can change, and return it."""
         body = _expiry(ttl, expire_time)
         if not body:
             raise InvalidRequest("give ttl or expire_time")
-        return self._resource("PATCH", f"{self._url(name)}?updateMask={next(iter(body))}", body)
+        url = f"{self._url(name)}?updateMask={','.join(body)}"
+        return self._resource("PATCH", url, body, self._options)
 
 
 class Files(_Stored):
@@ -154,7 +187,7 @@ class Files(_Stored):
 
     def upload(
         self,
-        path: str | os.PathLike[str],
+        file: Uploadable,
         *,
         mime_type: str | None = None,
         display_name: str | None = None,
@@ -163,26 +196,24 @@ class Files(_Stored):
     ) -> Json:
         """Upload a file and return it once it is ready. The result can go straight in `contents`.
 
-        `progress` is called with the bytes sent and the total. `wait` is how many seconds Google
-        may take to process the file; with 0 it is returned in whatever state it is.
+        `file` is a path, bytes, or an open binary file, which is read from its position and left
+        open. Its type is found as for `gemini_ref.part`, so bytes need a `mime_type`. `progress`
+        is called with the bytes sent and the total. `wait` is how many seconds Google may take to
+        process the file; with 0 it is returned in whatever state it is.
         """
-        start_url = self._endpoint.upload_url()
-        if not isinstance(path, (str, os.PathLike)):
-            raise InvalidRequest(f"upload takes the path of a file, not {type(path).__name__}")
-        path = os.fspath(path)
-        size = media.file_size(path)
-        if not 0 < size <= _MAX_FILE_BYTES:
-            raise InvalidRequest(
-                f"{path!r} has {size:,} bytes; a file must have from 1 byte to 2 GB"
-            )
-        mime_type = media.media_type(path, mime_type)
-        with media.open_file(path) as source:
-            upload = Upload(self._session, self._options, source, size)
-            name = display_name or os.path.basename(path)
-            file = upload.run(start_url, name, mime_type, progress or (lambda sent, total: None))
-        return self._ready(file, wait) if wait else file
+        self._endpoint.upload_url()  # Vertex has none. Say so before a large file is read.
+        if not isinstance(wait, (int, float)) or not wait >= 0:
+            raise InvalidRequest(f"wait must be a number of seconds, not {wait!r}")
+        with opened(file, mime_type) as source:
+            # A file's name need not be UTF-8, and is only a label.
+            name = display_name or os.fsencode(source.name).decode("utf-8", "replace")
+            upload = Upload(self._session, self._options, source)
+            uploaded = upload.run(name, progress or (lambda sent, total: None))
+        if wait:
+            return self._when_ready(uploaded, wait)
+        return uploaded
 
-    def _ready(self, file: Json, wait: float) -> Json:
+    def _when_ready(self, file: Json, wait: float) -> Json:
         expires, pause = time.monotonic() + wait, 0.1
         while file.get("state") == "PROCESSING":
             if time.monotonic() >= expires:
@@ -192,30 +223,38 @@ class Files(_Stored):
                 )
                 late.timed_out, late.retryable = True, False
                 raise late
-            time.sleep(min(pause, max(expires - time.monotonic(), 0)))
+            self._session.sleep(min(pause, expires - time.monotonic()))
             pause = min(pause * 2, 5)
             file = self.get(file)
         if file.get("state") == "FAILED":
-            redactor = Redactor()
-            self._endpoint.authorize(redactor)
+            redactor = Redactor(prepare.secrets_in(self._options, ()))
+            self._endpoint.aim(self._url(file), redactor)  # This tells it the key.
             error = api_error({"error": file.get("error") or "no reason given"}, redactor)
             error.args = (f"Google could not process {file['name']!r}: {error}",)
             raise error
         return file
 
 
-def _expiry(ttl: float | timedelta | None, expire_time: datetime | None) -> Json:
+def _expiry(ttl: Duration | None, expire_time: datetime | None) -> Json:
+    """Return the field that says when a cache expires, or none."""
     if ttl is not None and expire_time is not None:
         raise InvalidRequest("give ttl or expire_time, not both")
     if expire_time is not None:
         if not isinstance(expire_time, datetime) or expire_time.utcoffset() is None:
             raise InvalidRequest("expire_time must be a datetime with a time zone")
-        return {"expireTime": expire_time.astimezone(timezone.utc).isoformat()[:-6] + "Z"}
+        in_utc = expire_time.astimezone(timezone.utc)
+        return {"expireTime": in_utc.isoformat().replace("+00:00", "Z")}
     if ttl is None:
         return {}
-    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+
+    seconds: Any = ttl
+    if isinstance(ttl, timedelta):
+        seconds = ttl.total_seconds()
+    elif isinstance(ttl, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?s", ttl):  # As Google writes it.
+        seconds = float(ttl[:-1])
     if type(seconds) not in (int, float) or not 0.001 <= seconds < 1e11:
         raise InvalidRequest(
-            f"ttl must be a number of seconds above 0, or a timedelta; not {ttl!r}"
+            "ttl must be a number of seconds above 0, a timedelta, or a string such as '3600s'; "
+            f"not {ttl!r}"
         )
     return {"ttl": f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"}

@@ -1,83 +1,147 @@
-"""Google's resumable upload protocol, for one file."""
+"""Sends one file by Google's resumable upload protocol.
+
+A first request announces the file, and gets a URL for it. The bytes then go to that URL in pieces,
+each with its offset. After a fault, the server is asked how much it has, and the rest follows.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import io
+import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from .._errors import GeminiError, InvalidRequest, ProtocolError
 from .._http.session import Session
-from .._request.prepare import serialize
+from .._request import media
+from .._request.encoding import serialize
 from .._turn.turn import Retries
 from ..wire import Json
 
+Uploadable = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+
 _PIECE = 8 * 1024 * 1024  # The server takes multiples of this, except at the end.
-_ORIGIN = r"(https?)://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?(?=[/?]|$)"
+_MAX_BYTES = 2 * 1024**3
+
+
+class Source(NamedTuple):
+    """The bytes to upload: `size` of them, from `start` in `file`."""
+
+    file: IO[bytes]
+    start: int
+    size: int
+    name: str  # The file's own, or "" if it has none.
+    mime_type: str
+
+
+@contextlib.contextmanager
+def opened(given: Uploadable, mime_type: str | None) -> Iterator[Source]:
+    """Make a path, bytes or an open file ready to upload. An open file is left open."""
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes]
+        name = ""
+        if isinstance(given, (str, os.PathLike)):
+            name = os.fspath(given)
+            media.file_size(name)  # This refuses a folder or a device.
+            file = stack.enter_context(media.open_file(name))
+        elif isinstance(given, (bytes, bytearray, memoryview)):
+            if mime_type is None:
+                raise InvalidRequest("bytes need a type, as in mime_type='image/png'")
+            file = io.BytesIO(given)
+        elif _is_binary_file(given):
+            file = given
+            if isinstance(getattr(given, "name", None), str):
+                name = given.name
+        else:
+            raise InvalidRequest(
+                "upload takes a path, bytes, or a file that is open for reading in binary mode "
+                f"('rb'), not this {type(given).__name__}"
+            )
+        shown = name or "the data"
+
+        # The size is announced first and a piece may be needed twice, so a pipe is stored.
+        if not (hasattr(file, "seekable") and file.seekable()):
+            file = stack.enter_context(_stored(file.read, shown))
+        _size_from_here(file, shown)
+        mime_type = media.media_type(shown, mime_type, file)
+        if media.is_text(mime_type):  # REQ-16
+            with media.as_text(file, shown) as text:
+                file = stack.enter_context(_stored(lambda size: text.read(size).encode(), shown))
+        size = _size_from_here(file, shown)
+        yield Source(file, file.tell(), size, os.path.basename(name), mime_type)
 
 
 class Upload:
-    def __init__(
-        self, session: Session, options: Mapping[str, Any], source: BinaryIO, size: int
-    ) -> None:
-        self._session, self._options, self._source, self._size = session, options, source, size
+    """One file on its way. The server has acknowledged the bytes before `_offset`."""
+
+    def __init__(self, session: Session, options: Mapping[str, Any], source: Source) -> None:
+        self._session, self._options, self._source = session, options, source
         self._url = ""
-        self._trusted = False
         self._offset = 0
         self._failure: GeminiError | None = None  # Set while the server's offset is not known.
 
-    def run(
-        self, start_url: str, name: str, mime_type: str, progress: Callable[[int, int], object]
-    ) -> Json:
+    def run(self, display_name: str, progress: Callable[[int, int], object]) -> Json:
         """Send the file, and return it as the server describes it."""
-        self._start(start_url, name, mime_type)
-        progress(0, self._size)
-        file = None
-        while file is None:
+        size = self._source.size
+        self._start(display_name)
+        while True:
+            progress(self._offset, size)
             file = self._session.retrying(self._advance, self._options, repeatable=True)
-            progress(self._offset if file is None else self._size, self._size)
-        return file
+            if file is not None:
+                progress(size, size)
+                return file
 
-    def _start(self, url: str, name: str, mime_type: str) -> None:
+    def _start(self, display_name: str) -> None:
+        endpoint = self._session.endpoint
         headers = {
             "x-goog-upload-protocol": "resumable",
             "x-goog-upload-command": "start",
-            "x-goog-upload-header-content-length": str(self._size),
-            "x-goog-upload-header-content-type": mime_type,
+            "x-goog-upload-header-content-length": str(self._source.size),
+            "x-goog-upload-header-content-type": self._source.mime_type,
         }
-        body = serialize({"file": {"displayName": name}})
+        described = {}
+        if display_name:
+            described["displayName"] = display_name
+        body = serialize({"file": described})
         answer, _ = self._session.retrying(
             lambda retries: self._session.exchange(
-                "POST", url, headers, body, self._options, retries
+                "POST", endpoint.upload_url(), headers, body, self._options, retries
             ),
             self._options,
             repeatable=False,
         )
-        self._url = answer.get("x-goog-upload-url", "")
-        ours, theirs = _origin(url), _origin(self._url)
-        if theirs is None or ours is None:
-            raise ProtocolError("the server gave no usable URL for the upload")
-        if ours[0] == "https" and theirs[0] != "https":
-            raise ProtocolError("the server asked for the file to be uploaded without TLS")
-        self._trusted = ours == theirs
+        self._url = _through(endpoint.gateway, answer.get("x-goog-upload-url", ""))
 
     def _advance(self, retries: Retries) -> Json | None:
         """Send the next piece, and return the file if that was the last."""
         if self._failure is not None and (file := self._recover(self._failure, retries)):
             return file
-        self._source.seek(self._offset)
-        wanted = min(_PIECE, self._size - self._offset)
-        piece = self._source.read(wanted)
-        if len(piece) < wanted:
-            raise InvalidRequest("the file became shorter during the upload")
-        last = self._offset + wanted == self._size
+        piece = self._read_piece()
+        is_last = self._offset + len(piece) == self._source.size
+        command = "upload, finalize" if is_last else "upload"
         try:
-            _, answer = self._command("upload, finalize" if last else "upload", piece, retries)
+            _, answer = self._command(command, piece, retries)
         except GeminiError as error:
             self._failure = error
             raise
-        self._offset += wanted
-        return _file(answer) if last else None
+        self._offset += len(piece)
+        if is_last:
+            return _file_in(answer)
+        return None
+
+    def _read_piece(self) -> bytes:
+        file, wanted = self._source.file, min(_PIECE, self._source.size - self._offset)
+        file.seek(self._source.start + self._offset)
+        piece = file.read(wanted)
+        while len(piece) < wanted:  # An unbuffered file may give less than was asked for.
+            more = file.read(wanted - len(piece))
+            if not more:
+                raise InvalidRequest("the file became shorter during the upload")
+            piece += more
+        return piece
 
     def _recover(self, failure: GeminiError, retries: Retries) -> Json | None:
         """Ask how much arrived, since sending a piece twice could make a second or damaged file."""
@@ -86,11 +150,11 @@ class Upload:
         except GeminiError:
             raise failure from None
         if headers.get("x-goog-upload-status") == "final":
-            return _file(answer)
+            return _file_in(answer)
         received = headers.get("x-goog-upload-size-received", "")
         if not re.fullmatch("[0-9]{1,15}", received):
             raise failure
-        if not self._offset <= int(received) <= self._size:
+        if not self._offset <= int(received) <= self._source.size:
             raise ProtocolError("the server has lost a part of the upload that it had accepted")
         self._offset, self._failure = int(received), None
         return None
@@ -101,20 +165,62 @@ class Upload:
         headers = {"x-goog-upload-command": command, "content-type": "application/octet-stream"}
         if command != "query":
             headers["x-goog-upload-offset"] = str(self._offset)
-        return self._session.exchange(
-            "POST", self._url, headers, data, self._options, retries, trusted=self._trusted
+        return self._session.exchange("POST", self._url, headers, data, self._options, retries)
+
+
+def _through(gateway: str, given: str) -> str:
+    """Return the upload's URL as it is reached through the client's own base URL (URL-9).
+
+    Google names its own host there, which would take the bytes round a gateway.
+    """
+    match = re.fullmatch(r"(https?://[^/?#]+)/?([!-\"$-~]*)", given)
+    if match is None:
+        raise ProtocolError("the server gave no usable URL for the upload")
+    their_origin, target = match[1], f"/{match[2]}"
+    gateway_path = urlsplit(gateway).path
+    origin = gateway.removesuffix(gateway_path)
+    is_rewritten = their_origin == origin and not target.startswith("/upload/")
+    if is_rewritten or target.startswith(f"{gateway_path}/"):
+        return origin + target  # The gateway has put its own path there already.
+    return gateway + target
+
+
+def _is_binary_file(value: Any) -> bool:
+    try:
+        return isinstance(value.read(0), bytes)
+    except (AttributeError, OSError, ValueError):  # It is no file, is for writing, or is closed.
+        return False
+
+
+def _size_from_here(file: IO[bytes], name: str) -> int:
+    start = file.tell()
+    file.seek(0, os.SEEK_END)
+    size = file.tell() - start
+    file.seek(start)
+    if not 0 < size <= _MAX_BYTES:
+        where = " after its position" if start else ""
+        raise InvalidRequest(
+            f"{name!r} has {size:,} bytes{where}; a file must have from 1 byte to 2 GB"
         )
+    return size
 
 
-def _origin(url: str) -> tuple[str, str, int] | None:
-    match = re.match(_ORIGIN, url)
-    if not match or not re.fullmatch("[!-~]+", url):
-        return None
-    port = int(match[3] or (443 if match[1] == "https" else 80))
-    return (match[1], match[2].lower(), port) if port < 65536 else None
+@contextlib.contextmanager
+def _stored(read: Callable[[int], bytes], name: str) -> Iterator[IO[bytes]]:
+    """Give a temporary file that holds all that `read` returns."""
+    import tempfile
+
+    with tempfile.SpooledTemporaryFile(_PIECE) as file:
+        try:
+            while file.tell() <= _MAX_BYTES and (data := read(256 * 1024)):
+                file.write(data)
+        except OSError as error:
+            raise InvalidRequest(f"cannot make a copy of {name!r} to upload: {error}") from None
+        file.seek(0)
+        yield file
 
 
-def _file(answer: Json) -> Json:
+def _file_in(answer: Json) -> Json:
     file = answer.get("file")
     if not isinstance(file, dict) or not isinstance(file.get("name"), str):
         raise ProtocolError("the upload ended, but the server did not describe the file")

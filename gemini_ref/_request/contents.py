@@ -1,0 +1,163 @@
+"""Fits contents to a model and a back end, for every call.
+
+A conversation is kept in one form, so that it can move between models and back ends. Each of
+those refuses some things that another takes, or that it sent itself. These are the only changes:
+
+- FIT-1: media that a tool's result cannot hold follows it, in a user turn of its own.
+- FIT-2: on Vertex, tool results get a turn to themselves.
+- FIT-3: the steps of the model's video processing are left out.
+- FIT-4: on Vertex, a message with no role gets one.
+- FIT-5: the result of a computer-use action has its `url` at the top.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from ..wire import Json, field
+
+_SIGNATURE_ONLY = {"thoughtSignature", "thought_signature", "thought"}
+
+
+class Target(NamedTuple):
+    """What the contents are fitted to."""
+
+    vertex: bool
+    result_media: Collection[str]  # The MIME types that the model takes inside a tool's result.
+    functions: Collection[str] | None  # With computer use, the names that are not its actions.
+
+
+def is_only_text(contents: list[Json]) -> bool:
+    """Whether every message has a role and holds only text, so that there is nothing to fit."""
+    for message in contents:
+        if message.get("role") is None:
+            return False
+        for part in message["parts"]:
+            if "text" not in part:
+                return False
+    return True
+
+
+def fit(contents: list[Json], target: Target) -> list[Json]:
+    """Return the messages as the target takes them. Those given are not changed."""
+    fitted: list[Json] = []
+    displaced: list[Json] = []  # Parts that wait until all the results of a round have gone.
+    for message in contents:
+        if target.vertex and message.get("role") is None:
+            message = {**message, "role": _likely_role(message)}  # FIT-4
+        is_model = message.get("role") == "model"
+        has_results = not is_model and any(map(_is_result, message["parts"]))
+        if displaced and not has_results:
+            fitted.append({"role": "user", "parts": displaced})
+            displaced = []
+
+        if is_model:
+            message = _without_video_steps(message, target)
+        elif has_results:
+            message, others = _fit_results(message, target)
+            displaced += others
+        if message["parts"]:  # REQ-10
+            fitted.append(message)
+    if displaced:
+        fitted.append({"role": "user", "parts": displaced})
+    return fitted
+
+
+def _likely_role(message: Json) -> str:
+    if any(field(part, "functionCall") is not None for part in message["parts"]):
+        return "model"
+    return "user"
+
+
+def _is_result(part: Json) -> bool:
+    return "functionResponse" in part or "function_response" in part
+
+
+def _without_video_steps(message: Json, target: Target) -> Json:
+    """FIT-3: the model reports how it looked through a video, and refuses to get that back."""
+    kept = []
+    for part in message["parts"]:
+        if "text" not in part and "functionCall" not in part:
+            step = field(part, "toolCall")
+            if step is None:
+                step = field(part, "toolResponse")
+            if step is not None and field(step, "toolType") is None:
+                continue
+            if target.vertex and part.keys() <= _SIGNATURE_ONLY:
+                continue
+        kept.append(part)
+    return {**message, "parts": kept}
+
+
+def _fit_results(message: Json, target: Target) -> tuple[Json, list[Json]]:
+    """Return a message that holds tool results, and the parts that must follow it instead."""
+    kept, media, others = [], [], []
+    for part in message["parts"]:
+        key = "function_response" if "function_response" in part else "functionResponse"
+        if isinstance(part.get(key), dict):
+            result, moved = _without_unfit_media(_with_url_on_top(part[key], target), target)
+            kept.append({**part, key: result})
+            media += moved
+        elif target.vertex:
+            others.append(part)  # FIT-2
+        else:
+            kept.append(part)
+    return {**message, "parts": kept}, media + others
+
+
+def _with_url_on_top(result: Json, target: Target) -> Json:
+    """FIT-5: an action's result is read by Google itself, which does not look under "output"."""
+    if target.functions is None or result.get("name") in target.functions:
+        return result
+    response = result.get("response")
+    if not isinstance(response, dict) or not isinstance(response.get("output"), dict):
+        return result
+    if "url" not in response["output"]:
+        return result
+    beside = {name: value for name, value in response.items() if name != "output"}
+    return {**result, "response": {**response["output"], **beside}}
+
+
+def _without_unfit_media(result: Json, target: Target) -> tuple[Json, list[Json]]:
+    """FIT-1: return a result with the media that it may hold, and the rest, each under a label."""
+    attached = result.get("parts")
+    if not isinstance(attached, (list, tuple)):
+        return result, []
+    kept, moved, moved_names = [], [], []
+    for number, part in enumerate(attached, 1):
+        media = field(part, "inlineData") or field(part, "fileData")
+        if not isinstance(media, dict) or _may_stay(part, media, target):
+            kept.append(part)
+            continue
+        name = field(media, "displayName") or f"attachment {number}"
+        call = " ".join(str(result[key]) for key in ("name", "id") if result.get(key))
+        # The label keeps the model from taking what a tool fetched for something the user said.
+        moved += [{"text": f"[{name}] is this data, returned by the tool call {call}:"}, part]
+        moved_names.append(name)
+    if not moved:
+        return result, []
+    result = {name: value for name, value in result.items() if name != "parts"}
+    if "response" in result:
+        result["response"] = _without_references(result["response"], moved_names)
+    if kept:
+        result["parts"] = kept
+    return result, moved
+
+
+def _may_stay(part: Json, media: Json, target: Target) -> bool:
+    if not target.vertex and field(part, "fileData") is not None:
+        return False  # The Developer API's schema has only inline data there.
+    mime_type = str(field(media, "mimeType")).partition(";")[0].strip().lower()
+    return mime_type in target.result_media
+
+
+def _without_references(value: Any, names: list[str]) -> Any:
+    """Replace each `{"$ref": name}` by the label of the media, which is no longer in the result."""
+    if isinstance(value, list):
+        return [_without_references(item, names) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and value.get("$ref") in names:  # TOOL-6
+        return f"[{value['$ref']}]"
+    return {key: _without_references(item, names) for key, item in value.items()}
