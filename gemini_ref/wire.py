@@ -303,7 +303,9 @@ def _whole_number(name: str, value: object, least: int) -> int | None:
         return None
     if isinstance(value, int) and not isinstance(value, bool) and least <= value <= _INT32_MAX:
         return value
-    raise WireError(f"{name} must be a whole number from {least:,} to {_INT32_MAX:,}, not {value!r}")
+    raise WireError(
+        f"{name} must be a whole number from {least:,} to {_INT32_MAX:,}, not {value!r}"
+    )
 
 
 def _number(name: str, value: object, greatest: int) -> float | None:

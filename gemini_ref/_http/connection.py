@@ -167,7 +167,7 @@ class _Timed(HTTPConnection):
             exchange.seconds -= time.monotonic() - start
         return sock
 
-    def request(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()
         exchange = current.get()

@@ -64,6 +64,16 @@ class Session:
         while not self.closed and (left := end - time.monotonic()) > 0:
             time.sleep(min(left, _NAP))
 
+    def policy(self, options: Mapping[str, Any]) -> Policy:
+        """Return the retries and limits for a call that is not for an answer."""
+        return call_policy(with_diversion(self.endpoint, options))
+
+    def redactor(self, options: Mapping[str, Any]) -> Redactor:
+        """Return a redactor that knows the client's credential, and those in `options`."""
+        redactor = Redactor(secrets_in(options, options.get("tools") or ()))
+        self.endpoint.aim(self.endpoint.base_url, redactor)
+        return redactor
+
     def open(
         self,
         method: str,
@@ -116,7 +126,7 @@ class Session:
 
         What is not `repeatable` is tried again only if the server cannot have acted on it.
         """
-        policy = call_policy(with_diversion(self.endpoint, options))
+        policy = self.policy(options)
         retries = Retries(policy, time.monotonic, random.random)
         while True:
             try:
@@ -142,7 +152,7 @@ class Session:
         """Send one request, and return its headers and JSON body. An empty body reads as {}."""
         redactor = Redactor(secrets_in(options, options.get("tools") or ()))
         headers = {**options.get("headers", {}), **headers}
-        response = self.open(method, url, headers, data, call_policy(options), retries, redactor)
+        response = self.open(method, url, headers, data, self.policy(options), retries, redactor)
         with contextlib.closing(response):
             text = _read_text(response)
         if not text.strip():
@@ -151,7 +161,7 @@ class Session:
         if not isinstance(document, dict):
             raise ProtocolError("the response is not a JSON object")
         if "error" in document and "name" not in document:  # A file has an `error` of its own.
-            raise api_error(document, redactor)
+            raise api_error(document, redactor, tables=self.tables)
         return response.headers, document
 
     def _refusal(self, response: Response, redactor: Redactor) -> APIError:
@@ -167,7 +177,9 @@ class Session:
         with contextlib.suppress(ProtocolError):
             document = parse(document, redactor)
         wait = retry_after_seconds(response.headers.get("retry-after"), time.time())  # RETRY-3
-        return api_error(document, redactor, http_status=response.status, retry_after=wait)
+        return api_error(
+            document, redactor, http_status=response.status, retry_after=wait, tables=self.tables
+        )
 
 
 def _may_have_worked(error: GeminiError) -> bool:

@@ -283,9 +283,9 @@ class Vertex(Endpoint):
         return {"x-goog-user-project": self._parent.project}  # AUTH-5
 
     def resource_name(self, collection: str, name: str) -> str:
-        self._refuse_files(collection)
         parent, resource_id = names.read_resource(collection, name)
-        return self._collection_name(collection, self._parent_for(name, parent)) + f"/{resource_id}"
+        # URL-8: a full name is Google's own, and is followed as it stands.
+        return f"{self._collection_name(collection, parent)}/{resource_id}"
 
     def upload_url(self) -> str:
         raise _no_files()
@@ -296,7 +296,9 @@ class Vertex(Endpoint):
                 "Vertex cannot count with cached_content; count without it, and add the "
                 "totalTokenCount in the cache's usageMetadata"
             )
-        return _pick(body, ("contents", "systemInstruction", "tools", "generationConfig"))  # COUNT-3
+        return _pick(
+            body, ("contents", "systemInstruction", "tools", "generationConfig")
+        )  # COUNT-3
 
     def adapt(self, body: Json) -> tuple[Json, dict[str, str]]:
         for tool in body.get("tools", ()):
@@ -359,7 +361,8 @@ class Vertex(Endpoint):
         )
 
     def _collection_name(self, collection: str, parent: Parent | None = None) -> str:
-        self._refuse_files(collection)
+        if collection == "files":
+            raise _no_files()
         parent = parent or self._parent
         if parent is None:
             raise _no_project()
@@ -369,10 +372,6 @@ class Vertex(Endpoint):
         if self._root is None:
             raise _no_project()
         return f"{self._root}/{name}"
-
-    def _refuse_files(self, collection: str) -> None:
-        if collection == "files":
-            raise _no_files()
 
 
 def _variable(name: str) -> str | None:

@@ -12,7 +12,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import IO, Any, TextIO
+from typing import IO, Any, BinaryIO, TextIO
 from urllib.parse import urlsplit
 
 from .._errors import InvalidRequest
@@ -143,7 +143,7 @@ def file_size(path: str) -> int:
     return os.path.getsize(path)
 
 
-def open_file(path: str | os.PathLike[str]) -> IO[bytes]:
+def open_file(path: str | os.PathLike[str]) -> BinaryIO:
     """Open a file to read its bytes, or say why that cannot be done."""
     try:
         return open(path, "rb")

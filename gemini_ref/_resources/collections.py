@@ -14,7 +14,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from .._errors import APIError, InvalidRequest, NetworkError, ProtocolError, Redactor
+from .._errors import APIError, InvalidRequest, NetworkError, ProtocolError
 from .._http.session import Session
 from .._request import prepare
 from .._request.encoding import serialize
@@ -82,7 +82,11 @@ class Models(_Collection):
         try:
             return call({**self._options, "headers": headers})
         except APIError as error:
-            if error.code != 403 or headers == own or "USER_PROJECT_DENIED" not in str(error.details):
+            if (
+                error.code != 403
+                or headers == own
+                or "USER_PROJECT_DENIED" not in str(error.details)
+            ):
                 raise
         return call(self._options)
 
@@ -227,8 +231,7 @@ class Files(_Stored):
             pause = min(pause * 2, 5)
             file = self.get(file)
         if file.get("state") == "FAILED":
-            redactor = Redactor(prepare.secrets_in(self._options, ()))
-            self._endpoint.aim(self._url(file), redactor)  # This tells it the key.
+            redactor = self._session.redactor(self._options)
             error = api_error({"error": file.get("error") or "no reason given"}, redactor)
             error.args = (f"Google could not process {file['name']!r}: {error}",)
             raise error

@@ -6,13 +6,14 @@ import pytest
 from support import FLASH, chunk, counts, document, events
 
 import gemini_ref as g
+from gemini_ref._http.session import Session
 from gemini_ref.testing import Response
 
 
 @pytest.fixture
 def waits(monkeypatch):
     slept = []
-    monkeypatch.setattr(time, "sleep", slept.append)
+    monkeypatch.setattr(Session, "sleep", lambda session, seconds: slept.append(seconds))
     return slept
 
 
