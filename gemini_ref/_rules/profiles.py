@@ -132,14 +132,7 @@ def _lacking_tools(row: Table) -> tuple[str, ...]:
     return tuple(tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"])
 
 
-def check(
-    model: Profile,
-    body: Json,
-    *,
-    from_level: bool = False,
-    generates: bool = True,
-    budget_from_level: bool = False,
-) -> None:
+def check(model: Profile, body: Json, *, from_level: bool = False, generates: bool = True) -> None:
     """REQ-13: refuse a body that the model would reject, or would silently ignore a part of.
 
     `from_level` says that the thinking table chose the body's level or budget, which then passes.
@@ -151,7 +144,7 @@ def check(
     if config:
         _check_sampling(model, config)
         _check_output_budget(model, field(config, "maxOutputTokens"))
-        if not from_level and not budget_from_level:
+        if not from_level:
             _check_thinking(model, field(config, "thinkingConfig"))
     if not model.explicit_cache and field(body, "cachedContent") is not None:
         raise _refusal(model, "caches implicitly only; send the content in place of cached_content")

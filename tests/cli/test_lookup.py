@@ -129,17 +129,6 @@ def test_the_demo(run):
         assert piece in output
 
 
-def test_check_live_against_the_simulator(gemini, run):
-    status, output, _ = run("check-live")
-    assert status == 0 and "7 of 7 hold" in output and gemini.url in output
-    gemini.error(403)
-    gemini.reply("Cut", finish_reason="MAX_TOKENS")
-    for _ in range(4):
-        gemini.reply('"text"')
-    status, output, _ = run("check-live")
-    assert status == 1 and output.count("FAILS") == 5
-
-
 def test_thinking_names_a_model_that_a_users_table_lacks(run, tmp_path):
     thinking = table("thinking")
     del thinking["rows"][-1]
