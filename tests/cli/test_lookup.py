@@ -5,22 +5,11 @@ import re
 import shlex
 
 import pytest
-from support import ARGON, FLASH, table
+from support import ARGON, FLASH, ROOT, table
 
 from gemini_ref.cli._parser import build_parser
 
-COMMANDS = [
-    "ask",
-    "chat",
-    "count",
-    "cost",
-    "thinking",
-    "models",
-    "demo",
-    "serve",
-    "conform",
-    "check-live",
-]
+COMMANDS = [path.stem.replace("_", "-") for path in sorted(ROOT.glob("gemini_ref/cli/[a-z]*.py"))]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
