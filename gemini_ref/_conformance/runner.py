@@ -33,6 +33,8 @@ from .results import Result, Run
 from .script import Script
 
 CREDENTIAL = "dummy-credential-0123456789abcdef"
+CASE_SECONDS = 20
+GREETING_SECONDS = 60  # Some clients take half a minute to import on a cold, busy machine.
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 # This grades the very copy of the package that is running: installed or not, in a zip file, or
@@ -57,14 +59,14 @@ def run(
     cases: Sequence[Case],
     *,
     jobs: int = 4,
-    timeout: float = 30,
+    timeout: float | None = None,
     repeat: int = 1,
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> Run:
     """Grade the adapter that `command` starts, in up to `jobs` copies of it.
 
-    Each case is tried `repeat` times, and `on_result` is told of each try. Raise `KitError` if the
-    adapter does not greet.
+    Each case is tried `repeat` times, and `on_result` is told of each try. `timeout` replaces the
+    default seconds for a case and for a greeting. Raise `KitError` if the adapter does not greet.
     """
     tries = list(cases) * repeat
     workers = _Workers(command, tries, timeout, on_result)
@@ -112,12 +114,13 @@ class _Workers:
         self,
         command: Sequence[str],
         cases: Sequence[Case],
-        timeout: float,
+        timeout: float | None,
         on_result: Callable[[Result], None],
     ) -> None:
         self.results: dict[str, list[Result]] = collections.defaultdict(list)
         self._command = command
-        self._timeout = timeout
+        self._case_seconds = timeout or CASE_SECONDS
+        self._greeting_seconds = timeout or GREETING_SECONDS
         self._on_result = on_result
         self._lock = threading.Lock()
         self._waiting = collections.deque(cases)
@@ -135,7 +138,7 @@ class _Workers:
             adapter = Adapter(self._command)
             self._adapters.append(adapter)
         try:
-            hello = adapter.greet(self._timeout)
+            hello = adapter.greet(self._greeting_seconds)
         except AdapterError as error:
             adapter.stop()
             reason = str(error)
@@ -183,7 +186,7 @@ class _Workers:
                 adapter, _ = self.start()
             except AdapterError as error:
                 return Result(case, "error", [f"the adapter did not start again: {error}"]), None
-        result = _run_case(adapter, case, self._timeout)
+        result = _run_case(adapter, case, self._case_seconds)
         if result.observed is not None:
             return result, adapter
         if adapter.calls > 1 and not result.requests:

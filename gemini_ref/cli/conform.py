@@ -45,7 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", help=f"use this for {cases.DEFAULT_MODEL} where a case does not depend on it")
     number = arguments.positive
     add("--jobs", type=number, default=4, metavar="N", help="copies of the adapter; default: 4")
-    add("--timeout", type=number, default=20, metavar="SECONDS", help="for a case; default: 20")
+    about = f"for a case ({runner.CASE_SECONDS}) and for the greeting ({runner.GREETING_SECONDS})"
+    add("--timeout", type=number, metavar="SECONDS", help=about)
     add(
         "--repeat", type=number, default=1, metavar="N", help="try each N times, to find flaky ones"
     )

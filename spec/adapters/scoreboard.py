@@ -87,7 +87,7 @@ class Clients:
         report = self.folder / f"{name}.json"
         report.unlink(missing_ok=True)
         with report.with_suffix(".txt").open("w") as failures:
-            arguments = [*arguments, "--timeout", "60", "--json", report, "--", *command]
+            arguments = [*arguments, "--json", report, "--", *command]
             self.conform(*arguments, stdout=failures)
         if not report.exists():
             sys.exit(f"{name} could not be graded")

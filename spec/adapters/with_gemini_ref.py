@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 
-from adapter_loop import Trip, serve, tool_for, turns
+from adapter_loop import Trip, media_report, serve, tool_for, turns
 
 import gemini_ref as g
 
@@ -17,7 +17,7 @@ FEATURES = """developer vertex generate stream count chat history media file_uri
     report.thoughts report.usage report.usage.cached report.usage.reasoning report.usage.tool_use
     report.usage.total report.raw_finish report.explanation report.error.code report.error.details
     report.call_ids report.parsed report.sources report.citations report.urls report.code
-    report.code_output report.response_id report.served_tier"""
+    report.code_output report.media report.response_id report.served_tier"""
 # Our client has these options under the same names.
 SAME_OPTIONS = """system max_output_tokens stop_sequences temperature top_p top_k seed
     thinking_level thinking_budget include_thoughts safety_settings cached_content labels
@@ -125,6 +125,7 @@ def read(reply, report):
         calls=[{"name": each.name, "args": each.args} for each in reply.tool_calls],
         call_ids=[each.id for each in reply.tool_calls],
         sources=[source.uri or source.title for source in reply.sources],
+        media=[media_report(each.data, each.mime_type) for each in reply.media],
         usage={
             "input": usage.input_tokens,
             "cached": usage.cached_tokens,

@@ -143,7 +143,7 @@ await serve("@langchain/google-genai", FEATURES, async (call, report) => {
       }
     });
     message = messages.at(-1);
-  } else if (schema && op === "generate") {
+  } else if (schema && op === "generate" && !declarations(options).length) {
     const { raw, parsed } = await model.withStructuredOutput(schema, { includeRaw: true }).invoke(messages);
     Object.assign(report, { text: raw.text, parsed });
     message = raw;

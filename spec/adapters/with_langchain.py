@@ -185,7 +185,7 @@ def handle(call, report):
     schema = Trip if options.get("typed_answer") else options.get("response_schema")
     if call["op"] == "chat":
         message = chat(call, model, messages, report)
-    elif schema and call["op"] == "generate":
+    elif schema and call["op"] == "generate" and not declarations(options):
         structured = model.with_structured_output(schema, method="json_schema", include_raw=True)
         result = structured.invoke(messages)
         message, parsed = result["raw"], result["parsed"]
