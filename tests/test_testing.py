@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import ARGON, FLASH, ROOT, chunk, events
+from support import ARGON, FLASH, ROOT, chunk, events, model, user
 
 import gemini_ref as g
 from gemini_ref import testing
@@ -76,3 +76,131 @@ def test_what_cannot_be_saved_or_read_is_named(client, tmp_path):
     (tmp_path / "r.json").write_text('{"format": 2}')
     with pytest.raises(g.InvalidRequest, match="format 2"):
         testing.Replay(tmp_path / "r.json")
+
+
+def test_a_run_that_went_wrong_leaves_a_good_recording_as_it_was(gemini, client, tmp_path):
+    path = tmp_path / "r.json"
+    with testing.record(client, path):
+        client.generate(FLASH, "One")
+        client.generate(FLASH, "Two")
+    good = path.read_bytes()
+
+    with testing.record(client, path):
+        pass
+    with pytest.raises(g.InvalidRequest, match="temprature"), testing.record(client, path):
+        client.generate(FLASH, "One", temprature=1)
+    gemini.error(400, "API key not valid")
+    gemini.raw(events({"error": {"code": 400}}))
+    for cause in ("not valid", "400"):
+        with (
+            pytest.warns(UserWarning, match="stays as it was"),
+            testing.record(client, path),
+            pytest.raises(g.APIError, match=cause),
+        ):
+            client.generate(FLASH, "One")
+    assert [each.name for each in tmp_path.iterdir()] == ["r.json"]
+    with pytest.raises(KeyboardInterrupt), testing.record(client, path):
+        client.generate(FLASH, "Paid for")
+        raise KeyboardInterrupt
+    assert path.read_bytes() == good and "Paid for" in (tmp_path / "r.json.failed").read_text()
+
+    with testing.record(client, path):
+        client.generate(FLASH, "A shorter application")
+    assert len(json.loads(path.read_bytes())["exchanges"]) == 1
+
+
+def test_an_error_can_be_recorded_but_another_file_is_not_replaced(gemini, client, tmp_path):
+    gemini.error(429)
+    with pytest.raises(g.APIError, match="429"), testing.record(client, tmp_path / "r.json"):
+        client.generate(FLASH, "Hi")
+    assert "RESOURCE_EXHAUSTED" in (tmp_path / "r.json").read_text()
+    (tmp_path / "data.json").write_text('{"rows": 1}')
+    with (
+        pytest.raises(g.InvalidRequest, match="lacks the field 'format'"),
+        testing.record(client, tmp_path / "data.json"),
+    ):
+        client.generate(FLASH, "Hi")
+    assert len(gemini.requests) == 1
+
+
+@pytest.mark.parametrize("unary", [False, True])
+def test_scrubbing_leaves_prompts_and_answers_alone(gemini, tmp_path, unary):
+    headers = {"x-environment": "production", "x-gateway": "gateway-pass"}
+    fetched = {"url": "u", "headers": {"a": "b"}, "model": "projects/p/locations/l", "apiKey": "k"}
+    contents = [
+        user("Is production down?"),
+        model({"functionCall": {"name": "f"}, "thoughtSignature": "QQ=="}),
+        user({"functionResponse": {"name": "f", "response": fetched}}),
+    ]
+    gemini.error(503, "The gateway-pass is busy")
+    gemini.raw(events({"error": {"code": 503, "message": "gateway-pass"}}, framing="length"))
+    gemini.reply("No, production is up.")
+    path = tmp_path / "r.json"
+    with gemini.client(headers=headers) as client, testing.record(client, path):
+        if unary:
+            gemini.unused[1].steps = [b'{"error": {"code": 503, "message": "gateway-pass"}}']
+        client.generate(FLASH, contents, unary=unary)
+    assert "gateway-pass" not in path.read_text()
+    assert json.loads(path.read_bytes())["exchanges"][-1]["request"]["body"]["contents"] == contents
+    with testing.Replay(path) as replay, replay.client() as client:
+        assert client.generate(FLASH, contents, unary=unary).text == "No, production is up."
+
+
+def test_a_credential_is_not_stored_even_in_a_prompt_or_a_tool(gemini, tmp_path):
+    prompt = f"Is {testing.DUMMY_KEY} a good key?"
+    tools = [{"exaAiSearch": {"apiKey": "exa-secret"}}]
+    gemini.reply(f"{testing.DUMMY_KEY} will do.")
+    path = tmp_path / "r.json"
+    with gemini.vertex_client() as client, testing.record(client, path):
+        client.generate(FLASH, prompt, extra_body={"tools": tools})
+    assert testing.DUMMY_KEY not in path.read_text() and "exa-secret" not in path.read_text()
+    with testing.Replay(path) as replay, replay.vertex_client() as client:
+        reply = client.generate(FLASH, prompt, extra_body={"tools": tools})
+    assert reply.text == "[redacted] will do."
+
+
+def test_a_replay_takes_any_order_and_shows_how_the_nearest_request_differs(
+    gemini, client, tmp_path
+):
+    prompts = [
+        "Capital of France?",
+        "Background. " * 50 + "Population of Peru?",
+        "Capital of France?",
+    ]
+    for number in range(3):
+        gemini.reply(str(number))
+    with testing.record(client, tmp_path / "r.json"):
+        for prompt in prompts:
+            client.generate(FLASH, prompt, seed=1)
+
+    with testing.Replay(tmp_path / "r.json") as replay, replay.client() as offline:
+
+        def miss(prompt, **options):
+            with pytest.raises(g.APIError, match="record again") as caught:
+                offline.generate(FLASH, prompt, **options)
+            return str(caught.value)
+
+        near = miss(prompts[1].replace("Peru", "Chile"), seed=1)
+        assert "exchange 2: contents[0].parts[0].text was ..." in near
+        assert 'of Peru?", is ...' in near and 'of Chile?"' in near and len(near) < 250
+        near = miss(prompts[0], system="Be brief")
+        assert "exchange 1: " in near and 'generationConfig was {"seed": 1}, is absent' in near
+        assert "systemInstruction was absent" in near
+        assert offline.generate(FLASH, prompts[1], seed=1).text == "1" and len(replay.unused) == 2
+        assert [offline.generate(FLASH, prompts[0], seed=1).text for _ in "ab"] == ["0", "2"]
+        assert "more often" in miss(prompts[0], seed=1)
+
+
+def test_a_recording_made_by_the_first_release_replays_whole():
+    def fetch(url: str):
+        return {"url": url, "headers": {"age": "1"}}
+
+    with (
+        testing.Replay(ROOT / "tests" / "stored" / "recording-1-tools.json") as replay,
+        replay.client() as client,
+    ):
+        declaration = {"name": "fetch", "parametersJsonSchema": {"type": "object"}}
+        chat = client.chat(FLASH, tools=[declaration])
+        (call,) = chat.send("Fetch é").tool_calls
+        assert chat.send(g.tool_result(call, fetch(**call.args))).text == "Fetched."
+        assert client.count_tokens(FLASH, "Hi") == 1 and not replay.unused

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -31,6 +32,7 @@ class Answer:
     candidate: Json = field(default_factory=dict)  # More fields for the last chunk's candidate.
     usage: Json | None = None  # Replaces the made-up counts.
     hidden_thoughts: int = 0  # Tokens of thinking that no part shows.
+    max_tokens: int = sys.maxsize  # The made-up counts of output and thinking stay within it.
 
     def respond(self, call: Call) -> Response:
         """Return this answer in the form that `call` asks for."""
@@ -49,6 +51,7 @@ class Answer:
                 thoughts += count_tokens(part)
             else:
                 output += count_tokens(part)
+            output = min(output, self.max_tokens - thoughts)
             usage = self.usage
             if not usage:
                 usage = usage_of(prompt, output, thoughts, call.cached_tokens)

@@ -16,7 +16,9 @@ _parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) el
 _CHARACTERS = string.ascii_letters + string.digits + string.punctuation + " \n"
 _CATEGORIES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
 _MAX_REPEATS = 10_000
-_VARIANTS = 10
+_VARIANTS = 12
+# The last variants take each character from the next of these, for look-aheads that want a mix.
+_MIX = (string.ascii_lowercase, string.ascii_uppercase, string.digits, "!@#_-")
 
 
 def matches_of(pattern: str, least: int, most: int) -> Iterator[str]:
@@ -39,6 +41,7 @@ class _Writer:
     def __init__(self, variant: int, spare: int) -> None:
         self._variant = variant
         self._spare = spare
+        self._picks = 0
         self._groups: dict[int, str] = {}
 
     def write(self, tree: Any) -> str:
@@ -54,7 +57,7 @@ class _Writer:
         if code == "IN":
             return self._pick(_members(argument))
         if code == "BRANCH":
-            return self.write(self._pick(argument[1]))
+            return self.write(argument[1][self._variant % len(argument[1])])
         if code == "SUBPATTERN":
             self._groups[argument[0]] = self.write(argument[-1])
             return self._groups[argument[0]]
@@ -70,8 +73,14 @@ class _Writer:
             return "".join(self.write(inner) for _ in range(least + extra))
         return ""  # An anchor or a look-around, which takes no room.
 
-    def _pick(self, choices: Any) -> Any:
-        return choices[self._variant % len(choices)] if choices else ""
+    def _pick(self, characters: str) -> str:
+        if not characters:
+            return ""
+        if self._variant >= _VARIANTS - len(_MIX):
+            self._picks += 1
+            wanted = _MIX[(self._variant + self._picks) % len(_MIX)]
+            return next((each for each in wanted if each in characters), characters[0])
+        return characters[self._variant % len(characters)]
 
 
 def _members(items: list[tuple[Any, Any]]) -> str:

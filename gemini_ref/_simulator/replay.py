@@ -93,15 +93,23 @@ def _text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _common_start(first: str, second: str) -> int:
+    """Return the number of characters that two texts begin with alike."""
+    for position, (ours, theirs) in enumerate(zip(first, second, strict=False)):
+        if ours != theirs:
+            return position
+    return min(len(first), len(second))
+
+
 def _distance(first: str, second: str) -> float:
     """Return 0 to 1: the share of two texts that lies between their common start and end."""
-    start = len(os.path.commonprefix([first, second]))
-    end = len(os.path.commonprefix([first[start:][::-1], second[start:][::-1]]))
+    start = _common_start(first, second)
+    end = _common_start(first[start:][::-1], second[start:][::-1])
     return 1 - (start + end) / max(len(first), len(second))
 
 
 def _line(path: Path, recorded: str, sent: str) -> str:
-    parting = len(os.path.commonprefix([recorded, sent]))
+    parting = _common_start(recorded, sent)
     start, stop = max(parting - _CONTEXT, 0), max(parting, _CONTEXT) + _CONTEXT
 
     def excerpt(text: str) -> str:

@@ -97,6 +97,9 @@ class _Sampler:
         elif "allOf" in schema:
             merged = without("allOf")
             for each in schema["allOf"]:
+                if isinstance(each, dict) and "$ref" in each:  # One schema holds only one.
+                    merged = _merged(merged, self._fitting.resolve(each["$ref"]))
+                    each = {key: value for key, value in each.items() if key != "$ref"}
                 merged = _merged(merged, each)
             yield from self.values(merged, (*trail, ""))
         elif choice:
@@ -237,8 +240,10 @@ def _merged(first: Any, second: Any) -> Any:
                 merged[key][name] = {"allOf": [ours[name], theirs[name]]}
         elif key in ("required", "allOf"):
             merged[key] = ours + theirs
-        elif key in ("$ref", "anyOf", "oneOf"):
-            merged["allOf"] = [*merged.get("allOf", []), {key: ours}]
+        elif key in ("anyOf", "oneOf"):
+            merged[key] = [{"allOf": list(pair)} for pair in itertools.product(ours, theirs)]
+        elif key in ("items", "additionalProperties"):
+            merged[key] = {"allOf": [ours, theirs]}
         elif key.startswith(("min", "exclusiveMin")):
             merged[key] = max(ours, theirs)
         elif key.startswith(("max", "exclusiveMax")):

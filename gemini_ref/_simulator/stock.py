@@ -28,7 +28,8 @@ class StockAnswer:
         answer = _function_call(call, self.starts_tool_loops) or _text(call)
         thinking = call.config.get("thinkingConfig", {})
         # Thinking counts towards the output budget, and the answer comes first.
-        room = call.config.get("maxOutputTokens", math.inf) - count_tokens(answer.parts)
+        answer.max_tokens = call.config.get("maxOutputTokens", answer.max_tokens)
+        room = answer.max_tokens - count_tokens(answer.parts)
         if room >= _THINKING_TOKENS and thinking.get("thinkingBudget") != 0:
             if thinking.get("includeThoughts"):
                 answer.parts.insert(0, {"text": _STOCK_THOUGHT, "thought": True})

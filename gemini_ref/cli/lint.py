@@ -39,8 +39,9 @@ def run(args: argparse.Namespace) -> int:
     report = Report()
     targets = {}
     for name in args.files:
+        data = _read(name)
         try:
-            body = strict_json(_read(name))
+            body = strict_json(data)
         except (ValueError, RecursionError) as error:
             report.add(name, [Finding("REFUSE-4", (), f"It is not JSON: {error}.")])
             continue

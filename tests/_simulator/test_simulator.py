@@ -1,25 +1,16 @@
 """The simulator as another client meets it: over plain HTTP."""
 
+import gzip
 import json
 
 import pytest
-import urllib3
-from support import ARGON, FLASH, model, user
+from support import ARGON, FLASH, LITE, model, user
+
+import gemini_ref as g
 
 CALL = {"functionCall": {"name": "f"}}
 SIGNED = {**CALL, "thoughtSignature": "QQ"}
 RESULT = {"functionResponse": {"name": "f", "response": {}}}
-
-
-@pytest.fixture
-def post(gemini):
-    def post(body, target=f"/v1/models/{FLASH}:generateContent", method="POST", **options):
-        body = {"contents": [user("Hi")], **body} if isinstance(body, dict) else body
-        options = {"headers": {"x-goog-api-key": "dummy"}, **options}
-        return pool.request(method, gemini.url + target, body=json.dumps(body), **options)
-
-    with urllib3.PoolManager(retries=False) as pool:
-        yield post
 
 
 def thinking(**config):
@@ -108,3 +99,104 @@ def test_a_prompt_can_ask_for_long_decode_like_the_recorded_traffic(post):
     assert set(tokens[:1300]) == {0} and tokens.count(100_000) == 8
     provisional, final = (c["usageMetadata"]["promptTokenCount"] for c in chunks[-2:])
     assert provisional < final and chunks[-1]["candidates"][0]["finishReason"] == "CONTINUATION"
+
+
+VERTEX = "/v1/projects/p/locations/global"
+
+
+@pytest.mark.parametrize(
+    ("path", "is_vertex"),
+    [
+        ("/v1beta/tunedModels/mine", False),
+        (f"/v1/publishers/google/models/{FLASH}", True),
+        (f"{VERTEX}/endpoints/42", True),
+        (f"{VERTEX}/models/42@2", True),
+    ],
+)
+def test_express_mode_and_tuned_models_are_served_by_their_back_end(post, path, is_vertex):
+    assert (
+        "trafficType" in post({}, f"{path}:generateContent").json()["usageMetadata"]
+    ) == is_vertex
+
+
+def test_a_body_may_be_compressed(post):
+    data = gzip.compress(json.dumps({"contents": [user("Hi")]}).encode())
+    assert post(data, headers={"x-goog-api-key": "k", "content-encoding": "gzip"}).status == 200
+
+
+def test_an_error_of_a_stream_is_plain_json_labelled_as_events(gemini, post):
+    stream = f"/v1/models/{FLASH}:streamGenerateContent?alt=sse"
+    gemini.error(503)
+    for body, code in [({"a": 1}, 400), ({}, 503)]:
+        response = post(body, stream)
+        assert response.headers["content-type"] == "text/event-stream"
+        assert response.json()["error"]["code"] == code
+    assert post({"a": 1}).headers["content-type"].startswith("application/json")
+
+
+def test_a_stock_answer_has_the_fields_of_a_real_one(post):
+    image = {"inlineData": {"mimeType": "image/png", "data": "QQ=="}}
+    first, second = (post({"contents": [user("Hi", image)]}).json() for _ in range(2))
+    assert first["responseId"] != second["responseId"] and first["modelVersion"] == FLASH
+    (candidate,) = first["candidates"]
+    (part,) = candidate["content"]["parts"]
+    assert candidate["index"] == 0 and part.keys() == {"text", "thoughtSignature"}
+    usage = first["usageMetadata"]
+    details = {each["modality"]: each["tokenCount"] for each in usage["promptTokensDetails"]}
+    assert details == {"TEXT": 1, "IMAGE": 258} and usage["promptTokenCount"] == 259
+    assert (
+        usage["totalTokenCount"]
+        == 259 + usage["candidatesTokenCount"] + usage["thoughtsTokenCount"]
+    )
+
+    *early, last = post(
+        {}, f"{VERTEX}/publishers/google/models/{FLASH}:streamGenerateContent"
+    ).json()
+    assert all(chunk["usageMetadata"] == {"trafficType": "ON_DEMAND"} for chunk in early)
+    assert {chunk["responseId"] for chunk in early} == {last["responseId"]}
+    assert "createTime" in last and "index" not in last["candidates"][0]
+
+
+def test_stock_thinking_follows_the_request(client):
+    assert client.generate(FLASH, "Hi", include_thoughts=True).thoughts
+    assert not client.generate(FLASH, "Hi").thoughts
+    (unthinking,) = client.generate(LITE, "Hi", thinking_budget=0).usage_metadata
+    assert "thoughtsTokenCount" not in unthinking
+    for budget in (3, 16, 40):
+        (usage,) = client.generate(FLASH, "Hi", max_tokens=budget).usage_metadata
+        assert usage["totalTokenCount"] - usage["promptTokenCount"] <= budget
+
+
+def test_stock_answers_cite_what_the_tool_would(client):
+    assert client.generate(FLASH, "Hi", tools=[g.tools.google_search()]).citations
+    found = client.generate(FLASH, "Hi", tools=[g.tools.file_search("fileSearchStores/a")])
+    assert found.citations[0].sources[0].title == "scripted.txt"
+
+
+def test_functions_start_a_tool_loop_until_the_test_has_a_script(gemini, client):
+    ran = []
+
+    def weather(city: str):
+        ran.append(city)
+
+    def add(a: int, b: int):
+        ran.append(a + b)
+
+    chat = client.chat(FLASH, tools=[weather, add])
+    assert chat.send("Hello").text and chat.send("Please add these").text
+    assert ran == ["scripted", 2] and len(gemini.requests) == 4
+    gemini.reply("Scripted")
+    assert chat.send("One").text == "Scripted" and chat.send("Two").text and len(ran) == 2
+    gemini.stock()
+    assert chat.send("Three").text and len(ran) == 3
+
+
+@pytest.mark.parametrize(
+    ("config", "called"),
+    [({"mode": "NONE"}, None), ({"mode": "ANY", "allowedFunctionNames": ["g"]}, "g")],
+)
+def test_a_stock_call_keeps_to_the_calling_mode(post, config, called):
+    tools = [{"functionDeclarations": [{"name": "f"}, {"name": "g"}]}]
+    answer = post({"tools": tools, "toolConfig": {"functionCallingConfig": config}}).json()
+    (part,) = answer["candidates"][0]["content"]["parts"]
+    assert part.get("functionCall", {}).get("name") == called
