@@ -15,10 +15,16 @@ _SIMULATOR: pytest.StashKey[Simulator] = pytest.StashKey()
 
 @pytest.fixture
 def gemini(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Simulator]:
-    """A scripted Gemini on loopback. While it runs, a plain `gemini_ref.Client()` talks to it."""
+    """A `Simulator` that every client in the process talks to while the test runs.
+
+    That includes Vertex clients, and clients made before the test. They send a dummy credential,
+    and do not wait between retries. Only a client given a loopback `base_url` is left as it is.
+    """
+    from ._request.endpoints import diverted
     from .testing import DUMMY_KEY, Simulator
 
-    with Simulator() as simulator:
+    with Simulator() as simulator, diverted(simulator.url, DUMMY_KEY):
+        # These are for subprocesses, and for other libraries.
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", simulator.url)
         monkeypatch.setenv("GEMINI_API_KEY", DUMMY_KEY)
         monkeypatch.delenv("GOOGLE_API_KEY", raising=False)

@@ -125,7 +125,7 @@ def test_an_error_can_be_recorded_but_another_file_is_not_replaced(gemini, clien
 
 @pytest.mark.parametrize("unary", [False, True])
 def test_scrubbing_leaves_prompts_and_answers_alone(gemini, tmp_path, unary):
-    headers = {"x-environment": "production", "x-gateway": "gateway-pass"}
+    headers = {"x-partition-key": "production", "x-gateway-key": "gateway-pass"}
     fetched = {"url": "u", "headers": {"a": "b"}, "model": "projects/p/locations/l", "apiKey": "k"}
     contents = [
         user("Is production down?"),
@@ -204,3 +204,29 @@ def test_a_recording_made_by_the_first_release_replays_whole():
         (call,) = chat.send("Fetch é").tool_calls
         assert chat.send(g.tool_result(call, fetch(**call.args))).text == "Fetched."
         assert client.count_tokens(FLASH, "Hi") == 1 and not replay.unused
+
+
+# Made at import, as an application would, and aimed at Google with credentials of their own.
+EARLY = {
+    "developer": g.Client("the-developers-real-key", backoff=600),
+    "gateway": g.Client("the-developers-real-key", "https://gateway.example/gemini", backoff=600),
+    "vertex": g.Client.vertex(lambda: pytest.fail("asked for a token"), "p", "eu", backoff=600),
+    "express": g.Client.vertex(api_key="the-developers-real-key", backoff=600),
+}
+
+
+@pytest.mark.parametrize("name", EARLY)
+def test_the_fixture_takes_every_client_of_the_process(gemini, name):
+    gemini.error(503)
+    gemini.reply("Paris")
+    with EARLY[name] as client:
+        assert client.generate(FLASH, "Capital of France?", deadline=30).text == "Paris"
+    for request in gemini.requests:
+        assert testing.DUMMY_KEY in str(request.headers) and "real" not in str(request.headers)
+        assert ("/publishers/" in request.path) == (name in ("vertex", "express"))
+
+
+def test_the_fixture_leaves_a_client_that_was_aimed_at_loopback(gemini):
+    with testing.Simulator() as other, g.Client("its-own-key", other.url) as client:
+        client.generate(FLASH, "Hi")
+    assert other.requests[0].headers["x-goog-api-key"] == "its-own-key" and not gemini.requests

@@ -17,7 +17,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsBytes
 from urllib.parse import urlsplit
 
 from .._errors import InvalidRequest, NetworkError, Redactor
@@ -45,7 +45,6 @@ class Recorder:
         self.transport = transport
         self._path = Path(path).absolute()
         self._exchanges: list[tuple[Json, _Tee, Redactor]] = []
-        self._upload_urls: set[str] = set()
         self._credentials = Redactor()
         check_writable(path)
         self._answers_on_file = 0
@@ -57,21 +56,22 @@ class Recorder:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: SupportsBytes | bytes | None,
         limits: Any,
         redactor: Redactor,
     ) -> _Tee:
         """Send a request as the transport does."""
         self._note_credentials(headers)
-        target = REPLAYED_UPLOAD if url in self._upload_urls else url
-        request = describe(method, target, body or b"")
+        target = url
+        if headers.get("x-goog-upload-command", "start") != "start":
+            target = REPLAYED_UPLOAD
+        request = describe(method, target, bytes(body or b""))
         for holder in _setups(request["body"]):
             if "tools" in holder:
                 holder["tools"] = self._without_secrets(holder["tools"])
         tee = _Tee()
         self._exchanges.append((request, tee, redactor))
         tee.attach(self.transport.send(method, url, headers, body, limits, redactor))
-        self._upload_urls.add(tee.headers.get(UPLOAD_URL, ""))
         return tee
 
     def __getattr__(self, name: str) -> Any:
@@ -130,8 +130,8 @@ class Recorder:
             headers[UPLOAD_URL] = REPLAYED_UPLOAD
         body = b"".join(tee.pieces).decode("utf-8", "surrogateescape")
 
-        # `redactor` knows the value of every header, which may be a word such as "production". So
-        # it gets only errors and the like, in which a server may echo a request.
+        # `redactor` also knows values that may be ordinary words, such as "production". So it
+        # gets only errors and the like, in which a server may echo a request.
         if tee.status != 200:
             body = redactor.scrub(body)
         elif not _is_answer(body):

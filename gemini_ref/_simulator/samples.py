@@ -6,7 +6,9 @@ value that it returns always fits, and where it finds none it says so.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -36,6 +38,10 @@ _FORMATS = {
     "ipv6": "2001:db8::{}",
     "decimal": "{}.5",
 }
+_NOTED = (
+    "(?:pattern|(?:min|max)(?:Length|Properties)|exclusiveM(?:in|ax)imum|multipleOf|uniqueItems"
+    "|propertyNames|default|examples)"
+)
 _NOTHING = object()
 
 
@@ -69,8 +75,16 @@ class _Sampler:
         """Yield values that fit `schema`, the most natural first."""
         if schema is False or len(trail) > _MAX_DEPTH:
             return
+        if schema is True:
+            schema = {}
+        if notes := _notes(schema):
+            heedful = self.values(_merged({**schema, "description": ""}, notes), trail)
+            if (first := next(heedful, _NOTHING)) is not _NOTHING:
+                yield first
+                yield from heedful
+                return
         misses = 0
-        for value in self._proposals({} if schema is True else schema, trail):
+        for value in self._proposals(schema, trail):
             if misses > _MAX_TRIES or next(self._steps) > _MAX_STEPS:
                 return
             if self._fitting.fits(value, schema):
@@ -195,6 +209,26 @@ class _Sampler:
             else:
                 return None
         return items
+
+
+def _notes(schema: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords that end a description, as in "A code. (minLength: 2, pattern: ^a)".
+
+    TYPE-3: a client puts there what Google's dialect cannot say. A model heeds it, and so do we.
+    """
+    description = str(schema.get("description", ""))
+    start = re.search(rf"\((?={_NOTED}: )", description)
+    if not start or not description.endswith(")"):
+        return {}
+    notes = {}
+    for note in re.split(rf", (?={_NOTED}: )", description[start.end() : -1]):
+        keyword, _, text = note.partition(": ")
+        with contextlib.suppress(ValueError, re.error):
+            if keyword == "pattern":
+                notes[keyword] = re.compile(text).pattern
+            else:
+                notes[keyword] = json.loads(text)
+    return notes
 
 
 def _is_deep(trail: tuple[str, ...]) -> bool:

@@ -266,7 +266,7 @@ class Simulator(Server):
         name = call.body["cachedContent"]
         with self._lock:
             cache = self.store.caches.get(name)
-            call.cached_body = getattr(self.store, "cache_bodies", {}).get(name, {})
+            call.cached_body = self.store.cache_bodies.get(name, {})
         path = ("cachedContent",)
         if cache is None:
             missing = store.missing(name, call.vertex)

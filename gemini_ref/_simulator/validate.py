@@ -23,7 +23,7 @@ _CALL = re.compile(
     rf"""/(v1|v1beta1?|v1alpha)/
     (
         (models|tunedModels)/
-      | (?P<vertex> ({_PARENT})? publishers/google/models/  # Express mode names no project.
+      | (?P<vertex> ({_PARENT})? publishers/[^/]+/models/  # Express mode names no project.
                   | {_PARENT} (endpoints|models)/ )         # A tuned model.
     )
     (?P<model>[^/]+):(?P<method>generateContent|streamGenerateContent|countTokens)""",
@@ -103,11 +103,6 @@ def check_cache(body: Json, backend: str) -> None:
     _raise_first(check_tools.check(call))
     if not call.profile.explicit_cache:
         raise Finding("REFUSE-45", ("model",), "This model has no explicit caches.").refusal()
-
-
-def check_contents(contents: list[Json] | None) -> None:
-    """Raise `Refusal` for turns that no model would take."""
-    _raise_first(check_turns.check_contents(Call("developer", "", "", {"contents": contents})))
 
 
 def _check_credentials(request: Request) -> Iterator[Finding]:
