@@ -27,6 +27,8 @@ EXAMPLES = [
     "gemini-ref conform --build-pyz gemini-ref.pyz",
 ]
 _REPORTS = ("json", "junit", "markdown")
+_JOBS = 4
+_OWN_JOBS = 8  # Our own adapter is small, and spends most of a run in scripted waits.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how to run them").add_argument
     add("--model", help=f"use this for {cases.DEFAULT_MODEL} where a case does not depend on it")
     number = arguments.positive
-    add("--jobs", type=number, default=4, metavar="N", help="copies of the adapter; default: 4")
+    about = f"copies of the adapter; default: {_JOBS}, or {_OWN_JOBS} of our own"
+    add("--jobs", type=number, metavar="N", help=about)
     about = f"for a case ({runner.CASE_SECONDS}) and for the greeting ({runner.GREETING_SECONDS})"
     add("--timeout", type=number, metavar="SECONDS", help=about)
     add(
@@ -100,11 +103,14 @@ def _conform(args: argparse.Namespace) -> int:
 
     known = _read_known_failures(args, {case.name for case in everything})
     _check_destinations(args)
+    command, jobs = args.command, _JOBS
+    if not command:
+        command, jobs = runner.OWN_ADAPTER, _OWN_JOBS
     try:
         run = runner.run(
-            args.command or runner.OWN_ADAPTER,
+            command,
             chosen,
-            jobs=args.jobs,
+            jobs=args.jobs or jobs,
             timeout=args.timeout,
             repeat=args.repeat,
             on_result=_progress(len(chosen) * args.repeat),

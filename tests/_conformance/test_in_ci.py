@@ -120,7 +120,10 @@ def test_failures_with_one_cause_are_shown_once_with_the_refused_part(grade, fol
     level, first, second, summary = output.split("\n\n")
     assert 'refused   generationConfig.thinkingConfig.thinkingLevel = "MINIMAL"' in level
     assert "4 more with the same cause:\n            level-1 level-2 level-3 level-4" in level
-    assert len(level) < 2500 and "7 unexpected results are grouped by cause, into 3" in summary
+    assert (
+        level.count("padding") < 100
+        and "7 unexpected results are grouped by cause, into 3" in summary
+    )
     assert "FAILED text-1" in first and '"raw_finish": "STOPSTOP"' in second
     assert results["text-2"]["raw_finish"] == "STOPSTOP"
     assert results["level-0"]["cause"] == results["level-4"]["cause"] is not None

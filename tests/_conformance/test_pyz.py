@@ -57,6 +57,22 @@ def test_serve_answers(pyz):
             process.terminate()
 
 
+def test_lint_cites_the_rule(pyz):
+    body = {"contents": [{"parts": [{"text": "Hello"}]}], "temprature": 1}
+    pyz.with_name("request.json").write_text(json.dumps(body))
+    status, output = finish(start(pyz, "lint", "request.json"))
+    assert status == 1 and "temprature" in output and "REFUSE-" in output
+
+
+def test_a_copy_under_another_name_grades_itself(pyz, tmp_path):
+    with zipfile.ZipFile(pyz) as archive:
+        archive.extractall(tmp_path)
+    (tmp_path / "app").mkdir()
+    (tmp_path / "gemini_ref").rename(tmp_path / "app" / "gemini")
+    command = [sys.executable, "-E", "-S", "-m", "app.gemini", "conform", "--case", "sse-lf"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+
+
 def test_it_holds_the_licence_of_urllib3_and_rebuilds_itself_byte_for_byte(pyz):
     with zipfile.ZipFile(pyz) as archive:
         assert b"MIT License" in archive.read("urllib3/LICENSE.txt")

@@ -9,6 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from support import ROOT
 
 FAULTY = [
     "--",
@@ -27,7 +28,7 @@ def python(program):
 
 
 def test_our_client_passes_every_case(conform, tmp_path):
-    status, output = conform("--json", tmp_path / "r.json", "--jobs", 8)
+    status, output = conform("--json", tmp_path / "r.json", "--jobs", 12)
     results = json.loads((tmp_path / "r.json").read_text())["results"]
     assert status == 0 and {result["status"] for result in results} == {"passed"}, output
     assert f"{len(results)}/{len(results)} cases" in output
@@ -156,3 +157,16 @@ def test_selecting_cases(conform, tmp_path):
     for content in ("{", '{"format": 2}'):
         (tmp_path / "a.json").write_text(content)
         assert conform("--cases", tmp_path)[0] == 2
+
+
+def test_the_case_in_the_spec_passes(conform, tmp_path):
+    page = (ROOT / "spec" / "conformance.md").read_text("utf-8")
+    (tmp_path / "example.json").write_text(page.split("```")[1].removeprefix("json"))
+    assert conform("--cases", tmp_path)[0] == 0
+
+
+def test_the_ci_job_in_the_manual_uses_options_that_exist(conform):
+    page = (ROOT / "docs" / "conformance.md").read_text("utf-8")
+    job = page.partition("python3 gemini-ref.pyz conform")[2].partition("- uses")[0]
+    status, output = conform("--list", *shlex.split(job))
+    assert status == 0 and "robustness" in output and " policy " not in output
