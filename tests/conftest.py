@@ -11,7 +11,7 @@ for name in list(os.environ):
     if (
         private
         or name.upper().endswith("_PROXY")
-        or name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+        or name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
     ):
         del os.environ[name]
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests" / "guard"), str(ROOT)])

@@ -1,4 +1,6 @@
 import ast
+import pkgutil
+import re
 import subprocess
 import sys
 
@@ -56,6 +58,27 @@ def test_layers(path):
     if name in KIT:  # With the client's codec, one mistake would pass on both sides.
         assert own <= {*KIT, "_rules", "_files", "_errors", "_version"}
     assert "asyncio" not in foreign
+
+
+def test_every_rule_that_is_cited_exists():
+    pages = [path.read_text("utf-8") for path in (ROOT / "spec").glob("*.md")]
+    rules = [rule for page in pages for rule in re.findall(r"^- \*\*([A-Z]+-\d+)\*\*", page, re.M)]
+    assert len(rules) == len(set(rules))
+    files = [*PACKAGE.rglob("*.py"), *ROOT.glob("docs/*.md"), *ROOT.glob("spec/**/*.md")]
+    cited = {
+        (path.name, found)
+        for path in files
+        for found in re.findall(r"(?<![\w-])[A-Z]{3,}-\d+\b", path.read_text("utf-8"))
+        if not found.startswith(("UTF-", "ISO-", "SHA-"))
+    }
+    assert len(cited) > 100
+    assert {(name, rule) for name, rule in cited if rule not in rules} == set()
+
+
+def test_only_what_the_manual_imports_has_a_public_name():
+    modules = {module.name for module in pkgutil.iter_modules([PACKAGE])}
+    public = {name for name in modules if not name.startswith("_")}
+    assert public == {*LEAVES, "tools", "testing", "pytest_plugin", "cli"}
 
 
 def test_importing_loads_nothing_that_may_not_be_needed():

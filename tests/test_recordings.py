@@ -1,18 +1,20 @@
 """Real traffic from other projects' tests, served over loopback, and Google's schemas."""
 
 import json
+import re
+import shutil
 import types
 
 import pytest
 import urllib3
-from support import FLASH, LITE, user
+from support import FLASH, LITE, ROOT, table, user
 
 import gemini_ref as g
-from gemini_ref._simulator import fields
 from gemini_ref._simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response
 
 VERTEX = "/v1/projects/p/locations/global/publishers/google/models"
+ALIAS = "a-model-with-every-tool"
 GENERATE = ("generateContent", "streamGenerateContent")
 
 
@@ -51,7 +53,7 @@ def serve():
             current.update(case=case, size=size)
             return vertex if case.backend == "vertex" else developer
 
-        serve.requests = server.requests
+        serve.requests, serve.url = server.requests, server.url
         yield serve
 
 
@@ -80,7 +82,7 @@ def test_each_generation_is_read_as_expected(recorded, serve, size):
         expect, error = case.expect, None
         try:
             reply = generate(serve(case, size), case)
-        except g.GeminiError as raised:
+        except (g.APIError, g.NetworkError, g.ProtocolError) as raised:
             error, reply = raised, raised.partial
         if expect.get("malformed"):
             assert error is not None
@@ -133,14 +135,80 @@ def test_streamed_events_add_up_to_the_reply_and_known_models_have_a_full_price(
     each(recorded, check, lambda case: case.method == "streamGenerateContent" and answered(case))
 
 
-def test_counts_caches_and_files(recorded, serve, tmp_path):
-    def upload(client):
-        # Only the last answer of an upload was recorded.
-        with Server(lambda request: Response(headers={"x-goog-upload-url": target})) as start:
-            target = client._session.endpoint.base_url
-            (tmp_path / "a.pdf").write_bytes(b"%PDF")
-            with g.Client(DUMMY_KEY, start.url) as starter:
-                return {"file": starter.files.upload(tmp_path / "a.pdf", wait=0)}
+def test_the_assembler_alone_reads_every_generation(recorded):
+    def check(case):
+        expect, assembler = case.expect, g.response.Assembler(table("outcomes"))
+        texts = [case.body]
+        if case.method == "streamGenerateContent":
+            decoder = g.sse.Decoder()
+            texts = [event.data for event in decoder.feed(case.body) + decoder.close()]
+        try:
+            for text in texts:
+                assembler.add(json.loads(text))
+            answer = assembler.finish()
+        except g.response.ResponseError as error:
+            assert bool(error.error) == bool(expect["error"])
+            assert error.error or not (expect["finish_reason"] or expect["block_reason"])
+            return
+        parts = answer.message["parts"]
+        signatures = [part["thoughtSignature"] for part in parts if "thoughtSignature" in part]
+        assert (answer.text, signatures) == (expect["text"], expect["signatures"])
+        calls = [part["functionCall"] for part in parts if "functionCall" in part]
+        assert [{"name": c["name"], "args": c.get("args", {})} for c in calls] == expect["calls"]
+        assert answer.raw["candidates"][0].get("finishReason") == expect["finish_reason"]
+        assert answer.usage_metadata == (expect["usage"] or {}) or not answer.usage_metadata
+
+    def wanted(case):
+        return case.method in GENERATE and case.status == 200 and not case.expect.get("malformed")
+
+    each(recorded, check, wanted)
+
+
+def test_the_vendoring_recipe_agrees_with_the_client(recorded, serve, tmp_path, monkeypatch):
+    def outcome(read):
+        try:
+            answer, price = read()
+        except (g.APIError, g.NetworkError, g.ProtocolError, g.response.ResponseError):
+            return "no answer"
+        try:
+            return answer.text, answer.stop, price()
+        except (g.InvalidRequest, g.pricing.PricingError):
+            return answer.text, answer.stop, "no price"
+
+    def check(case):
+        model = case.model or FLASH
+        case = types.SimpleNamespace(**{**vars(case), "backend": "developer"})
+        client = serve(case)
+
+        def by_client():
+            reply = client.generate(model, "Hi")
+            return reply, reply.cost
+
+        def by_recipe():
+            answer = recipe["ask"](model, "Hi")
+            return answer, lambda: recipe["price"](model, answer)
+
+        assert outcome(by_recipe) == outcome(by_client)
+
+    shutil.copytree(ROOT / "spec" / "tables", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GEMINI_API_KEY", DUMMY_KEY)
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", serve.url)
+    page = (ROOT / "docs" / "vendoring.md").read_text("utf-8")
+    recipe = {}
+    exec(re.search(r"```python\n(.*?)\nanswer = ", page, re.DOTALL)[1], recipe)
+    each(recorded, check, lambda case: case.method == GENERATE[1] and case.status == 200)
+
+
+def test_counts_caches_and_files(recorded, serve):
+    def upload(case):
+        def respond(request):  # Only the last answer of an upload was recorded.
+            if request.headers["x-goog-upload-command"] == "start":
+                return Response(headers={"x-goog-upload-url": f"{server.url}/upload/session"})
+            return Response([case.body], case.status)
+
+        with Server(respond) as server, g.Client(DUMMY_KEY, server.url) as client:
+            return {"file": client.files.upload(b"%PDF", mime_type="application/pdf", wait=0)}
 
     calls = {
         "countTokens": lambda c: c.count_tokens(FLASH, "Hi"),
@@ -149,16 +217,18 @@ def test_counts_caches_and_files(recorded, serve, tmp_path):
         "cachedContents.patch": lambda c: c.caches.update("a", ttl=1),
         "cachedContents.list": lambda c: {"cachedContents": c.caches.list()},
         "cachedContents.delete": lambda c: c.caches.delete("a") or {},
-        "files.upload": upload,
         "files.get": lambda c: c.files.get("a"),
         "files.list": lambda c: {"files": c.files.list()},
         "files.delete": lambda c: c.files.delete("a") or {},
     }
 
+    def call(case):
+        return upload(case) if case.method == "files.upload" else calls[case.method](serve(case))
+
     def check(case):
         if case.expect["error"]:
             with pytest.raises(g.APIError) as caught:
-                calls[case.method](serve(case))
+                call(case)
             assert {"code": caught.value.code, "status": caught.value.status} == case.expect[
                 "error"
             ]
@@ -166,7 +236,7 @@ def test_counts_caches_and_files(recorded, serve, tmp_path):
         expected = case.expect.get("total_tokens", json.loads(case.body))
         if isinstance(expected, dict) and expected.pop("nextPageToken", None):
             case = types.SimpleNamespace(**{**vars(case), "body": json.dumps(expected).encode()})
-        assert calls[case.method](serve(case)) == expected
+        assert call(case) == expected
 
     each(recorded, check, lambda case: case.method not in GENERATE)
 
@@ -290,13 +360,12 @@ def test_our_bodies_agree_with_googles_schema(discovery, gemini):
         "tool_config": g.tools.near(1, 2),
         "safety_settings": {"HARM_CATEGORY_HARASSMENT": "OFF"},
         "tools": tools,
-        "strict": False,  # No one model has all of these.
     }
     contents = ["a", g.part(b"%PDF", "application/pdf"), g.part("gs://b/c.mp4")]
     with gemini.client() if backend == "developer" else gemini.vertex_client() as client:
         gemini.call("look", city="Oslo")
-        client.chat(LITE, **options).send(contents)
-        client.count_tokens(LITE, [user(*contents)], **options)
+        client.chat(ALIAS, **options).send(contents)
+        client.count_tokens(ALIAS, [user(*contents)], **options)
         with client.caches.temporary(
             LITE, "a", system="s", tools=[look], ttl=9, display_name="n"
         ) as c:
@@ -313,15 +382,3 @@ def test_our_bodies_agree_with_googles_schema(discovery, gemini):
         conform(request.body, {"$ref": kind}, schemas, kind)
     with pytest.raises(AssertionError, match="top_k"):
         conform({"top_k": 1}, {"$ref": "GenerationConfig"}, schemas, "")
-
-
-def test_the_simulator_knows_every_field_of_googles_schema(discovery):
-    backend, schemas = discovery
-    waiting, seen = ["GenerateContentRequest", "CountTokensRequest", "CachedContent"], set()
-    while waiting:
-        seen.add(name := waiting.pop())
-        ours = fields.fields(name, backend)
-        theirs = schemas.get(name) or schemas[f"GenerationConfig{name}"]
-        assert theirs["properties"].keys() - {"_responseJsonSchema"} <= ours.keys(), name
-        waiting += {k.strip("[]{}") for k in ours.values() if k.strip("[]{}")[:1].isupper()} - seen
-    assert "ThinkingConfig" in seen

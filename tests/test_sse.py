@@ -8,7 +8,19 @@ from hypothesis import strategies as st
 
 from gemini_ref import sse
 
-FRAGMENTS = [b"data", b"data: ", b":", b" ", b"\r", b"\n", b"\r\n", b"\n\n", b"event: x", b"a"]
+FRAGMENTS = [
+    b"data",
+    b"data: ",
+    b":",
+    b" ",
+    b"\r",
+    b"\n",
+    b"\r\n",
+    b"\n\n",
+    b"\r\n\r\n",
+    b"event: x",
+    b"a",
+]
 FRAGMENTS += [b"\xef\xbb\xbf", "é\u2028".encode(), b"\xff"]
 JSONISH = [b"{", b"}", b"[", b"]", b'"', b"\\", b'{"a":1}', b"1"]
 cuts = st.lists(st.integers(0, 300))
@@ -80,6 +92,15 @@ def test_a_line_that_never_ends_is_refused_at_the_limit():
     assert decoder.buffered == 100
     with pytest.raises(sse.SSEError, match="100 bytes"):
         decoder.feed(b"x")
+
+
+@pytest.mark.parametrize("blank_line", [b"\n\n", b"\r\n\r\n"])
+def test_the_events_before_one_that_is_too_large_are_not_lost(blank_line):
+    decoder = sse.Decoder(10)
+    assert decoder.feed(blank_line.join([b"data: 1", b"data: 123456789", b""])) == [sse.Event("1")]
+    for call in (lambda: decoder.feed(b"data: 2\n\n"), decoder.close):
+        with pytest.raises(sse.SSEError):
+            call()
 
 
 def test_the_default_limit_is_64_mib():

@@ -13,7 +13,7 @@ from .._http.session import Session
 from .._http.stream import Stream
 from .._request import media
 from .._request.options import Options, combine
-from .._request.prepare import prepare
+from .._request.prepare import check_options
 from .._rules import profiles
 from .._rules.bills import total
 from .._turn.reply import Reply, ToolCall
@@ -162,7 +162,7 @@ class Chat:
             del ready[
                 "tools"
             ]  # CHAT-7: the cache declares them, and Google refuses them beside it.
-        prepare(self._session.endpoint, self._session.tables, self.model, "A trial.", ready)
+        check_options(self._session.endpoint, self._session.tables, self.model, ready)
         return ready
 
 

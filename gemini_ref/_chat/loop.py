@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import GeminiError
 from .._http.loop import drive, new_turn
 from .._http.session import Session, log
-from .._request.options import BODY_OPTIONS
+from .._request.options import body_options
 from .._request.prepare import prepare
 from .._rules.bills import Bill
 from .._turn.events import Event
@@ -71,7 +71,7 @@ class Exchange:
     def _ask(self, step: Ask) -> Generator[Event, None, Reply | GeminiError]:
         session, options = self._session, dict(self._options)
         if step.for_summary:
-            for name in frozenset(BODY_OPTIONS).difference(_KEPT_FOR_A_SUMMARY):
+            for name in body_options().difference(_KEPT_FOR_A_SUMMARY):
                 options.pop(name, None)
             options.pop("automatic_continuation", None)
         if step.token is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import logging
 from typing import Any
 
@@ -10,7 +9,7 @@ from .._errors import InvalidRequest, ToolError
 from .._request import tool_entries
 from .._turn.events import ToolResult
 from .._turn.reply import ToolCall
-from ..wire import Json, field
+from ..wire import Json
 from .refusals import UNSENDABLE
 from .results import tool_result
 
@@ -22,13 +21,9 @@ class Toolbox:
 
     def __init__(self, entries: Any) -> None:
         self.declared, self._functions = tool_entries.declare(entries)
-        names = collections.Counter(tool_entries.declared_names(self.declared))
-        for name, count in names.items():
-            if count > 1:
-                raise InvalidRequest(f"two tools are named {name}; rename one")
-        self._names = list(names)
-        self._declared_as_dicts = names.keys() - self._functions.keys()
-        self._computer_use = any(field(entry, "computerUse") is not None for entry in entries)
+        self._names = tool_entries.declared_names(self.declared)
+        self._declared_as_dicts = set(self._names) - self._functions.keys()
+        self._computer_use = tool_entries.functions_beside_computer_use(self.declared) is not None
 
     def is_manual(self, call: ToolCall) -> bool:
         """Whether a call waits for the application, instead of being run at once."""

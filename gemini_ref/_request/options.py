@@ -143,9 +143,6 @@ def body_options() -> frozenset[str]:
     return frozenset(name for name in OPTIONS if OPTIONS[name].to in (To.BODY, To.THINKING))
 
 
-BODY_OPTIONS = body_options()
-
-
 def going_to(destination: To, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of `options` that have one destination."""
     return {name: value for name, value in options.items() if OPTIONS[name].to is destination}

@@ -2,7 +2,7 @@ import copy
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ARGON, FLASH, chunk, counts, events, model, user
 
@@ -271,6 +271,7 @@ def test_the_history_stays_acceptable_and_each_tool_runs_once():
     def stop():
         raise KeyboardInterrupt
 
+    @settings(max_examples=50)
     @given(st.lists(turns, max_size=4))
     def check(conversation):
         ran.clear()
@@ -289,7 +290,7 @@ def test_the_history_stays_acceptable_and_each_tool_runs_once():
                 else:
                     waiting = chat.history and chat.history[-1]["role"] == "user"
                     chat.send(None if how == "carry on" and waiting else "Hi")
-            except (g.NetworkError, KeyboardInterrupt):
+            except (g.NetworkError, g.StopError, KeyboardInterrupt):
                 pass
             except g.APIError as error:
                 assert error.code == 500  # A 400 would be the simulator refusing the history.

@@ -92,7 +92,7 @@ def test_an_error_carries_what_is_committed_and_the_token_that_follows_it(
     gemini.raw(events(chunk("A"), chunk("B", None, counts(10, 2), T1), held, end="drop"))
     gemini.raw(document({}, 400))
     pieces = []
-    with pytest.raises(g.GeminiError) as caught:
+    with pytest.raises(g.APIError if delivery == "committed" else g.NetworkError) as caught:
         pieces.extend(client.stream(ARGON, "Hi", delivery=delivery).iter_text())
     partial = caught.value.partial
     assert ("".join(pieces), partial.text, caught.value.continuation_token) == (seen, "AB", T1)

@@ -195,6 +195,7 @@ def test_unary_endings(read):
         (b"{]", "not valid JSON"),
         (b"{} {}", "not valid JSON"),
         (b'{"a": NaN}', "not valid JSON"),
+        (b'{"a": 1e999}', "not valid JSON"),
         (b"[" * 257 + b"]" * 257, "deeper than 256"),
         (b'{"a":' * 10**5, "deeper than 256"),
         (b"7", "a response"),
@@ -250,7 +251,7 @@ def test_any_json_gives_a_reply_or_one_of_our_errors():
             reply = client.generate(FLASH, "Hi", unary=True, max_retries=0)
             assert all(reply.text[c.start : c.end] == c.text for c in reply.citations)
             assert reply.cost().total >= 0
-        except g.GeminiError as error:
+        except (g.APIError, g.ProtocolError) as error:
             assert str(error).isprintable()
 
     with Simulator() as gemini, gemini.client() as client:
@@ -266,7 +267,7 @@ def test_json(read):
     reply = read(chunk([{"text": "hm", "thought": True}, {"text": '{"x": 1}'}], "STOP"))
     assert (reply.json(), reply.json(Point)) == ({"x": 1}, Point(1))
     for text, cause in (('{"y": 1}', "lacks 'x'"), ("Sure!", "not JSON"), ("NaN", "not JSON")):
-        with pytest.raises(g.ProtocolError, match=cause) as caught:
+        with pytest.raises(g.SchemaError, match=cause) as caught:
             read(chunk(text, "STOP")).json(Point)
         assert caught.value.partial.text == text and not caught.value.partial.ok
 

@@ -1,0 +1,241 @@
+"""What a long-running agent needs: events, approval, caches and summaries."""
+
+import json
+import logging
+import tracemalloc
+from decimal import Decimal
+
+import pytest
+from support import ARGON, FLASH, chunk, counts, event, events, model, user
+
+import gemini_ref as g
+
+
+def look(place: str) -> str:
+    """Look somewhere."""
+    if place == "vault":
+        raise RuntimeError("password hunter2")
+    if place == "attic":
+        raise g.ToolError("The attic is locked.")
+    return "hi" if place != "well" else LookupError("dry")
+
+
+def test_a_stream_shows_what_came_of_each_call(gemini, client, caplog):
+    places = ("note", "vault", "attic", 7, "well")
+    gemini.calls(*[("look", {"place": place}) for place in places])
+    with caplog.at_level(logging.WARNING, "gemini_ref"):
+        seen = list(client.chat(FLASH, tools=[look]).stream("Go"))
+    results = [each for each in seen if isinstance(each, g.ToolResult)]
+    assert [each.call for each in results] == seen[:5]
+    assert [each.value for each in results] == ["hi", None, None, None, None]
+    errors = [type(each.error) for each in results]
+    assert errors == [type(None), RuntimeError, g.ToolError, g.ToolError, LookupError]
+    sent = gemini.requests[-1].data.decode()
+    assert "hunter2" not in sent and "RuntimeError" in sent and "The attic is locked." in sent
+    assert "hunter2" in caplog.text and "Traceback" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "text"),
+    [("Let me look.", "Hi.", "Let me look.\n\nHi."), ("A\n", "B", "A\nB"), ("", "B", "B")],
+)
+def test_the_text_of_two_rounds_does_not_run_together(gemini, client, first, second, text):
+    call = {"functionCall": {"name": "look", "args": {"place": "x"}}, "thoughtSignature": "QQ=="}
+    gemini.raw(events(chunk(first), chunk([call], "STOP")))
+    gemini.raw(events(chunk(second), chunk("!", "STOP")))
+    assert "".join(client.chat(FLASH, tools=[look]).stream("Go").iter_text()) == text + "!"
+
+
+def test_an_approval_waits_across_a_restart(gemini, client):
+    def refund(order: str, amount: Decimal) -> str:
+        """Refund an order."""
+        refunded.append((order, amount))
+        return "done"
+
+    refunded, tools = [], [look, g.tools.manual(refund)]
+    gemini.calls(
+        ("look", {"place": "x"}), ("refund", {"order": "A", "amount": 1.1}), ("refund", {})
+    )
+    chat = client.chat(FLASH, tools=tools)
+    assert chat.send("Refund me").stop == "tool_use" and not refunded
+
+    chat = client.chat(FLASH, tools=tools, history=json.loads(json.dumps(chat.history)))
+    assert [call.name for call in chat.pending_calls] == ["refund", "refund"]
+    assert chat.send([chat.run(call) for call in chat.pending_calls]).ok
+    answers = [part["functionResponse"]["response"] for part in chat.history[2]["parts"]]
+    assert answers[:2] == [{"output": "hi"}, {"output": "done"}] and "order" in answers[2]["error"]
+    assert refunded == [("A", Decimal("1.1"))] and chat.pending_calls == []
+    for wrong, cause in ((g.ToolCall("other", {}), "no Python function"), ({}, "pending_calls")):
+        with pytest.raises(g.InvalidRequest, match=cause):
+            chat.run(wrong)
+
+
+def test_an_argument_keeps_every_digit(gemini, client):
+    def pay(amount: Decimal):
+        paid.append(amount)
+
+    paid = []
+    call = {"functionCall": {"name": "pay", "args": {"amount": 0.5}}, "thoughtSignature": "QQ=="}
+    gemini.raw(events(event(chunk([call], "STOP")).replace(b"0.5", b"1.234567890123456789")))
+    assert client.chat(FLASH, tools=[pay]).send("Go").ok
+    assert paid == [Decimal("1.234567890123456789")]
+
+
+def test_a_cache_can_hold_the_declarations(gemini, client):
+    cache = client.caches.create(FLASH, "A manual", tools=[look])
+    gemini.call("look", place="note")
+    chat = client.chat(FLASH, tools=[look], cached_content=cache)
+    assert chat.send("Go").ok and "tools" not in gemini.requests[-1].body
+    assert chat.history[2]["parts"][0]["functionResponse"]["response"] == {"output": "hi"}
+    assert chat.send("Without it", cached_content=None).ok and "tools" in gemini.requests[-1].body
+
+
+@pytest.mark.parametrize("in_a_list", [False, True])
+def test_a_file_is_read_once(gemini, client, tmp_path, in_a_list):
+    system, notes = tmp_path / "system.txt", tmp_path / "notes.txt"
+    for path in (system, notes):
+        path.write_text("first")
+    chat = client.chat(FLASH, system=[system] if in_a_list else system)
+    chat.send([notes, "Read this"])
+    system.unlink()
+    notes.unlink()
+    chat.send("Again", max_tokens=100)
+    before, after = (request.body for request in gemini.requests)
+    assert before["systemInstruction"] == after["systemInstruction"]
+    assert before["contents"][0] == after["contents"][0]
+
+
+def is_summary(request):
+    return request.prompt.startswith("Summarise")
+
+
+def test_one_long_task_is_summarised_between_its_rounds(gemini, client):
+    def read(page: int) -> str:
+        return "word " * 1200
+
+    def answer(request):
+        if is_summary(request):
+            return "Read so far."
+        sizes.append(len(request.data) // 4)
+        return gemini.call("read", page=len(sizes)) if len(sizes) < 20 else "The end."
+
+    sizes = []
+    gemini.answer_with(answer)
+    chat = client.chat(FLASH, tools=[read], summarize_at=5000)
+    seen = list(chat.stream("Read the book"))
+    assert seen[-1].reply.text == "The end." and max(sizes) < 5500
+    summaries = [each for each in seen if isinstance(each, g.Summarized)]
+    assert 3 <= len(summaries) <= 9 and all(each.context_tokens >= 5000 for each in summaries)
+    assert "Read so far." not in [each.text for each in seen if isinstance(each, g.Text)]
+    assert chat.history[1:3] == [model("Read so far."), user("Read the book")]
+    assert b"skip_thought" not in b"".join(request.data for request in gemini.requests)
+
+
+def test_a_step_of_a_trimmed_history_can_be_summarised(gemini, client):
+    call = model({"functionCall": {"name": "look", "args": {"place": "x"}}})
+    result = user({"functionResponse": {"name": "look", "response": {"output": "word " * 99}}})
+    gemini.answer_with(lambda request: "Fine.")
+    history = [model("Hello."), user(), call, result, call, result, call, result]
+    chat = client.chat(FLASH, tools=[look], history=history, summarize_at=50)
+    assert chat.send().ok and chat.history[1] == model("Fine.") and len(chat.history) == 6
+
+
+@pytest.mark.parametrize("reloaded", [False, True])
+@pytest.mark.parametrize("summary", ["good", "fails", "too long"])
+def test_summaries_fire_and_are_not_bought_for_every_message(gemini, client, reloaded, summary):
+    def answer(request):
+        if not is_summary(request):
+            return "Ok."
+        reason = "RECITATION" if summary == "fails" else "STOP"
+        return gemini.reply("word " * (1000 if summary == "too long" else 5), finish_reason=reason)
+
+    gemini.answer_with(answer)
+    chat = client.chat(FLASH, summarize_at=1000)
+    for number in range(24):
+        if reloaded:
+            chat = client.chat(FLASH, history=chat.history, summarize_at=1000)
+        assert chat.send(f"{number} " + "word " * 100).ok
+    assert 1 <= sum(map(is_summary, gemini.requests)) <= 8
+    assert (len(chat.history) == 48) == (summary == "fails")
+
+
+@pytest.mark.parametrize(
+    ("part", "at_least"),
+    [
+        (g.part(b"x" * 4000, "text/plain"), 900),
+        (g.part(b"x", "image/png"), 900),
+        (g.part(b"x" * 1_000_000, "audio/mpeg"), 1800),
+        (g.part("https://example.com/a.pdf"), 900),
+        ({"text": "日" * 1000}, 700),
+    ],
+    ids=["text", "image", "audio", "uri", "not ASCII"],
+)
+def test_the_size_of_a_loaded_history_is_estimated(client, part, at_least):
+    for mark, fires in ((at_least, True), (2 * at_least, False)):
+        chat = client.chat(FLASH, history=[user(part), model("Ok.")], summarize_at=mark)
+        assert any(isinstance(each, g.Summarized) for each in chat.stream("Hi")) == fires
+
+
+def test_a_summary_is_never_shown_as_the_partial_answer(gemini, client):
+    def answer(request):
+        if is_summary(request):
+            partials.append(stream.partial)
+            return gemini.cut("SUMMARY")
+        return gemini.error(400)
+
+    partials = []
+    gemini.answer_with(answer)
+    chat = client.chat(FLASH, history=[user("Hi"), model("Ok.")], summarize_at=1, max_retries=0)
+    stream = chat.stream("More")
+    with pytest.raises(g.APIError):
+        stream.read()
+    assert partials == [None] and stream.partial is None
+
+
+def test_manual_hops_hold_the_answer_once(gemini, client):
+    def peak(hops):
+        tokens = iter(range(hops))
+        gemini.answer_with(
+            lambda request: events(chunk("x" * 50_000, "CONTINUATION", token=f"{next(tokens):04}"))
+        )
+        chat = client.chat("alias", automatic_continuation=False)
+        tracemalloc.start()
+        try:
+            reply = chat.send("Go")
+            for _ in range(hops - 1):
+                gemini.raw(events(chunk("x" * 50_000, "CONTINUATION", token=f"{next(tokens):04}")))
+                reply = chat.send(continuation_token=reply.continuation_token)
+            assert len(reply.text) == hops * 50_000
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(40) < 4 * 40 * 50_000
+
+
+def test_an_abandoned_answer_with_no_counts_is_not_free(gemini):
+    gemini.raw(events(chunk("word", usage={"trafficType": "ON_DEMAND"}), end="hang"))
+    gemini.raw(events(chunk("word", "STOP", counts(5, 1))))
+    with gemini.vertex_client() as client:
+        chat = client.chat(FLASH)
+        with chat.stream("Go") as stream:
+            next(stream.iter_text())
+        assert not stream.cost().complete and not chat.discarded_cost().complete
+        chat.send("Again")
+    assert chat.cost().complete and not chat.discarded_cost().complete
+
+
+def test_a_call_that_is_streamed_across_a_resume_is_whole(gemini, client):
+    def piece(**fields):
+        return {"functionCall": {"partialArgs": [{"jsonPath": "$.place", **fields}]}}
+
+    start = {"functionCall": {"name": "look", "willContinue": True}, "thoughtSignature": "QQ=="}
+    first = chunk([start, piece(stringValue="no", willContinue=True)], "MAX_TOKENS", token="VDE=")
+    gemini.raw(events(first))
+    gemini.raw(events(chunk([piece(stringValue="te")], "STOP")))
+    chat = client.chat(ARGON, tools=[look])
+    assert chat.send(continuation_token=chat.send("Go").continuation_token).ok
+    assert chat.history[1]["parts"][0]["functionCall"] == {
+        "name": "look",
+        "args": {"place": "note"},
+    }
