@@ -45,7 +45,10 @@ def encode_request(contents: object, *, convert: Converter | None = None, **opti
     """
     body = {"contents": encode_contents(contents, convert)}
     if options:
-        return merge(body, encode_options(convert=convert, **options))
+        others = encode_options(convert=convert, **options)
+        if "contents" in others:
+            raise WireError("contents is given twice; take it out of extra_body")
+        body.update(others)
     return body
 
 

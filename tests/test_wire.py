@@ -51,12 +51,16 @@ def test_tuples_and_other_mappings_become_plain_json():
     frozen = types.MappingProxyType
     message = frozen({"role": "user", "parts": (frozen({"text": "a"}),)})
     body = wire.encode_request(
-        (message,), tools=(frozen({"googleSearch": {}}),), stop_sequences=("x",)
+        (message,),
+        tools=(frozen({"googleSearch": {}}),),
+        tool_config=frozen({}),
+        stop_sequences=("x",),
     )
     assert repr(body) == repr(
         {
             "contents": [user("a")],
             "tools": [{"googleSearch": {}}],
+            "toolConfig": {},
             "generationConfig": {"stopSequences": ["x"]},
         }
     )
@@ -69,6 +73,17 @@ def test_tuples_and_other_mappings_become_plain_json():
         ({"contents": [user("a"), "b"]}, "mixes"),
         ({"contents": "a", "extra_body": {1: 2}}, "must be strings"),
         ({"contents": "a", "temperature": float("nan")}, "temperature must be a number"),
+        ({"contents": [1]}, "a string or a dict, not int"),
+        ({"contents": [user({"text": 1})]}, "text must be a string"),
+        ({"contents": "a", "max_output_tokens": 1.5}, "whole number"),
+        ({"contents": "a", "temperature": "1"}, "temperature must be a number"),
+        ({"contents": "a", "temperature": True}, "temperature must be a number"),
+        ({"contents": "a", "top_k": True}, "top_k must be a whole number"),
+        ({"contents": "a", "tools": ["googleSearch"]}, "list of dicts"),
+        ({"contents": "a", "tools": [{"functionDeclarations": 1}]}, "list of dicts"),
+        ({"contents": "a", "labels": {"a": 1}}, "strings to strings"),
+        ({"contents": "a", "cached_content": ""}, "not empty"),
+        ({"contents": "a", "generation_config": ["a"]}, "must be a dict"),
         ({"contents": "a", "seed": 0.5}, "seed must be a whole number"),
         ({"contents": "a", "tools": {"googleSearch": {}}}, "list of dicts"),
         ({"contents": "a", "stop_sequences": 1}, "list of strings"),

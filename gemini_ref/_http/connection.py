@@ -120,6 +120,7 @@ class _TimedResponse(http.client.HTTPResponse):
 
 class _Timed(HTTPConnection):
     response_class = _TimedResponse
+    _pending: list[bytes] | None = None  # A request's head and body, while they are gathered.
 
     def connect(self) -> None:
         """Open the socket, any tunnel through a proxy, and TLS."""
@@ -172,12 +173,24 @@ class _Timed(HTTPConnection):
             self.connect()
         exchange = current.get()
         exchange.watch(self.sock)
+        pieces: list[bytes] = []
+        self._pending = pieces
+        try:
+            super().request(*args, **kwargs)
+        finally:
+            self._pending = None
+        if sum(map(len, pieces)) <= BLOCK:  # A small request takes one write, in place of two.
+            pieces = [b"".join(pieces)]
         # A server may refuse and hang up before it has read the body. Its answer says why.
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            super().request(*args, **kwargs)
+            for piece in pieces:
+                self.send(piece)
             exchange.sent = True
 
     def send(self, data: Any) -> None:
+        if self._pending is not None:
+            self._pending.append(data)
+            return
         exchange, view = current.get(), memoryview(data)
         for start in range(0, len(view), BLOCK):
             exchange.wait(self.sock, self.sock.sendall, view[start : start + BLOCK])

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from ..wire import Json, field
 
-_SIGNATURE_ONLY = {"thoughtSignature", "thought_signature", "thought"}
+_SIGNATURE_ONLY = {"thoughtSignature", "thought_signature"}
 
 
 class Target(NamedTuple):
@@ -28,40 +28,56 @@ class Target(NamedTuple):
     functions: Collection[str] | None  # With computer use, the names that are not its actions.
 
 
-def is_only_text(contents: list[Json]) -> bool:
-    """Whether every message has a role and holds only text, so that there is nothing to fit."""
+def unusual_in(contents: list[Json], target: Target) -> list[Json]:
+    """Return the messages that may need fitting, or hold media.
+
+    Most of a long history is text, calls and plain results, which this one quick pass sets aside.
+    """
+    unusual = []
     for message in contents:
         if message.get("role") is None:
-            return False
+            unusual.append(message)
+            continue
         for part in message["parts"]:
-            if "text" not in part:
-                return False
-    return True
+            if "text" not in part and "functionCall" not in part:
+                if not _has_only_plain_results(message, target):
+                    unusual.append(message)
+                break
+    return unusual
 
 
-def fit(contents: list[Json], target: Target) -> list[Json]:
+def fit(contents: list[Json], unusual: list[Json], target: Target) -> list[Json]:
     """Return the messages as the target takes them. Those given are not changed."""
+    to_fit = set(map(id, unusual))
     fitted: list[Json] = []
     displaced: list[Json] = []  # Parts that wait until all the results of a round have gone.
     for message in contents:
-        if target.vertex and message.get("role") is None:
-            message = {**message, "role": _likely_role(message)}  # FIT-4
-        is_model = message.get("role") == "model"
-        has_results = not is_model and any(map(_is_result, message["parts"]))
-        if displaced and not has_results:
+        if displaced and not _has_results(message):
             fitted.append({"role": "user", "parts": displaced})
             displaced = []
-
-        if is_model:
-            message = _without_video_steps(message, target)
-        elif has_results:
-            message, others = _fit_results(message, target)
-            displaced += others
+        if id(message) in to_fit:
+            if target.vertex and message.get("role") is None:
+                message = {**message, "role": _likely_role(message)}  # FIT-4
+            if message.get("role") == "model":
+                kept = [part for part in message["parts"] if not _is_video_step(part, target)]
+                message = {**message, "parts": kept}
+            elif _has_results(message):
+                message, others = _fit_results(message, target)
+                displaced += others
         if message["parts"]:  # REQ-10
             fitted.append(message)
     if displaced:
         fitted.append({"role": "user", "parts": displaced})
     return fitted
+
+
+def _has_only_plain_results(message: Json, target: Target) -> bool:
+    """Whether every part is a result that has no media, and cannot be an action's."""
+    for part in message["parts"]:
+        result = part.get("functionResponse")
+        if type(result) is not dict or "parts" in result:
+            return False
+    return target.functions is None
 
 
 def _likely_role(message: Json) -> str:
@@ -70,24 +86,16 @@ def _likely_role(message: Json) -> str:
     return "user"
 
 
-def _is_result(part: Json) -> bool:
-    return "functionResponse" in part or "function_response" in part
+def _has_results(message: Json) -> bool:
+    return any(field(part, "functionResponse") is not None for part in message["parts"])
 
 
-def _without_video_steps(message: Json, target: Target) -> Json:
+def _is_video_step(part: Json, target: Target) -> bool:
     """FIT-3: the model reports how it looked through a video, and refuses to get that back."""
-    kept = []
-    for part in message["parts"]:
-        if "text" not in part and "functionCall" not in part:
-            step = field(part, "toolCall")
-            if step is None:
-                step = field(part, "toolResponse")
-            if step is not None and field(step, "toolType") is None:
-                continue
-            if target.vertex and part.keys() <= _SIGNATURE_ONLY:
-                continue
-        kept.append(part)
-    return {**message, "parts": kept}
+    for kind in ("toolCall", "toolResponse"):
+        if field(part, kind) is not None:
+            return field(field(part, kind), "toolType") is None
+    return target.vertex and part.keys() <= _SIGNATURE_ONLY
 
 
 def _fit_results(message: Json, target: Target) -> tuple[Json, list[Json]]:

@@ -15,7 +15,7 @@ _to_json = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
 ).encode
 
-_SLICE = 64 * 1024  # Characters. Longer media is written a slice at a time.
+_SLICE = 256 * 1024  # Characters. Longer media is written a slice at a time.
 _STAND_IN = "\udfff"  # For such media. No valid text holds this, since it is half of a pair.
 # The fields that lead from a part to its media, in both spellings.
 _PATH_TO_MEDIA = ("inlineData", "inline_data", "functionResponse", "function_response")
@@ -40,7 +40,7 @@ class Pieces:
 def serialize(body: Any, *, has_media: bool = False) -> bytes:
     """Return `body` as JSON in UTF-8 (REQ-1), or refuse it.
 
-    `has_media` says that its `contents` may hold inline media. The bytes are the same either way.
+    `has_media` says that its `contents` hold large media. The bytes are the same either way.
     """
     try:
         try:
@@ -61,6 +61,14 @@ def serialize(body: Any, *, has_media: bool = False) -> bytes:
             f"{MAX_REQUEST_BYTES:,}; {UPLOAD_ADVICE}"
         )
     return data
+
+
+def has_large_media(messages: list[Json]) -> bool:
+    """Whether any of the messages holds inline media that is worth writing in slices."""
+    media: list[str] = []
+    for message in messages:
+        _without_large_media(message, media)
+    return bool(media)
 
 
 def _encode(body: Any, has_media: bool) -> bytes:

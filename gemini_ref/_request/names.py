@@ -1,5 +1,6 @@
 """Reads what callers write for a model, a stored resource and a base URL."""
 
+import functools
 import re
 from typing import NamedTuple
 from urllib.parse import quote
@@ -36,6 +37,11 @@ def read_model(model: object) -> ModelName:
     """Return the pieces of a model's name, in any of its spellings (URL-4, URL-7)."""
     if not isinstance(model, str):
         raise InvalidRequest("the model must be a string such as 'gemini-3.8-flash'")
+    return _read_model(model)
+
+
+@functools.lru_cache(maxsize=256)  # Every request asks.
+def _read_model(model: str) -> ModelName:
     parent, rest = _split_parent(model.strip().removeprefix("google:"))
     collection = None
     if parent and re.fullmatch(r"models/[0-9]+(@.*)?", rest):  # The project's own model registry.

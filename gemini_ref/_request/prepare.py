@@ -14,8 +14,8 @@ from .._rules import lookup, profiles
 from .._rules.tables import Tables
 from ..wire import Json, field
 from . import media, tool_entries
-from .contents import Target, fit, is_only_text
-from .encoding import Pieces, serialize
+from .contents import Target, fit, unusual_in
+from .encoding import Pieces, has_large_media, serialize
 from .endpoints import Endpoint
 from .options import To, going_to, value_of
 from .policy import Policy, answer_policy
@@ -51,7 +51,7 @@ class Body(NamedTuple):
 
     fields: Json
     headers: dict[str, str]  # What this back end takes as headers instead of fields.
-    has_media: bool  # False if the contents are known to be text alone.
+    has_media: bool  # Whether the contents hold large inline media.
 
 
 def prepare(
@@ -93,8 +93,8 @@ def prepare_count(
 ) -> tuple[str, bytes]:
     """Return the URL and body that count the tokens of what `prepare` would send (COUNT-4)."""
     url = endpoint.model_url(model) + ":countTokens"
-    fields, _, has_media = build_body(endpoint, tables, model, contents, options, generates=False)
-    serialize(fields, has_media=has_media)  # Fields that are not counted must be sendable too.
+    fields = build_body(endpoint, tables, model, contents, options, generates=False).fields
+    serialize({**fields, "contents": []})  # Fields that are not counted must be sendable too.
     return url, serialize(endpoint.count_body(model, fields))
 
 
@@ -122,11 +122,12 @@ def build_body(
     except wire.WireError as error:
         raise InvalidRequest(str(error)) from None
 
-    has_media = contents is not NO_CONTENTS and not is_only_text(fields["contents"])
-    if has_media:
-        functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
-        target = Target(endpoint.backend == "vertex", profile.result_media, functions)
-        fields["contents"] = fit(fields["contents"], target)
+    functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
+    target = Target(endpoint.backend == "vertex", profile.result_media, functions)
+    has_media = False
+    if unusual := unusual_in(fields.get("contents", []), target):
+        has_media = has_large_media(unusual)
+        fields["contents"] = fit(fields["contents"], unusual, target)
     if value_of("strict", options):
         from_level = "thinking_level" in options
         profiles.check(profile, fields, from_level=from_level, generates=generates)  # REQ-13

@@ -66,14 +66,16 @@ def hosted_in(entries: Iterable[Any]) -> frozenset[str]:
     """Return the names of the hosted tools among a body's `tools`."""
     found = []
     for entry in entries:
-        found += [name for name in _HOSTED if field(entry, name) is not None]
+        if list(entry) != ["functionDeclarations"]:  # The usual entry, and the quick answer.
+            found += [name for name in _HOSTED if field(entry, name) is not None]
     return frozenset(found)
 
 
 def functions_beside_computer_use(entries: list[Any]) -> list[str] | None:
     """Return the names of the functions among a body's `tools`, or None without computer use."""
-    if any(field(entry, "computerUse") is not None for entry in entries):
-        return declared_names(entries)
+    for entry in entries:
+        if field(entry, "computerUse") is not None:
+            return declared_names(entries)
     return None
 
 
