@@ -33,13 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             wants_json = getattr(args, "json", False) is True
             terminal.set_quiet(getattr(args, "quiet", False))
             status: int = args.run(args)
-            terminal.write("")  # Whatever is still buffered must fail here, not at exit.
+            terminal.end_output()  # Whatever is still buffered must fail here, not at exit.
             return status
     except (GeminiError, OSError, KeyboardInterrupt) as error:
         if not isinstance(error, (KeyboardInterrupt, BrokenPipeError)):
             terminal.complain(failures.message(error))
         if wants_json and not terminal.has_written():
             _print_failure(command, error)
+        with contextlib.suppress(OSError):
+            terminal.end_output()
         return failures.exit_status(error)
 
 

@@ -87,13 +87,6 @@ def piped_bytes() -> bytes:
     return _read_pipe(sys.stdin.buffer, "the piped input")
 
 
-def decode_text(data: bytes, name: str) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise InvalidRequest(f"{name} is not UTF-8 text; save it as UTF-8") from None
-
-
 def _load(name: str, mime_type: str | None) -> Loaded:
     if is_uri(name):
         return Loaded(name, name, mime_type, 0)
@@ -105,21 +98,14 @@ def _load(name: str, mime_type: str | None) -> Loaded:
         with media.open_file(name) as pipe:
             return _from_pipe(name, _read_pipe(pipe, name), mime_type)
     size = media.file_size(name)
-    return Loaded(name, Path(name), mime_type, size)
+    return Loaded(name, Path(name), media.file_type(name, mime_type), size)
 
 
 def _from_pipe(name: str, data: bytes, mime_type: str | None) -> Loaded:
-    if mime_type is None:
-        for signature, known_type in _SIGNATURES.items():
-            if re.match(signature, data, re.DOTALL):
-                return Loaded(name, data, known_type, len(data))
-        try:
-            data, mime_type = decode_text(data, name).encode(), "text/plain"
-        except InvalidRequest:
-            raise InvalidRequest(
-                f"{_title(name)} is not UTF-8 text; give its type, as in --at {name} audio/mpeg"
-            ) from None
-    return Loaded(name, data, mime_type, len(data))
+    for signature, known_type in _SIGNATURES.items():
+        if mime_type is None and re.match(signature, data, re.DOTALL):
+            mime_type = known_type
+    return Loaded(name, data, media.media_type(name, mime_type, io.BytesIO(data)), len(data))
 
 
 def _read_pipe(pipe: BinaryIO, what: str) -> bytes:
@@ -147,7 +133,7 @@ def _is_empty_file(item: Loaded) -> bool:
 
 
 def _title(name: str) -> str:
-    """Return a name as the model is told it. A file's name need not be UTF-8, but a request must."""
+    """Return a name as the model is told it. It may not be UTF-8, but a request must."""
     if name == "-":
         return "standard input"
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")

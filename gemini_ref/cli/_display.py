@@ -2,53 +2,148 @@
 
 from __future__ import annotations
 
-import itertools
+import json
 import time
 from collections.abc import Callable
 
-from .._errors import InvalidRequest
+from .._errors import GeminiError, InvalidRequest
 from .._http.stream import Stream
-from .._turn.events import Progress, Text
+from .._turn.events import Checkpoint, Part, Progress, Text, Thought
 from .._turn.reply import Reply
 from ..pricing import Cost
 from ..wire import Json
+from . import _failures as failures
 from . import _terminal as terminal
 
 _QUIET_SECONDS = 0.5  # Progress shows once the answer has been silent for this long.
 
 
-def follow(stream: Stream, head: str = "", *, show_text: bool = True) -> Reply:
-    """Show `head`, then a stream. However that ends, the text is left on a finished line."""
-    start = last_text = time.monotonic()
-    progress, spent, ending = Progress(1, 0), "", "\n"
-    priced_at = 0.0
+class Printer:
+    """Standard output for one answer. It knows how much has gone out, and whether it has failed.
 
-    def line() -> str:
+    After a write that failed or was interrupted, nobody knows what the reader got, so it writes
+    nothing more. The failure is kept in `failure` rather than raised.
+    """
+
+    def __init__(self) -> None:
+        self.failure: OSError | None = None
+        self.stuck = False
+        self._length = 0
+        self._mid_line = False
+
+    def write(self, text: str) -> None:
+        """Write the next piece."""
+        if self.stuck or not text:
+            return
+        self.stuck = True  # It stays so unless the last line below is reached.
+        try:
+            terminal.write(text)
+        except OSError as error:
+            self.failure = error
+            return
+        self._length += len(text)
+        self._mid_line = not text.endswith("\n")
+        self.stuck = False
+
+    def behind(self, whole: str) -> int:
+        """Return how many characters of `whole` are not known to have gone out."""
+        return max(len(whole) - self._length, 0)
+
+    def finish(self, whole: str) -> bool:
+        """Write the rest of `whole` and end the line. Return whether all of it has gone out."""
+        self.write(whole[self._length :])
+        if self._mid_line:
+            self.write("\n")
+        return not self.behind(whole)
+
+
+class _Meter:
+    """The status line of a turn: its hop, tokens, time and cost, or the retry that it waits for."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._start = self.busy_until = time.monotonic()
+        self._progress = Progress(1, 0)
+        self._spent = ""
+        self._priced_at = 0.0
+
+    def update(self, progress: Progress) -> None:
         now = time.monotonic()
-        if now - last_text < _QUIET_SECONDS:
-            return ""
-        return f"hop {progress.hop}, {progress.tokens:,} tokens, {now - start:.0f} s{spent}"
+        self._progress = progress
+        if progress.tokens and now - self._priced_at > 0.1:
+            self._spent, self._priced_at = f", {price(self._stream.cost)} so far", now
+        if progress.error is not None:
+            cause = failures.message(progress.error)
+            terminal.status(f"retry {progress.retry} in {progress.wait:.0f} s: {cause}")
+            self.busy_until = now + progress.wait
 
-    try:
-        with stream, terminal.ticking(line):
-            for event in itertools.chain([Text(head)] if head else [], stream):
-                if isinstance(event, Text) and show_text:
-                    last_text, ending = time.monotonic(), event.text[-1]
-                    terminal.write(event.text)
-                elif isinstance(event, Progress):
-                    progress = event
-                    if event.tokens and time.monotonic() - priced_at > 0.1:
-                        spent, priced_at = f", {price(stream.cost)} so far", time.monotonic()
-                    if event.error is not None:
-                        terminal.status(f"retry {event.retry} in {event.wait:.0f} s: {event.error}")
-                        last_text = time.monotonic() + event.wait
-    finally:
-        if ending != "\n":
-            terminal.write("\n")
-    return stream.reply
+    def line(self) -> str:
+        now = time.monotonic()
+        if now - self.busy_until < _QUIET_SECONDS:
+            return ""
+        hop, tokens = self._progress.hop, self._progress.tokens
+        return f"hop {hop}, {tokens:,} tokens, {now - self._start:.0f} s{self._spent}"
+
+
+def follow(
+    stream: Stream,
+    show: Callable[[str], None],
+    at_checkpoint: Callable[[str, str, bool], None] | None = None,
+    *,
+    with_thoughts: bool = False,
+) -> None:
+    """Run a stream to its end, and close it however that comes.
+
+    `show` gets each piece of the answer's text. `at_checkpoint` gets the token, the text since the
+    checkpoint before, and whether an image or a sound came with that text.
+    """
+    meter = _Meter(stream)
+    metered = terminal.shows_status()
+    pieces: list[str] = []
+    thoughts: list[str] = []
+    has_media = False
+    with stream, terminal.ticking(meter.line):
+        for event in stream:
+            if isinstance(event, Thought):
+                if with_thoughts:
+                    thoughts.append(event.text)
+                continue
+            if isinstance(event, Progress):
+                if metered:
+                    meter.update(event)
+                continue
+            if thoughts:
+                _aside("thoughts", "".join(thoughts))
+                thoughts = []
+            if isinstance(event, Text):
+                pieces.append(event.text)
+                show(event.text)
+                meter.busy_until = time.monotonic()
+            elif isinstance(event, Part):
+                has_media = has_media or "inlineData" in event.part
+                _show_code(event.part)
+            elif isinstance(event, Checkpoint) and at_checkpoint is not None:
+                at_checkpoint(event.token, "".join(pieces), has_media)
+                pieces, has_media = [], False
+
+
+def _show_code(part: Json) -> None:
+    if "executableCode" in part:
+        _aside("code", part["executableCode"].get("code"))
+    elif "codeExecutionResult" in part:
+        result = part["codeExecutionResult"]
+        _aside("result", result.get("output") or result.get("outcome"))
+
+
+def _aside(title: str, text: object) -> None:
+    """Write what is not the answer itself to standard error, indented under a title."""
+    if not terminal.is_quiet():
+        lines = str(text or "").strip("\n").split("\n")
+        terminal.note_lines("\n    ".join([f"{title}:", *lines]))
 
 
 def price(cost: Callable[[], Cost]) -> str:
+    """Return what `cost()` returns as text, or say that the model has no price."""
     try:
         return str(cost())
     except InvalidRequest:
@@ -56,61 +151,48 @@ def price(cost: Callable[[], Cost]) -> str:
 
 
 def summary(reply: Reply) -> str:
+    """Return one line with a reply's tokens and cost."""
     usage = reply.usage
+    items = [f"{usage.input_tokens:,} tokens in", f"{usage.output_tokens:,} out"]
     counts = {
         "cached": usage.cached_tokens,
         "thinking": usage.reasoning_tokens,
         "tool use": usage.tool_use_tokens,
-        "hops": reply.hops if reply.hops > 1 else 0,
     }
-    items = [f"{usage.input_tokens:,} tokens in", f"{usage.output_tokens:,} out"]
     items += [f"{count:,} {name}" for name, count in counts.items() if count]
-    line = f"{', '.join(items)}: {price(reply.cost)}"
-    if lost := reply.discarded_usage.total_tokens:
-        also = f"{lost:,} tokens of failed attempts may be billed: {price(reply.discarded_cost)}"
-        return f"{line}; {also}" if usage.total_tokens else also
-    return line
+    if reply.hops > 1:
+        items.append(f"{reply.hops:,} hops")
+    kept = f"{', '.join(items)}: {price(reply.cost)}"
+
+    lost_tokens = reply.discarded_usage.total_tokens
+    if not lost_tokens:
+        return kept
+    lost = f"{lost_tokens:,} tokens of failed attempts may be billed: {price(reply.discarded_cost)}"
+    if not usage.total_tokens:
+        return lost
+    return f"{kept}; {lost}"
 
 
 def report(reply: Reply) -> None:
-    """Write the sources, usage and cost to standard error."""
+    """Write a reply's function calls, sources, usage and cost to standard error."""
+    for call in reply.tool_calls:
+        terminal.note(f"the model calls {call.name} with {json.dumps(call.args)}")
     for number, source in enumerate(reply.sources, 1):
-        terminal.note(f"[{number}] {source.title or ''} {source.uri or ''}")
+        terminal.inform(f"[{number}] {source.title or ''} {source.uri or ''}")
     if reply.usage_metadata or reply.discarded_usage.total_tokens:
-        terminal.note(summary(reply))
+        terminal.inform(summary(reply))
 
 
-def cost_json(cost: Cost) -> Json:
-    """Money is written as strings, which keeps it exact."""
-    items = [
-        {
-            **item._asdict(),
-            "rate": None if item.rate is None else f"{item.rate:f}",
-            "amount": None if item.amount is None else f"{item.amount:f}",
-        }
-        for item in cost.items
-    ]
-    return {"total": f"{cost.total:f}", "complete": cost.complete, "items": items}
-
-
-def reply_json(reply: Reply) -> Json:
+def outcome(stream: Stream) -> Reply | None:
+    """Return the reply of a stream that is over, or else what it had committed, if anything."""
     try:
-        cost = cost_json(reply.cost())
-    except InvalidRequest:
-        cost = None
-    return {
-        "ok": reply.ok,
-        "stop": reply.stop.value,
-        "finish_reason": reply.finish_reason,
-        "error_message": reply.error_message,
-        "text": reply.text,
-        "sources": [source._asdict() for source in reply.sources],
-        "citations": [
-            {**citation._asdict(), "sources": [source._asdict() for source in citation.sources]}
-            for citation in reply.citations
-        ],
-        "hops": reply.hops,
-        "usage": reply.usage._asdict(),
-        "discarded_usage": reply.discarded_usage._asdict(),
-        "cost": cost,
-    }
+        return stream.reply
+    except GeminiError:
+        return stream.partial
+
+
+def with_lines(text: str, lines: str) -> str:
+    """Return `text`, and then `lines` on a new line if there are any."""
+    if text and lines and not text.endswith("\n"):
+        return f"{text}\n{lines}"
+    return text + lines

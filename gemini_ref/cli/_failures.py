@@ -22,18 +22,32 @@ _FLAGS = {
     "location": "--location",
     "tables": "--tables",
     "mime_type": "--at FILE TYPE",
-    "api_key": "GEMINI_API_KEY",
     "history": "the chat's file",
+    "max_cost": "--max-cost",
+    "journal": "--journal",
+    "concurrency": "--concurrency",
+    "requests_per_minute": "--requests-per-minute",
+    "tokens_per_minute": "--tokens-per-minute",
 }
 _PHRASES = {
-    r"gemini_ref\.part\(\w+, ('[^']*')\)": r"--at FILE \1",
+    r"gemini_ref\.part\(\w+, '([^']*)'\)": r"--at FILE \1",
+    r"to gemini_ref\.part\(\)": "with -a",
+    r"a string given to part\(\) must be a URI; for a file, pass a Path": (
+        "-a takes the path of a file, or a URI such as gs://bucket/name"
+    ),
     r"through client\.files\.upload\(\)": "with -a",
+    r"; client\.files\.get\(\) shows its state": "",
     r"client\.stream\(\.\.\.\)": "nothing, since answers always stream",
     r"each option as a keyword": "each option as -o NAME VALUE",
-    r"pass api_key=?,? or ": "",
+    r"use Client\.vertex(\(\))?": "add --vertex PROJECT",
+    r"use Client\(\)": "leave out --vertex and --express",
+    r"make a client with": "use",
+    r", or pass api_key=?": "",
+    r"(?<=a project's id or number), as a string": "; check --vertex",
+    r"(?<=must be )a dict": "a JSON object",
 }
 _QUOTED = r"""(?<!\w)'[^']*'|"[^"]*\""""
-_NAME_AND_VALUE = r"(?<![\w./-])(?<!-o )(\w+)(?:(=)(\w+|'[^']*'|\.\.\.)?|(?![\w/]|\.\w))"
+_NAME_AND_VALUE = r"(?<![\w./-])(?<!-o )(\w+)(?:(=)(\w+|'[^']*'|\"[^\"]*\"|\.\.\.)?|(?![\w/]|\.\w))"
 
 
 class Terminated(KeyboardInterrupt):
@@ -77,15 +91,21 @@ def with_flags(text: str) -> str:
     return re.sub(f"{_QUOTED}|{_NAME_AND_VALUE}", _as_flag, text)
 
 
+def flag_for(option: str) -> str:
+    """Return how the command line spells one of the library's keywords."""
+    return _FLAGS.get(option, f"-o {option}")
+
+
 def _as_flag(match: re.Match[str]) -> str:
     name, equals, value = match.groups()
     if name in ("True", "False"):
         return name.lower()
     if name not in _FLAGS and name not in Options.__annotations__:
         return match[0]  # An ordinary word, or quoted text, which is the user's.
-    if not equals and "_" not in name:
+    is_subject = match.string.startswith(" must ", match.end())
+    if not equals and "_" not in name and not is_subject:
         return match[0]  # Such as "stop" or "system" in a sentence.
-    flag = _FLAGS.get(name, f"-o {name}")
+    flag = flag_for(name)
     if value in ("True", "False", "None"):
         return f"{flag} {value.lower().replace('none', 'null')}"
     if value:

@@ -14,10 +14,12 @@ from .._client import Client
 from .._errors import InvalidRequest
 from .._request import media
 from .._request.options import combine
+from .._request.prepare import check_options
 from .._rules.tables import Tables
 from ..wire import Json
 from . import _attachments as attachments
 from . import _terminal as terminal
+from ._failures import flag_for
 
 # Options for which a value such as 42 or true is text. Only a JSON string, list or object is not.
 _TEXT_OPTIONS = ("system", "stop", "stop_sequences", "cached_content", "continuation_token")
@@ -82,7 +84,7 @@ def options(args: argparse.Namespace) -> Json:
     for typed_name, text in args.option:
         name = typed_name.replace("-", "_")
         if name in given or (name == "timeout" and args.timeout is not None):
-            raise InvalidRequest(f"{name} is given twice; give it once")
+            raise InvalidRequest(f"{flag_for(name)} is given twice; give it once")
         given[name] = _option_value(name, argument_text(text, f"-o {name}"))
 
     hosted = []
@@ -128,8 +130,12 @@ def _schema(given: str) -> Json:
     return schema
 
 
-def contents(args: argparse.Namespace, client: Client) -> list[Json]:
-    """Return the attachments, the piped input and the prompt as parts, in that order."""
+def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Json]:
+    """Return the attachments, the piped input and the prompt as parts, in that order.
+
+    The `options` are checked first, so that a slip in one costs no upload and no piped input.
+    """
+    check_options(client._session.endpoint, client._session.tables, args.model, options)
     prompt = argument_text(" ".join(args.prompt), "the prompt")
     loaded = attachments.load(args.attach)
     if len(loaded) > 1:
@@ -149,7 +155,7 @@ def can_upload(args: argparse.Namespace) -> bool:
 def _piped_text() -> str:
     data = attachments.piped_bytes()
     try:
-        return attachments.decode_text(data, "the piped input")
+        return media.decode_text(data, "the piped input")
     except InvalidRequest:
         raise InvalidRequest(
             "the piped input is not UTF-8 text; convert it, or attach a file with -a FILE or -a -"
@@ -160,7 +166,7 @@ def argument_text(text: str, what: str) -> str:
     """Return text from the command line, under the same rule as text from a file or a pipe."""
     # Python keeps the bytes that the locale cannot decode as surrogates. This gets them back.
     try:
-        return attachments.decode_text(text.encode("utf-8", "surrogateescape"), what)
+        return media.decode_text(text.encode("utf-8", "surrogateescape"), what)
     except (InvalidRequest, UnicodeEncodeError):
         raise InvalidRequest(f"{what} is not UTF-8 text; check the terminal's encoding") from None
 

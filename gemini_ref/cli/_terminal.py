@@ -1,7 +1,7 @@
 """Standard output and standard error.
 
 Text from a model or a server never steers a terminal. A failure of standard error never stops a
-command. A failure of standard output is an `OSError` from `write`, raised once.
+command. A failure of standard output is an `OSError` from `write`.
 """
 
 from __future__ import annotations
@@ -24,20 +24,22 @@ _quiet = False
 _status_width = 0  # Of the status line that is on the screen.
 _mid_line = False  # The answer is on the screen too, and its last line is unfinished.
 _written = False
+_cut_short = False  # The last write to standard output did not finish.
 
 
 def prepare_streams() -> None:
     """Make pipes UTF-8 whatever the locale, and let no character stop the output."""
-    global _quiet, _written
-    _quiet, _written = False, False
+    global _quiet, _written, _cut_short
+    _quiet = _written = _cut_short = False
     # Python has None for a stream that the shell closed. Writing to these stand-ins fails.
     if sys.stdout is None:
         sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
     if sys.stderr is None:
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
     # Under PYTHONUNBUFFERED, Python takes a write that a full disk cut short for a whole one.
-    if sys.stdout is sys.__stdout__ and isinstance(sys.stdout.buffer, io.RawIOBase):
-        sys.stdout = os.fdopen(sys.stdout.fileno(), "w", closefd=False)
+    original = sys.__stdout__
+    if original and original is sys.stdout and isinstance(original.buffer, io.RawIOBase):
+        sys.stdout = os.fdopen(original.fileno(), "w", closefd=False)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             encoding = stream.encoding if stream.isatty() else "utf-8"
@@ -51,19 +53,25 @@ def visible(text: str) -> str:
 
 def write(text: str) -> None:
     """Write to standard output: exactly to a pipe or file, and made harmless to a terminal."""
-    global _mid_line, _written
+    global _mid_line, _written, _cut_short
     with _lock:
         _written = True
         if text and sys.stdout.isatty():
             _draw("")
             text = visible(text)
             _mid_line = not text.endswith("\n")
-        try:
-            sys.stdout.write(text)
-            sys.stdout.flush()
-        except (OSError, KeyboardInterrupt):
-            _abandon(sys.stdout)
-            raise
+        _cut_short = True
+        sys.stdout.write(text)
+        sys.stdout.flush()
+        _cut_short = False
+
+
+def end_output() -> None:
+    """Flush standard output, unless the last write to it failed or was interrupted."""
+    if _cut_short:
+        _abandon(sys.stdout)
+    else:
+        write("")
 
 
 def has_written() -> bool:
@@ -103,6 +111,11 @@ def note_lines(text: str) -> None:
             text = "\n" + text
         _mid_line = False
         _write_error(visible(text) + "\n")
+
+
+def prompt(text: str) -> None:
+    """Write to standard error, and stay on the line."""
+    _write_error(text)
 
 
 def inform(text: str) -> None:

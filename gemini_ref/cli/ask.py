@@ -1,29 +1,40 @@
-"""`ask`."""
+"""`ask`: one question, whose answer is never lost once it has been paid for.
+
+What holds, whatever signal arrives and whichever output fails:
+
+1. A checkpoint is in the saved file before the next request is sent. So even `kill -9` loses only
+   what followed the last checkpoint.
+2. Text that was held back is saved before it is written out, because a write can wait for ever.
+3. The file is removed only when the whole answer has been written out. Until then, `--resume`
+   prints the whole answer, and buys only what the file lacks.
+4. If standard output fails, the answer goes to the file, and if that fails too, to standard error.
+   If the file or standard error fails, the answer still goes to standard output.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
-import os
 import shlex
-import tempfile
 from pathlib import Path
 
+from .. import response
+from .._client import Client
 from .._errors import GeminiError, InvalidRequest
-from .._files import write_atomically
+from .._files import lock
+from .._http.stream import Stream
+from .._request.options import body_options
+from .._rules import profiles
 from .._turn.reply import Reply, Stop
+from .._turn.usage import Usage
 from ..wire import Json
 from . import _arguments as arguments
 from . import _display as display
+from . import _failures as failures
 from . import _inputs as inputs
 from . import _terminal as terminal
-from ._arguments import DEFAULT_MODEL
-
-_RESUME_FORMAT = 1
-_SAVED = {"model": str, "contents": list, "options": dict, "text": str, "continuation_token": str}
-_SAVED_ARGUMENTS = ("vertex", "location")  # Not the base URL: a file must not say where a key goes.
-
-NO_ANSWER: Json = {"stop": "error", "text": ""}
+from ._saving import MediaFiles, SavedAnswer
 
 ABOUT = "ask one question; usage and cost go to standard error"
 EXAMPLES = [
@@ -31,95 +42,260 @@ EXAMPLES = [
     'git diff | gemini-ref ask "Review this" -t high',
     'gemini-ref ask "List the totals" -a invoice.pdf --schema totals.json',
     'gemini-ref ask "Who won the match?" --search',
+    'gemini-ref ask "What is the 90th prime?" --code -o seed 7',
 ]
+
+# What --json prints when there is no reply. With one, it prints these fields and those of to_dict.
+NO_ANSWER: Json = {
+    "ok": False,
+    "stop": "error",
+    "finish_reason": None,
+    "error_message": None,
+    "error": None,
+    "model": None,
+    "text": "",
+    "media": [],
+    "sources": [],
+    "citations": [],
+    "hops": 0,
+    "usage": Usage()._asdict(),
+    "discarded_usage": Usage()._asdict(),
+    "cost": None,
+    "resume_file": None,
+}
+
+_BACK_END = ("vertex", "location", "express")  # Not the URL: a file must not say where a key goes.
+_PIPE_BUFFER = 4000  # Characters that an empty pipe takes at once, so writing them cannot wait.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `ask`."""
     arguments.add_prompt(parser)
     arguments.add_generation(parser)
-    parser.add_argument(
-        "--json", action="store_true", help="print the reply, usage and cost as JSON"
-    )
+    arguments.add_json(parser)
     parser.add_argument("--resume", type=Path, metavar="FILE", help="finish an interrupted answer")
 
 
 def run(args: argparse.Namespace) -> int:
-    job = _resumed(args) if args.resume else {"model": args.model, "options": inputs.options(args)}
-    with inputs.client(args) as client:
-        if not args.resume:
-            job.update(contents=inputs.contents(args, client), text="", continuation_token=None)
-        options = {**job["options"], "continuation_token": job["continuation_token"]}
-        if args.json:  # Nothing is shown until the end, so a dropped attempt can be retried.
-            options["delivery"] = "committed"
-        stream = client.stream(job["model"], job["contents"], **options)
+    """Ask the question, or finish the saved one, and return the exit status."""
+    options = inputs.options(args)
+    token = options.pop("continuation_token", None)
+    # Only what goes in the body is saved. The rest says how to send it, and may hold a credential.
+    body = {name: options.pop(name) for name in body_options() if name in options}
+    with contextlib.ExitStack() as stack:
+        if args.resume is None:
+            client = stack.enter_context(inputs.client(args))
+            contents = inputs.contents(args, client, {**body, **options})
+            back_end = {name: getattr(args, name) for name in _BACK_END}
+            request = {"model": args.model, "contents": contents, "options": body, **back_end}
+            return _Answer(args, SavedAnswer(request), options).buy(client, token)
+
+        stack.enter_context(lock(args.resume))
+        saved = _reopen(args, body)
+        if saved.request["reply"] is not None:
+            return _Answer(args, saved, options).replay()
+        client = stack.enter_context(inputs.client(args))
+        return _Answer(args, saved, options).buy(client, saved.token)
+
+
+def _reopen(args: argparse.Namespace, changes: Json) -> SavedAnswer:
+    """Open the file of --resume, and point `args` at the model and back end that it names."""
+    saved = SavedAnswer.open(args.resume)
+    request = saved.request
+    other_model = args.model not in (arguments.DEFAULT_MODEL, request["model"])
+    other_back_end = any(getattr(args, n) not in (None, False, request[n]) for n in _BACK_END)
+    other_options = changes.keys() - {"max_output_tokens"}
+    if args.prompt or args.attach or other_model or other_back_end or other_options:
+        raise InvalidRequest("--resume sends the saved request again; only --max-tokens can change")
+    request["options"].update(changes)
+    for name in ("model", *_BACK_END):
+        setattr(args, name, request[name])
+    return saved
+
+
+class _Answer:
+    """Brings one answer to its outputs: standard output, the saved file, and files of media."""
+
+    def __init__(self, args: argparse.Namespace, saved: SavedAnswer, sending: Json) -> None:
+        self._args, self._saved = args, saved
+        self._sending = sending  # The options that are not in the saved request.
+        self._tables = inputs.tables(args)
+        self._earlier_text = saved.text  # What earlier runs bought.
+        self._media = MediaFiles(saved.media)
+        self._printer = display.Printer()
+        self._holds_back = False
+        self._json: str | None = None
+
+    def buy(self, client: Client, token: str | None) -> int:
+        """Send the request, from `token` if there is one, and deliver what comes of it."""
+        request = self._saved.request
+        options = {**request["options"], **self._sending, "continuation_token": token}
+        if self._args.json:  # Nothing is shown until the end, so a dropped attempt can be retried.
+            options.setdefault("delivery", "committed")
+        if "delivery" in options:
+            self._holds_back = options["delivery"] == "committed"
+        else:  # LONG-7: a model with hops delivers at its checkpoints.
+            profile = profiles.profile(request["model"], tables=self._tables)
+            self._holds_back = profile.hop_limit is not None
+
+        stream = client.stream(request["model"], request["contents"], **options)
         try:
-            reply = display.follow(stream, job["text"], show_text=not args.json)
-        except (GeminiError, KeyboardInterrupt, BrokenPipeError) as error:
+            error = self._follow(stream)
+            return self._deliver(self._outcome(stream, error), error)
+        except KeyboardInterrupt as interrupt:
             stream.close()
-            partial = stream.partial
-            # Ctrl-C and a closed pipe end quietly, unless there is an answer to resume.
-            if partial and (partial.continuation_token or isinstance(error, GeminiError)):
-                _finish(args, job, partial)
-            raise
-    if reply.stop is Stop.EMPTY and job["text"].strip():  # All but the ending had already come.
-        reply.stop, reply.error_message = Stop.STOP, None
-    _finish(args, job, reply)
-    if not reply.ok:
-        terminal.complain(f"the answer is not complete ({reply.stop}): {reply.error_message}")
-    elif args.resume:
-        args.resume.unlink()  # Using it again would buy the end of the answer a second time.
-    return 0 if reply.ok else 1
+            return self._deliver(self._outcome(stream, interrupt), interrupt)
 
+    def replay(self) -> int:
+        """Deliver an answer that had all come, but could not be written out."""
+        reply = Reply.from_dict(self._saved.request["reply"])
+        self._media.pass_over(reply)
+        terminal.inform("This answer was saved whole, so nothing more is bought.")
+        return self._deliver(reply, None)
 
-def _finish(args: argparse.Namespace, job: Json, reply: Reply) -> None:
-    text = job["text"] + reply.text
-    if reply.continuation_token:
-        path = _save(args, {**job, "text": text, "continuation_token": reply.continuation_token})
-        again = ["gemini-ref", "ask", "--resume", str(path)]
+    def _follow(self, stream: Stream) -> BaseException | None:
+        """Run the stream, and return the error that ended it, if one did."""
+
+        def show_live(text: str) -> None:
+            if not self._holds_back:
+                self._show(text)
+
+        def at_checkpoint(token: str, text: str, has_media: bool) -> None:
+            known = len(self._media.entries)
+            if has_media and (partial := stream.partial):
+                self._media.save_new(partial)
+            self._saved.add(text, token, self._media.entries[known:])
+            if self._holds_back:
+                self._show(text)
+
+        try:
+            self._show(self._earlier_text)
+            with_thoughts = bool(self._saved.request["options"].get("include_thoughts"))
+            display.follow(stream, show_live, at_checkpoint, with_thoughts=with_thoughts)
+        except (GeminiError, BrokenPipeError) as error:
+            return error
+        return None
+
+    def _outcome(self, stream: Stream, error: BaseException | None) -> Reply | None:
+        reply = display.outcome(stream)
+        if reply and reply.finish_reason and error and not isinstance(error, GeminiError):
+            # We left the stream after the model had finished. A `partial` is never `ok`, so judge
+            # it as the stream would have, or --resume would buy the last hop again.
+            resumed = bool(self._earlier_text)
+            stop, why = response.judge(self._tables["outcomes"], reply.raw, resumed=resumed)
+            reply.stop, reply.error_message = Stop(stop), why
+        return reply
+
+    def _show(self, text: str) -> None:
+        if not self._args.json:
+            self._printer.write(text)
+        # A reader that has left wants no more. After any other failure, the file gets the rest.
+        if isinstance(self._printer.failure, BrokenPipeError):
+            raise self._printer.failure
+
+    def _deliver(self, reply: Reply | None, error: BaseException | None) -> int:
+        """Save, write out and report. If a signal cuts this short, it can safely run again."""
+        saved = self._saved
+        text = self._earlier_text
+        if reply is not None:
+            text += reply.text
+            self._media.save_new(reply)
+            if reply.continuation_token and not reply.ok:
+                saved.pause(text, reply.continuation_token, self._media.entries)
+        more_to_buy = saved.token is not None and not (reply and reply.ok)
+
+        if self._args.json:
+            self._json = self._json or self._as_json(reply, error, more_to_buy)
+            output = self._json
+        else:
+            output = display.with_lines(text, self._media.unsaved())
+        may_wait = self._holds_back and len(output) > _PIPE_BUFFER
+        if reply and not more_to_buy and (saved.path or may_wait):
+            saved.end(self._earlier_text, reply, self._media.entries)
+
+        if self._printer.finish(output):
+            if not more_to_buy:
+                saved.remove()
+        else:
+            self._rescue(output, reply, more_to_buy)
+        return self._report(reply, error or self._printer.failure)
+
+    def _rescue(self, output: str, reply: Reply | None, more_to_buy: bool) -> None:
+        """Keep an answer that standard output did not take."""
+        if reply is None or not (reply.parts or self._earlier_text):
+            return
+        if not more_to_buy:
+            failure = self._printer.failure
+            reader_left = isinstance(failure, BrokenPipeError)
+            user_stopped = failure is None and self._printer.behind(output) <= _PIPE_BUFFER
+            if (reader_left or user_stopped) and not reply.finish_reason:
+                return  # As with `| head`, the rest is not wanted, and cannot be resumed anyway.
+            self._saved.end(self._earlier_text, reply, self._media.entries)
+        if not self._saved.is_current:
+            terminal.note_lines(output)
+
+    def _report(self, reply: Reply | None, error: BaseException | None) -> int:
+        """Say what there is to say on standard error, and return the exit status."""
+        self._media.announce()
+        if self._saved.path is not None:
+            terminal.note(self._how_to_resume(reply))
+        # Ctrl-C and a closed pipe end quietly, unless there is an answer to resume.
+        is_quiet_end = isinstance(error, (KeyboardInterrupt, BrokenPipeError))
+        if reply is not None and (self._saved.path or not is_quiet_end):
+            display.report(reply)
+        if error is not None:
+            if not is_quiet_end:
+                where = "standard output: " if isinstance(error, OSError) else ""
+                terminal.complain(where + failures.message(error))
+            return failures.exit_status(error)
+        assert reply is not None
+        if not reply.ok:
+            terminal.complain(f"the answer is not complete ({reply.stop}): {_why(reply)}")
+            return 1
+        return int(self._media.has_failed)
+
+    def _how_to_resume(self, reply: Reply | None) -> str:
+        args = self._args
+        words = ["gemini-ref", "ask", "--resume", str(self._saved.path)]
         for name in ("base_url", "tables", "timeout"):
             if (value := getattr(args, name)) is not None:
-                again += [f"--{name.replace('_', '-')}", str(value)]
-        again += ["--json"] if args.json else []
-        if reply.stop is Stop.LENGTH:
-            spent = (
-                job["options"].get("max_output_tokens")
-                or reply.usage.context_tokens - reply.usage.initial_input_tokens
-            )
-            again += ["--max-tokens", str(min(2 * spent, 1_000_000))]
-        terminal.note(f"The answer so far is saved. To finish it, run: {shlex.join(again)}")
-    display.report(reply)
-    if args.json:
-        shown = display.reply_json(reply)
-        for citation in shown["citations"]:
-            citation.update({end: citation[end] + len(job["text"]) for end in ("start", "end")})
-        terminal.write_json({**shown, "model": job["model"], "text": text})
+                words += [f"--{name.replace('_', '-')}", str(value)]
+        if args.json:
+            words.append("--json")
+        if self._saved.token is None and self._saved.is_current:
+            return f"The answer is saved. To print it, run: {shlex.join(words)}"
+
+        for name, value in self._sending.items():
+            words += ["-o", name, "YOUR-HEADERS" if name == "headers" else json.dumps(value)]
+        if reply is not None and reply.stop is Stop.LENGTH:  # LONG-3: the budget is the total.
+            used = reply.usage.context_tokens - reply.usage.initial_input_tokens
+            budget = self._saved.request["options"].get("max_output_tokens") or used
+            words += ["--max-tokens", str(min(2 * budget, 1_000_000))]
+        return f"The answer so far is saved. To finish it, run: {shlex.join(words)}"
+
+    def _as_json(self, reply: Reply | None, error: BaseException | None, more_to_buy: bool) -> str:
+        shown = {**NO_ANSWER, "text": self._earlier_text}
+        if reply is not None:
+            shown.update(_reply_json(reply, self._earlier_text))
+        if error is not None and not (reply and reply.ok):
+            shown.update(failures.as_json(error))
+        shown.update(model=self._args.model, media=self._media.entries)
+        if more_to_buy and self._saved.path is not None:
+            shown["resume_file"] = str(self._saved.path)
+        return terminal.json_text(shown)
 
 
-def _save(args: argparse.Namespace, job: Json) -> Path:
-    path = args.resume
-    if path is None:
-        folder = "." if os.access(".", os.W_OK) else None
-        handle, name = tempfile.mkstemp(prefix="gemini-resume-", suffix=".json", dir=folder)
-        os.close(handle)
-        path = Path(Path(name).name if folder else name)
-    where = {name: getattr(args, name) for name in _SAVED_ARGUMENTS}
-    write_atomically(path, json.dumps({**job, **where, "format": _RESUME_FORMAT}))
-    return Path(path)
+def _why(reply: Reply) -> str:
+    if reply.stop is Stop.LENGTH:
+        return "the budget for thinking and output ran out; raise --max-tokens"
+    return str(reply.error_message)
 
 
-def _resumed(args: argparse.Namespace) -> Json:
-    job = inputs.read_json(args.resume)
-    if (
-        not isinstance(job, dict)
-        or job.get("format") != _RESUME_FORMAT
-        or not all(isinstance(job.get(name), kind) for name, kind in _SAVED.items())
-    ):
-        raise InvalidRequest(f"{args.resume} is not a saved answer of format {_RESUME_FORMAT}")
-    changes = inputs.options(args)
-    other_model = args.model not in (DEFAULT_MODEL, job["model"])
-    if args.prompt or args.attach or other_model or changes.keys() - {"max_output_tokens"}:
-        raise InvalidRequest("--resume sends the saved request again; only --max-tokens can change")
-    job["options"].update(changes)
-    for name in _SAVED_ARGUMENTS:
-        setattr(args, name, job.get(name))
-    return job
+def _reply_json(reply: Reply, earlier_text: str) -> Json:
+    """Return a reply's own JSON form, with its text and citations placed after `earlier_text`."""
+    shown = reply.to_dict()
+    shown["text"] = earlier_text + reply.text
+    for citation in shown["citations"]:
+        citation["start"] += len(earlier_text)
+        citation["end"] += len(earlier_text)
+    return shown

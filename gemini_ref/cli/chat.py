@@ -1,80 +1,237 @@
-"""`chat`."""
+"""`chat`: a conversation, typed or piped in.
+
+An answer goes to standard output and, with a file, to that file. If one of them fails, the other
+still gets it, and if there is no other it goes to standard error.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import glob
 import json
 import os
-import sys
-from collections.abc import Iterator
+import shlex
 from pathlib import Path
 
 from .._chat.chat import Chat
+from .._client import Client
 from .._errors import GeminiError, InvalidRequest
-from .._files import write_atomically
+from .._files import lock, write_atomically
+from .._http.stream import Stream
+from ..pricing import Cost
+from ..wire import Json
 from . import _arguments as arguments
+from . import _attachments as attachments
 from . import _display as display
+from . import _failures as failures
 from . import _inputs as inputs
+from . import _keyboard as keyboard
 from . import _terminal as terminal
+from ._saving import MediaFiles
 
-ABOUT = "hold a conversation, one line for each message"
+ABOUT = "hold a conversation; /help lists its commands"
 EXAMPLES = ["gemini-ref chat", 'gemini-ref chat trip.json -s "You plan journeys."']
+
+_COMMANDS = {
+    "/attach": "FILE... [TYPE]: send files or URIs with the next message",
+    "/undo": "drop the files that wait to be sent, or else the last exchange",
+    "/cost": "show what this run has cost",
+    "/help": "show this list",
+    "/exit": "end the chat, as Ctrl-D does",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `chat`."""
     parser.add_argument("file", nargs="?", type=Path, help="resume from this file, and save to it")
     arguments.add_generation(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    path = args.file
-    if path and not os.access(path.resolve().parent, os.W_OK):
-        raise InvalidRequest(f"cannot save to {path}: its folder is missing or read-only")
-    history = inputs.read_json(path) if path and path.exists() and path.stat().st_size else []
+    """Hold the conversation. Its file is locked meanwhile, so a second chat on it is refused."""
+    with contextlib.ExitStack() as stack:
+        if args.file is not None:
+            stack.enter_context(lock(args.file))
+        history = _read_history(args.file)
+        talk = _Talk(args, stack.enter_context(inputs.client(args)), history)
+        if keyboard.is_interactive():
+            earlier = f", {len(history)} earlier messages" if history else ""
+            terminal.inform(f"{args.model}{earlier}. /help lists the commands; /exit ends.")
+        try:
+            return talk.converse()
+        finally:
+            if talk.has_sent:
+                terminal.inform(f"in all: {talk.cost()}")
+
+
+def _read_history(path: Path | None) -> list[Json]:
+    if path is None or not path.exists() or not path.stat().st_size:
+        return []
+    history = inputs.read_json(path)
     if not isinstance(history, list):
         raise InvalidRequest(f"{path} is not a saved chat, which is a list of messages")
-    with inputs.client(args) as client:
-        conversation = client.chat(args.model, history=history, **inputs.options(args))
-        if sys.stdin.isatty():
-            earlier = f", {len(history)} earlier messages" if history else ""
-            terminal.note(f"{args.model}{earlier}. End with /exit.")
-        for line in _lines():
-            done = _send(conversation, line)
-            if path:
-                write_atomically(
-                    path, json.dumps(conversation.history, indent=1, ensure_ascii=False)
-                )
-            if not done and not sys.stdin.isatty():
-                return 1  # The lines that follow were written for an answer that did not come.
-    if conversation.usage.total_tokens:
-        lost = f"; failed attempts may add {display.price(conversation.discarded_cost)}"
-        lost = lost if conversation.discarded_usage.total_tokens else ""
-        terminal.note(f"in all: {display.price(conversation.cost)}{lost}")
-    return 0
+    return history
 
 
-def _lines() -> Iterator[str]:
-    if not sys.stdin.isatty():
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
-    while True:
-        if sys.stdin.isatty():
-            print("> ", end="", file=sys.stderr, flush=True)
-        try:
-            line = sys.stdin.readline()
-        except UnicodeDecodeError:
-            raise InvalidRequest("the input is not UTF-8 text") from None
-        if not line or line.strip() == "/exit":
+class _Talk:
+    """One run of the command: the chat, its file, and the attachments that wait to be sent."""
+
+    def __init__(self, args: argparse.Namespace, client: Client, history: list[Json]) -> None:
+        self.has_sent = False
+        self._args, self._client = args, client
+        self._options = inputs.options(args)
+        self._chats: list[Chat] = []  # /undo starts another. The earlier ones hold their costs.
+        self._start_chat(history)
+        self._waiting: list[Json] = []
+        self._file_is_behind = False
+
+    def converse(self) -> int:
+        """Act on each entry, and return the exit status."""
+        for command, text in keyboard.Keyboard(_COMMANDS):
+            if command == "/exit":
+                break
+            try:
+                if command is None:
+                    self._send(keyboard.checked(text))
+                else:
+                    self._obey(command, text)
+            except GeminiError as error:
+                aside = " (this exchange is not kept)" if command is None else ""
+                terminal.complain(failures.message(error) + aside)
+                # Piped lines that follow were written for an answer that did not come.
+                if not keyboard.is_interactive():
+                    return failures.exit_status(error)
+            except KeyboardInterrupt as interrupt:
+                if isinstance(interrupt, failures.Terminated) or not keyboard.is_interactive():
+                    raise
+                terminal.note("stopped; /exit ends the chat")
+            if self._file_is_behind and not keyboard.is_interactive():
+                return 1
+        if self._file_is_behind and not self._save():
+            return 1
+        return 0
+
+    def cost(self) -> str:
+        """Return the cost of this run, with the exchanges that were undone."""
+        text = display.price(lambda: sum((chat.cost() for chat in self._chats), Cost()))
+        if any(chat.discarded_usage.total_tokens for chat in self._chats):
+            lost = display.price(lambda: sum((c.discarded_cost() for c in self._chats), Cost()))
+            text += f"; failed attempts may add {lost}"
+        return text
+
+    def _obey(self, command: str, rest: str) -> None:
+        if command == "/attach":
+            self._attach(rest)
+        elif command == "/undo":
+            self._undo()
+        elif command == "/cost":
+            terminal.note(f"so far: {self.cost()}")
+        elif command == "/help":
+            for name, about in _COMMANDS.items():
+                terminal.note(f"{name:8} {about}")
+            terminal.note(
+                f"{keyboard.FENCE:8} on a line of its own, opens and closes several lines"
+            )
+        else:
+            terminal.complain(f"there is no {command}; see /help, or start the line with a space")
+
+    def _attach(self, rest: str) -> None:
+        loaded = attachments.load(_attachments_in(rest))
+        can_upload = inputs.can_upload(self._args)
+        self._waiting += attachments.as_parts(loaded, self._client, can_upload=can_upload)
+        terminal.inform(f"{', '.join(item.name for item in loaded)}: goes with the next message")
+
+    def _undo(self) -> None:
+        if self._waiting:
+            self._waiting = []
+            terminal.inform("dropped the attachments")
             return
-        if line.strip():
-            yield line.strip()
+        history = self._chats[-1].history
+        questions = [index for index, message in enumerate(history) if _is_question(message)]
+        if not questions:
+            terminal.note("there is nothing to undo")
+            return
+        self._start_chat(history[: questions[-1]])
+        self._save()
+        terminal.inform("dropped the last exchange")
 
+    def _send(self, text: str) -> None:
+        stream = self._chats[-1].stream([*self._waiting, {"text": text}])
+        self.has_sent = True
+        printer, media = display.Printer(), MediaFiles()
+        try:
+            with_thoughts = bool(self._options.get("include_thoughts"))
+            display.follow(stream, printer.write, with_thoughts=with_thoughts)
+            self._deliver(stream, printer, media)
+        except (GeminiError, KeyboardInterrupt):
+            self._deliver(stream, printer, media)
+            raise
+        if printer.failure is not None:
+            raise printer.failure
+        stream.reply.raise_for_stop()
 
-def _send(conversation: Chat, line: str) -> bool:
-    try:
-        reply = display.follow(conversation.stream(line))
+    def _deliver(self, stream: Stream, printer: display.Printer, media: MediaFiles) -> None:
+        """Save and show what came, whole or not. If Ctrl-C cuts this short, it can run again."""
+        reply = display.outcome(stream)
+        if reply is None:
+            printer.finish("")
+            return
+        is_saved = False
+        if reply.ok:
+            self._waiting = []
+            is_saved = self._save()
+        media.save_new(reply)
+        output = display.with_lines(reply.text, media.unsaved())
+        if not printer.finish(output) and not is_saved:
+            terminal.note_lines(output)
+        media.announce()
         display.report(reply)
-        reply.raise_for_stop()
-    except GeminiError as error:
-        terminal.complain(f"{error} (this exchange is not kept)")
-        return False
-    return True
+
+    def _start_chat(self, history: list[Json]) -> None:
+        self._chats.append(self._client.chat(self._args.model, history=history, **self._options))
+
+    def _save(self) -> bool:
+        """Write the history to the file, a message to a line. Return whether that worked."""
+        if self._args.file is None:
+            return False
+        self._file_is_behind = True
+        lines = [json.dumps(message, ensure_ascii=False) for message in self._chats[-1].history]
+        try:
+            write_atomically(self._args.file, "[\n" + ",\n".join(lines) + "\n]")
+        except (InvalidRequest, OSError) as error:
+            terminal.complain(f"the chat is not saved: {failures.message(error)}")
+            return False
+        self._file_is_behind = False
+        return True
+
+
+def _attachments_in(line: str) -> list[arguments.Attachment]:
+    """Read the rest of an /attach line as a shell would: with quotes, ~ and patterns."""
+    if os.path.exists(line):
+        return [arguments.Attachment(line)]
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise InvalidRequest(f"cannot read the names after /attach: {error}") from None
+    if not words or "-" in words:
+        raise InvalidRequest("/attach needs the name of a file, as in /attach notes.txt")
+
+    mime_type = None
+    kinds = ("application/", "audio/", "image/", "text/", "video/")
+    if len(words) > 1 and words[-1].startswith(kinds) and not glob.glob(words[-1]):
+        mime_type = words.pop()
+    names = []
+    for word in map(os.path.expanduser, words):
+        if os.path.exists(word):
+            names.append(word)
+        else:
+            names += sorted(glob.glob(word)) or [word]
+    return [arguments.Attachment(name, mime_type) for name in names]
+
+
+def _is_question(message: Json) -> bool:
+    """Return whether a message starts an exchange. The results of tools carry one on."""
+    results = ("functionResponse", "function_response")
+    is_result = any(key in part for part in message["parts"] for key in results)
+    return message.get("role", "user") == "user" and not is_result

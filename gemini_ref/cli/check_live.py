@@ -1,34 +1,71 @@
 """`check-live`: tests this package's assumptions against whichever server the user's key reaches.
 
-It makes about ten small requests. Long decode is not checked, since one hop costs over a dollar.
+First come things that the client relies on. Then come requests that spec/refusals.md says Google
+refuses, which cost nothing if it does. Long decode is left out, since one hop costs over a dollar.
 """
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
-from typing import Any
+import base64
+import functools
+import io
+import wave
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from .. import tools
 from .._chat.results import tool_result
 from .._client import Client
 from .._errors import APIError, GeminiError
+from .._request.media import part
+from .._rules import lookup
+from .._simulator import validate
+from .._simulator.call import Call
 from .._turn.reply import Reply, Stop
 from ..pricing import Cost
+from ..wire import Json
 from . import _arguments as arguments
 from . import _display as display
+from . import _failures as failures
 from . import _inputs as inputs
 from . import _terminal as terminal
 
+ABOUT = "check our assumptions against the service, for a few cents"
+EXAMPLES = ["gemini-ref check-live", "gemini-ref check-live --vertex my-project"]
+
 _PROMPT = "Reply with one short sentence."
+_QUESTION = {"role": "user", "parts": [{"text": "What is the time in Oslo?"}]}
+_GET_TIME = {"functionCall": {"name": "get_time", "args": {"city": "Oslo"}}}
+_UNSIGNED_CALL = {"role": "model", "parts": [_GET_TIME]}
+_LIMITS: Json = {"thinking_level": "minimal", "max_output_tokens": 1000, "max_retries": 0}
+_BLACK_SQUARE = base64.b64decode(  # A PNG of 32 by 32 pixels.
+    "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAADElEQVR42mNgGNwAAACgAAGO+7G0AAAAAElFTkSuQmCC"
+)
+
+
+@dataclass
+class _Tree:
+    """A type whose schema has a one-value enum, a nullable field and a reference to itself."""
+
+    kind: Literal["tree"]
+    label: str | None
+    children: list[_Tree]
+
+
+def get_time(city: str, clock: Literal["12h", "24h"] = "24h", days: int | None = None) -> str:
+    """Return the time in a city."""
+    return "12:00"
 
 
 class _Checks:
-    """Each check returns whether the assumption in its docstring holds."""
+    """Each public method returns whether the assumption in its docstring holds."""
 
     def __init__(self, client: Client, model: str) -> None:
-        self.replies: list[Reply] = []
+        self.costs: list[Callable[[], Cost]] = []
         self._client, self._model = client, model
+        self._call: Reply | None = None
 
     def stream(self) -> bool:
         """a stream ends with STOP, and its token counts add up"""
@@ -52,29 +89,47 @@ class _Checks:
         return self._ask("Count to one hundred.", max_output_tokens=5).stop is Stop.LENGTH
 
     def schema(self) -> bool:
-        """responseJsonSchema gives JSON that fits it"""
-        schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-        answer = self._ask("Pick a number.", response_schema=schema).json()
-        return isinstance(answer, dict) and isinstance(answer.get("n"), int)
+        """the schema made from a recursive dataclass gives JSON that fits it"""
+        reply = self._ask("Give a tree with no children.", response_schema=_Tree)
+        return isinstance(reply.json(_Tree), _Tree)
+
+    def utf8(self) -> bool:
+        """a body is read as UTF-8, with no escapes"""
+        word = "é привет 日本 🙂"
+        reply = self._ask("Answer.", response_schema={"type": "string", "enum": [word]})
+        return bool(reply.json() == word)
 
     def calls(self) -> bool:
-        """a call that is sent back with its id and signature is accepted"""
+        """a function declared from its signature is called, and its signed call can be answered"""
+        return self._answer_a_call(get_time("Oslo"))
 
-        def get_time(city: str) -> str:
-            """Return the time in a city."""
-            return "12:00"
+    def media_in_result(self) -> bool:
+        """a tool's result can hold an image"""
+        return self._answer_a_call(part(_BLACK_SQUARE, "image/png"))
 
-        question = {"role": "user", "parts": [{"text": "What is the time in Oslo?"}]}
-        declared = [tools.declaration(get_time)]
-        must_call = {"functionCallingConfig": {"mode": "ANY"}}
-        first = self._ask([question], tools=declared, tool_config=must_call)
-        if first.stop is not Stop.TOOL_USE:
-            return False
-        results = {
-            "role": "user",
-            "parts": [tool_result(c, get_time("")) for c in first.tool_calls],
-        }
-        return self._ask([question, first.message, results], tools=declared).ok
+    def media_beside_result(self) -> bool:
+        """a tool's audio is accepted beside its result"""
+        return self._answer_a_call(part(_silence(), "audio/wav"))
+
+    def foreign_history(self) -> bool:
+        """a call from elsewhere is accepted with the placeholder for its signature"""
+        history = [_QUESTION, _UNSIGNED_CALL, _result()]
+        chat = self._client.chat(self._model, history=history, **_LIMITS)
+        self.costs.append(chat.cost)
+        return chat.send().ok
+
+    def attachment(self) -> bool:
+        """source code is accepted inline as plain text, after its name"""
+        source = part(b"FROM scratch\n", "text/plain")
+        return self._ask(["File: Dockerfile\n", source, _PROMPT]).ok
+
+    def upload(self) -> bool:
+        """bytes can be uploaded, named in a request, and deleted"""
+        file = self._client.files.upload(b"Some notes.\n", mime_type="text/plain")
+        try:
+            return self._ask([file, _PROMPT]).ok
+        finally:
+            self._client.files.delete(file)
 
     def unknown_field(self) -> bool:
         """an unknown field is a 400 in Google's error shape"""
@@ -84,36 +139,140 @@ class _Checks:
             return (error.code, error.status) == (400, "INVALID_ARGUMENT")
         return False
 
+    def _answer_a_call(self, value: object) -> bool:
+        declared = [tools.declaration(get_time)]
+        if self._call is None:  # One call serves every check that answers it.
+            must_call = {"functionCallingConfig": {"mode": "ANY"}}
+            self._call = self._ask([_QUESTION], tools=declared, tool_config=must_call)
+        if self._call.stop is not Stop.TOOL_USE:
+            return False
+        results = [tool_result(call, value) for call in self._call.tool_calls]
+        turns = [_QUESTION, self._call.message, {"role": "user", "parts": results}]
+        return self._ask(turns, tools=declared).ok
+
     def _ask(self, contents: Any, **options: Any) -> Reply:
-        limits = {"thinking_level": "minimal", "max_output_tokens": 1000, "max_retries": 0}
-        self.replies.append(self._client.generate(self._model, contents, **{**limits, **options}))
-        return self.replies[-1]
+        try:
+            reply = self._client.generate(self._model, contents, **{**_LIMITS, **options})
+        except GeminiError as error:
+            if error.partial is not None:
+                self.costs.append(error.partial.discarded_cost)
+            raise
+        self.costs.append(reply.cost)
+        return reply
 
 
-ABOUT = "check our assumptions against the service, for a few cents"
-EXAMPLES = ["gemini-ref check-live", "gemini-ref check-live --vertex my-project"]
+def _silence() -> bytes:
+    with io.BytesIO() as buffer:
+        with wave.open(buffer, "wb") as sound:
+            sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+            sound.writeframes(bytes(32_000))
+        return buffer.getvalue()
+
+
+def _result(**more: Any) -> Json:
+    answer = {"name": "get_time", "response": {"output": "12:00"}, **more}
+    return {"role": "user", "parts": [{"functionResponse": answer}]}
+
+
+def _body(*contents: Json, **config: Any) -> Json:
+    return {"contents": list(contents), "generationConfig": {"maxOutputTokens": 20, **config}}
+
+
+def _doubtful_bodies() -> dict[str, Json]:
+    """Return bodies that the client refuses or rewrites for some model or back end."""
+    signed = {**_GET_TIME, "thoughtSignature": "skip_thought_signature_validator"}
+    call = {"role": "model", "parts": [signed]}
+    audio = {"inlineData": {"mimeType": "audio/wav", "data": base64.b64encode(_silence()).decode()}}
+    prefill = {"role": "model", "parts": [{"text": "It is"}]}
+    both = {"thinkingLevel": "LOW", "thinkingBudget": 1024}
+    return {
+        "a turn with no role": _body({"parts": _QUESTION["parts"]}),
+        "a last turn of the model's": _body(_QUESTION, prefill),
+        "a history that opens with a call": _body(call, _result()),
+        "a call with no signature": _body(_QUESTION, _UNSIGNED_CALL, _result()),
+        "audio inside a tool's result": _body(_QUESTION, call, _result(parts=[audio])),
+        "a penalty": _body(_QUESTION, presencePenalty=0.5),
+        "the level MINIMAL": _body(_QUESTION, thinkingConfig={"thinkingLevel": "MINIMAL"}),
+        "a thinking budget of 0": _body(_QUESTION, thinkingConfig={"thinkingBudget": 0}),
+        "a level beside a budget": _body(_QUESTION, thinkingConfig=both),
+    }
+
+
+class _Refusals:
+    """Sends bodies as they are, and compares the server's verdict with the simulator's."""
+
+    def __init__(self, client: Client, model: str) -> None:
+        self.costs: list[Callable[[], Cost]] = []
+        self._session, self._model = client._session, model
+
+    def steps(self) -> Iterator[tuple[str, Callable[[], bool]]]:
+        """Yield each assumption, and a function that tests it."""
+        # A bad key is a 400 too, so a refusal shows nothing unless a plain body is accepted.
+        accepted: list[bool] = []
+
+        def plain() -> bool:
+            accepted.append(self._is_accepted(_body(_QUESTION)))
+            return accepted[0]
+
+        yield "a plain body is accepted", plain
+        if accepted != [True]:
+            return
+        target = Call(self._session.endpoint.backend, self._model, "generateContent")
+        for about, body in _doubtful_bodies().items():
+            findings = validate.examine_body(target, body)[1]
+            rules = [finding.rule for finding in findings if finding.rule.startswith("REFUSE")]
+            if rules:
+                yield f"{about} is refused ({rules[0]})", functools.partial(self._is_refused, body)
+            else:
+                yield f"{about} is accepted", functools.partial(self._is_accepted, body)
+
+    def _is_accepted(self, body: Json) -> bool:
+        """Return True, or raise the server's refusal."""
+        endpoint, tables = self._session.endpoint, self._session.tables
+        url = endpoint.model_url(self._model) + ":generateContent"
+        usage = self._session.call("POST", url, body, {"max_retries": 0}).get("usageMetadata") or {}
+        where: Json = {"backend": endpoint.backend, "location": endpoint.location, "tables": tables}
+        self.costs.append(functools.partial(lookup.cost, self._model, usage, **where))
+        return True
+
+    def _is_refused(self, body: Json) -> bool:
+        try:
+            return not self._is_accepted(body)
+        except APIError as error:
+            if error.code == 400:
+                return True
+            raise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `check-live`."""
     arguments.add_connection(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    """Test each assumption, and print whether it holds. The status is 1 if any does not."""
     with inputs.client(args) as client:
         terminal.write(f"Checking {args.model} through {client!r}\n")
-        checks = _Checks(client, args.model)
-        steps: list[Callable[[], bool]] = [
-            *(checks.stream, checks.unary, checks.count, checks.length),
-            *(checks.schema, checks.calls, checks.unknown_field),
+        checks, refusals = _Checks(client, args.model), _Refusals(client, args.model)
+        steps = [
+            *(checks.stream, checks.unary, checks.count, checks.length, checks.schema, checks.utf8),
+            *(checks.calls, checks.media_in_result, checks.media_beside_result),
+            *(checks.foreign_history, checks.attachment, checks.unknown_field),
         ]
-        failures = 0
-        for step in steps:
-            try:
-                held, detail = step(), ""
-            except GeminiError as error:
-                held, detail = False, f": {error}"
-            failures += not held
-            terminal.write(f"{'holds' if held else 'FAILS'}  {step.__doc__}{detail}\n")
-    spent = display.price(lambda: sum((reply.cost() for reply in checks.replies), Cost()))
-    terminal.write(f"{len(steps) - failures} of {len(steps)} hold. At list price: {spent}\n")
-    return 1 if failures else 0
+        if inputs.can_upload(args):
+            steps.append(checks.upload)
+        verdicts = [_test(str(step.__doc__), step) for step in steps]
+        verdicts += [_test(assumption, step) for assumption, step in refusals.steps()]
+    spent = display.price(lambda: sum((cost() for cost in checks.costs + refusals.costs), Cost()))
+    terminal.write(f"{sum(verdicts)} of {len(verdicts)} hold. At list price: {spent}\n")
+    return 0 if all(verdicts) else 1
+
+
+def _test(assumption: str, step: Callable[[], bool]) -> bool:
+    try:
+        holds = step()
+    except GeminiError as error:
+        holds = False
+        assumption += f": {failures.message(error)}"
+    terminal.write(f"{'holds' if holds else 'FAILS'}  {assumption}\n")
+    return holds

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import ARGON, ROOT, chunk, counts, document, events, user
 
+import gemini_ref as g
 from gemini_ref.testing import DUMMY_KEY
 
 
@@ -107,6 +108,7 @@ def test_a_mistake_is_named_and_nothing_is_sent(gemini, run, arguments, stdin, s
 def test_a_missing_key(run):
     status, _, errors = run("ask", "Hi")
     assert status == 2 and "GEMINI_API_KEY" in errors and errors.count("\n") == 1
+    assert "api_key" not in errors
 
 
 def test_vertex_and_count(gemini, run, monkeypatch):
@@ -183,3 +185,81 @@ def test_a_resumed_answer_that_had_all_come_is_whole(gemini, run):
     assert run("ask", "--resume", "saved.json", "-m", "other")[0] == 2
     gemini.raw(events(chunk("", "STOP")))
     assert run("ask", "--resume", "saved.json")[:2] == (0, "A\n")
+
+
+def test_what_release_0_1_0_saved_opens(gemini, run):
+    stored = ROOT / "tests" / "stored"
+    shutil.copyfile(stored / "resume-0.1.0.json", "saved.json")
+    gemini.raw(events(chunk("B", "STOP")))
+    assert run("ask", "--resume", "saved.json")[:2] == (0, "Un é\nB\n")
+    assert gemini.requests[0].body == json.loads((stored / "resume-0.1.0.sent.json").read_bytes())
+
+    shutil.copyfile(stored / "chat-0.1.0.json", "c.json")
+    history = json.loads(Path("c.json").read_bytes())
+    assert run("chat", "c.json", stdin=b"More\n")[0] == 0
+    assert gemini.requests[-1].body["contents"] == [*history, user("More")]
+    assert json.loads(Path("c.json").read_bytes())[:-2] == history
+
+
+def test_json_is_the_replys_own_form_with_the_fields_of_release_0_1_0(gemini, run):
+    gemini.reply("Blue", sources={"Blue": "https://a.example/"}, usage=counts(1000, 200))
+    shown = json.loads(run("ask", "Hi", "--json")[1])
+    reply = g.Reply.from_dict(shown)
+    assert (reply.text, reply.cost().to_dict()) == ("Blue", shown["cost"])
+    old = json.loads((ROOT / "tests" / "stored" / "ask-0.1.0.json").read_bytes())
+    assert old.pop("cost").keys() <= shown["cost"].keys()  # Prices change with the date.
+    assert only_what_is_in(old, shown) == old
+
+
+def only_what_is_in(old, new):
+    if isinstance(old, dict):
+        return {key: only_what_is_in(old[key], new[key]) for key in old}
+    if isinstance(old, list):
+        return [only_what_is_in(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
+def test_chat_commands(gemini, run):
+    for name in ("a.txt", "b c.txt"):
+        Path(name).write_text(name)
+    lines = [
+        *("/undo", "/attach a.txt", "/undo", "One", "/cost", "Two", "/undo", "/help"),
+        *("/attach *.txt text/csv", '"""', "Three", "/exit", '"""', "/usr is a folder", "/undo"),
+    ]
+    status, _, errors = run("chat", "c.json", stdin="\n".join(lines).encode())
+    assert status == 0 and len(gemini.requests) == 4
+    for said in ("nothing to undo", "dropped the attachments", "so far: $", "/attach  FILE"):
+        assert said in errors
+    one, _, three, _ = json.loads(Path("c.json").read_bytes())
+    assert one == user("One") and three["parts"][3]["inlineData"]["mimeType"] == "text/csv"
+    texts = [part.get("text") for part in three["parts"]]
+    assert texts == ["File: a.txt\n", None, "File: b c.txt\n", None, "Three\n/exit"]
+    assert gemini.requests[-1].body["contents"][-1] == user("/usr is a folder")
+
+
+def test_an_undone_exchange_still_costs(gemini, run):
+    for _ in range(2):
+        gemini.reply("Yes", usage=counts(1000, 200))
+    errors = run("chat", "-m", "gemini-3.5-flash-lite", stdin=b"One\n/undo\nTwo\n")[2]
+    assert errors.endswith("$0.0008\nin all: $0.0016\n")
+
+
+@pytest.mark.parametrize(
+    ("stdin", "said"),
+    [
+        (b"caf\xe9\n", "not UTF-8"),
+        (b'"""\nHalf\n', "closing"),
+        (b"/attach\nHi\n", "needs the name"),
+    ],
+)
+def test_a_mistake_in_a_piped_chat_sends_nothing(gemini, run, stdin, said):
+    status, _, errors = run("chat", stdin=stdin)
+    assert (status, gemini.requests) == (2, []) and said in errors
+
+
+def test_chat_refuses_a_file_that_it_may_not_replace(gemini, run):
+    Path("c.json").write_text("[]")
+    Path("c.json").chmod(0o444)
+    for name in ("c.json", "."):
+        status, _, errors = run("chat", name, stdin=b"Hi\n")
+        assert (status, gemini.requests) == (2, []) and "cannot save" in errors

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import select
+import shlex
 import signal
 import subprocess
 import sys
 
 import pytest
-from support import ARGON, FLASH, chunk, counts, events
+from support import ARGON, FLASH, chunk, counts, events, user
 
 import gemini_ref as g
 
@@ -61,7 +63,7 @@ def test_an_upload_shows_a_bar_and_a_chat_goes_on_after_an_error(gemini, tmp_pat
     assert "[##########          ]  50% a.mp4" in on_a_terminal("ask", "-a", tmp_path / "a.mp4")
     gemini.error(503)
     gemini.error(400)
-    shown = on_a_terminal("chat", typed=b"One\nTwo\n/exit\n")
+    shown = on_a_terminal("chat", typed=b"One\n/cost\nTwo\n/exit\n")
     assert "retry 1 in" in shown and "not kept" in shown and "in all: $" in shown
 
 
@@ -82,6 +84,124 @@ def test_ctrl_c_ends_quietly_or_says_how_to_resume(gemini, tmp_path, model, toke
         errors = process.communicate()[1]
     assert process.returncode == 130 and b"Traceback" not in errors
     assert b"--resume gemini-resume-" in errors if token else errors == b""
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+@pytest.mark.parametrize("stage", ["waiting for a hop", "writing to a slow reader"])
+def test_a_signal_loses_nothing_that_was_bought(gemini, run, name, stage):
+    number, rest = getattr(signal, name), "word " * 50_000
+    gemini.raw(events(chunk("A", "CONTINUATION", counts(1, 1), "VDE=")))
+    if stage == "waiting for a hop":
+        gemini.raw(events(chunk("B", token="VDI="), chunk("not committed"), end="hang"))
+        gemini.raw(events(chunk(rest, "STOP")))
+    else:
+        gemini.raw(events(chunk("B" + rest, "STOP")))
+    with start("ask", "Hi", "-m", ARGON) as process:
+        assert process.stdout.read(2) == b"AB"
+        process.send_signal(number)
+        status = process.wait()  # It must not wait for the reader.
+        errors = process.stderr.read()
+    assert status == (-number if name == "SIGKILL" else 128 + number)
+    assert name == "SIGKILL" or b"--resume gemini-resume-" in errors
+    assert run("ask", "--resume", *os.listdir())[:2] == (0, f"AB{rest}\n")
+    assert (os.listdir(), gemini.unused) == ([], [])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_full_and_closed_outputs(gemini, run):
+    gemini.answer_with(lambda request: "Paid for")
+    command = f"{shlex.quote(sys.executable)} -m gemini_ref ask Hi </dev/null"
+    for redirection in (">/dev/full", ">&-"):
+        done = subprocess.run(f"{command} {redirection}", shell=True, capture_output=True)
+        assert done.returncode == 1 and b"Exception" not in done.stderr
+        assert run("ask", "--resume", *os.listdir())[:2] == (0, "Paid for\n")
+    done = subprocess.run(f"{command} 2>/dev/full", shell=True, capture_output=True)
+    assert (done.returncode, done.stdout, len(gemini.requests)) == (0, b"Paid for\n", 3)
+
+
+class Typist:
+    """Runs `chat` on a pseudo-terminal, and types only when it shows its prompt."""
+
+    def __init__(self, *arguments, **streams):
+        self.terminal, theirs = os.openpty()
+        env = {**os.environ, "TERM": "xterm", "INPUTRC": os.devnull, "LC_ALL": "C.UTF-8"}
+        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, **streams}
+        self.process = start("chat", *arguments, env=env, **streams)
+        os.close(theirs)
+
+    def __enter__(self):
+        self.wait_for("> ")
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.communicate()
+        os.close(self.terminal)
+
+    def wait_for(self, text):
+        shown = b""
+        while text.encode() not in shown:
+            assert select.select([self.terminal], [], [], 60)[0], shown
+            shown += os.read(self.terminal, 4096)
+        return shown.decode()
+
+    def type(self, keys, until="> "):
+        os.write(self.terminal, keys.encode())
+        return self.wait_for(until)
+
+
+def asked(gemini):
+    return [request.body["contents"][-1]["parts"][-1]["text"] for request in gemini.requests]
+
+
+def needs_gnu_readline():
+    if "GNU" not in pytest.importorskip("readline").__doc__:
+        pytest.skip("needs GNU readline")
+
+
+def test_chat_edits_lines_and_takes_a_paste_as_one_message(gemini):
+    needs_gnu_readline()
+    with Typist() as typist:
+        typist.type("ac\x1b[Db\r")  # Left.
+        typist.type("\x1b[A é\r")  # Up.
+        typist.type("\x1b[200~  if x:\r/exit\r\ty\x1b[201~\r")  # A paste that is marked.
+        typist.type("one\r\ttwo\rthree\r")  # One that is not.
+        typist.type('"""\r', until="... ")
+        typist.type("first\r", until="... ")
+        typist.type("\r", until="... ")
+        typist.type('/help\r"""\r')
+        assert "there is no /hlep" in typist.type("/hlep\r")
+        typist.type(" /hlep\r")
+        typist.type("\x04", until="in all: $")
+        assert typist.process.wait() == 0
+    assert asked(gemini) == [
+        *("abc", "abc é", "  if x:\n/exit\n\ty", "one\n\ttwo\nthree", "first\n\n/help", "/hlep")
+    ]
+
+
+def test_chat_edits_lines_while_its_output_is_piped(gemini):
+    needs_gnu_readline()
+    gemini.answer_with(lambda request: request.prompt.upper())
+    with Typist(stdout=PIPE) as typist:
+        typist.type("one\r")
+        typist.type("\x1b[A\r")
+        typist.type("/exit\r", until="in all")
+        assert typist.process.stdout.read() == b"ONE\nONE\n"
+
+
+def test_chat_survives_ctrl_c_and_has_its_file_to_itself(gemini, run):
+    gemini.stall("Half")
+    with Typist("c.json") as typist:
+        typist.type("One\r", until="Half")
+        typist.process.send_signal(signal.SIGINT)
+        assert "stopped" in typist.wait_for("> ")
+        assert "does not exist" in typist.type("/attach nothing.txt\r")
+        typist.type("Two\r")
+        status, _, errors = run("chat", "c.json", stdin=b"Refused\n")
+        assert status == 2 and "c.json is in use by another process" in errors
+    assert run("chat", "c.json", stdin=b"Three\n")[0] == 0  # The kill freed the file.
+    assert gemini.requests[-1].body["contents"][::2] == [user("Two"), user("Three")]
+    assert os.listdir() == ["c.json"]
 
 
 def test_serve():

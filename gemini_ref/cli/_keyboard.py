@@ -1,0 +1,154 @@
+"""Reads what the user of `chat` types, pastes or pipes in, as messages and commands.
+
+Every message is a paid request, so lines that arrive together on a terminal are one message.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import re
+import select
+import sys
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from .._errors import InvalidRequest
+from . import _inputs as inputs
+from . import _terminal as terminal
+
+FENCE = '"""'  # On a line of its own, this opens and closes a message of several lines.
+_PASTE_GAP = 0.05  # Seconds. Lines that follow each other faster than this were not typed.
+_COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?")
+
+
+class Entry(NamedTuple):
+    """A command such as "/attach" and the rest of its line, or a message, with no command."""
+
+    command: str | None
+    text: str
+
+
+def is_interactive() -> bool:
+    """Return whether a person is typing the input."""
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+class Keyboard:
+    """Iterate over it for the entries, up to the end of the input."""
+
+    def __init__(self, commands: Collection[str]) -> None:
+        self._commands = commands
+        self._interactive = is_interactive()
+        self._ended = sys.stdin is None
+        self._has_readline = self._interactive and _start_readline()
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            # Bytes that cannot be decoded are kept, so that only their message is refused.
+            if self._interactive:
+                sys.stdin.reconfigure(errors="surrogateescape")
+            else:
+                sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+
+    def __iter__(self) -> Iterator[Entry]:
+        while not self._ended:
+            lines: list[str] = []
+            for line in self._lines_together("> "):
+                command = _COMMAND.fullmatch(line.rstrip())
+                if command and command[1] in self._commands:
+                    yield from self._message(lines)
+                    yield Entry(command[1], command[2] or "")
+                    lines = []
+                else:
+                    lines.append(line)
+            if lines == [FENCE]:
+                lines += self._rest_of_block()
+            yield from self._message(lines)
+
+    def _message(self, lines: list[str]) -> Iterator[Entry]:
+        if len(lines) > 1 and lines[0] == lines[-1] == FENCE:
+            lines = lines[1:-1]
+        elif self._interactive and len(lines) == 1 and (typo := _COMMAND.fullmatch(lines[0])):
+            yield Entry(typo[1], "")  # A mistyped command is not worth a request.
+            return
+        text = "\n".join(lines).strip("\n").rstrip()
+        if "\n" not in text:  # In several lines, the first one's indent may matter.
+            text = text.lstrip()
+        if text:
+            yield Entry(None, text)
+
+    def _rest_of_block(self) -> list[str]:
+        lines: list[str] = []
+        while not self._ended and lines[-1:] != [FENCE]:
+            lines += self._lines_together("... ")
+        if lines[-1:] != [FENCE]:
+            raise InvalidRequest(f"the input ended before the closing {FENCE}; nothing was sent")
+        return lines
+
+    def _lines_together(self, prompt: str) -> list[str]:
+        """Return the next line, and on a terminal those that were pasted with it."""
+        lines = []
+        try:
+            lines.append(self._line(prompt))
+            while self._interactive and _more_is_waiting():
+                lines.append(self._line("... "))
+        except EOFError:
+            self._ended = True
+        return lines
+
+    def _line(self, prompt: str) -> str:
+        """Return one line, or all the lines of a paste that the terminal marked as such."""
+        if self._has_readline:
+            with _echo_on_the_terminal():
+                return input(prompt)
+        if self._interactive:
+            terminal.prompt(prompt)
+        line: str = sys.stdin.readline()
+        if not line:
+            raise EOFError
+        return line.removesuffix("\n")
+
+
+def checked(text: str) -> str:
+    """Return a message under the rule for all text, or refuse it."""
+    if is_interactive() and "\x1b[" in text:
+        raise InvalidRequest("this terminal has no line editing, so the message was not sent")
+    return inputs.argument_text(text, "the message")
+
+
+def _start_readline() -> bool:
+    if not (sys.stdout.isatty() or sys.stderr.isatty()):
+        return False
+    try:
+        with _echo_on_the_terminal():  # Loading it can write to the terminal.
+            import readline
+    except ImportError:
+        return False
+    if "libedit" not in (readline.__doc__ or ""):
+        readline.parse_and_bind("set enable-bracketed-paste on")  # Python turns it off.
+        readline.parse_and_bind("tab: self-insert")
+    return True
+
+
+@contextlib.contextmanager
+def _echo_on_the_terminal() -> Iterator[None]:
+    """Readline draws on standard output. If that is redirected, lend it standard error's place."""
+    if sys.stdout.isatty():
+        yield
+        return
+    output = sys.stdout.fileno()
+    redirected = os.dup(output)
+    try:
+        os.dup2(sys.stderr.fileno(), output)
+        yield
+    finally:
+        os.dup2(redirected, output)
+        os.close(redirected)
+
+
+def _more_is_waiting() -> bool:
+    if sys.platform == "win32":  # pragma: no cover
+        import msvcrt
+
+        return msvcrt.kbhit()
+    return bool(select.select([sys.stdin], [], [], _PASTE_GAP)[0])

@@ -1,0 +1,272 @@
+"""The files that the command makes by itself: generated media, and an answer to be resumed.
+
+They go in the current folder under a new name, or in the temporary folder if that fails.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import io
+import itertools
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._errors import InvalidRequest, ProtocolError
+from .._files import append_line, write_atomically
+from .._request import media
+from .._request.options import body_options
+from .._turn.reply import Media, Reply
+from ..wire import Json
+from . import _failures as failures
+from . import _terminal as terminal
+
+_FORMAT = 2
+_FIELDS: dict[str, Any] = {
+    "model": str,
+    "contents": list,
+    "options": dict,
+    "vertex": str | None,
+    "location": str | None,
+    "express": bool | None,
+    "reply": dict | None,
+}
+_SLACK = 4_000_000  # Characters that may always be appended before the file is written anew.
+_EXTENSIONS = {"image/jpeg": "jpg", "audio/mpeg": "mp3", "text/plain": "txt"}
+
+
+def _write_somewhere(name: str, content: str | bytes, *, private: bool) -> Path:
+    try:
+        write_atomically(name, content, private=private)
+        return Path(name)
+    except (InvalidRequest, OSError):
+        import tempfile
+
+        path = Path(tempfile.gettempdir(), name)
+        write_atomically(path, content)
+        return path
+
+
+class MediaFiles:
+    """Saves the images and audio of one answer, each once.
+
+    `entries` has an object for each, with its `mime_type` and `path`. If it could not be saved,
+    `path` is None and `data` holds it in base64.
+    """
+
+    def __init__(self, earlier: Sequence[Json] = ()) -> None:
+        self.entries = list(earlier)
+        self.has_failed = False
+        self._seen = 0
+        self._stem = f"gemini-{os.urandom(4).hex()}"
+
+    def save_new(self, reply: Reply) -> None:
+        """Save those of a reply's media that have not been saved yet."""
+        so_far = self._decoded(reply)
+        for item in _playable(so_far[self._seen :]):
+            self.entries.append(self._save(item))
+        self._seen = len(so_far)
+
+    def pass_over(self, reply: Reply) -> None:
+        """Take a reply's media as saved, by an earlier run."""
+        self._seen = len(self._decoded(reply))
+
+    def unsaved(self) -> str:
+        """Return a line with a `data:` URL for each that could not be saved."""
+        return "".join(
+            f"data:{entry['mime_type']};base64,{entry['data']}\n"
+            for entry in self.entries
+            if entry["path"] is None
+        )
+
+    def announce(self) -> None:
+        """Name the files on standard error."""
+        for entry in self.entries:
+            if entry["path"] is not None:
+                terminal.note(f"saved {entry['mime_type']} as {entry['path']}")
+
+    def _decoded(self, reply: Reply) -> list[Media]:
+        try:
+            return reply.media
+        except ProtocolError as error:  # The text must still come out.
+            terminal.complain(f"cannot save the answer's media: {error}")
+            self.has_failed = True
+            return []
+
+    def _save(self, item: Media) -> Json:
+        kind = item.mime_type.partition(";")[0].strip().lower()
+        extension = _EXTENSIONS.get(kind, kind.partition("/")[2])
+        if not re.fullmatch("[a-z0-9]{1,5}", extension):  # The server must not choose a path.
+            extension = "bin"
+        name = f"{self._stem}-{len(self.entries) + 1}.{extension}"
+        try:
+            path = _write_somewhere(name, item.data, private=False)
+        except (InvalidRequest, OSError) as error:
+            terminal.complain(f"cannot save {kind}, so it is printed: {failures.message(error)}")
+            self.has_failed = True
+            data = base64.b64encode(item.data).decode()
+            return {"mime_type": item.mime_type, "path": None, "data": data}
+        return {"mime_type": item.mime_type, "path": str(path)}
+
+
+def _playable(items: Sequence[Media]) -> list[Media]:
+    """Return media as files hold it. Speech streams as bare samples, which need a WAV header."""
+    files: list[Media] = []
+    for mime_type, run in itertools.groupby(items, key=lambda item: item.mime_type):
+        if not re.match(r"audio/(l16|pcm)\b", mime_type, re.IGNORECASE):
+            files += run
+            continue
+        import wave
+
+        stated = dict(re.findall(r"(rate|channels)=([1-9][0-9]{0,5})", mime_type))
+        with io.BytesIO() as buffer:
+            with wave.open(buffer, "wb") as sound:
+                sound.setnchannels(min(int(stated.get("channels", 1)), 8))
+                sound.setsampwidth(2)
+                sound.setframerate(int(stated.get("rate", 24_000)))
+                sound.writeframes(b"".join(item.data for item in run))
+            files.append(Media(buffer.getvalue(), "audio/wav"))
+    return files
+
+
+class _Step(NamedTuple):
+    """What one checkpoint adds to an answer, and the token that resumes after it."""
+
+    text: str
+    continuation_token: str | None
+    media: list[Json]
+
+
+class SavedAnswer:
+    """A request and its answer so far, in memory and in the file that `ask --resume` reads.
+
+    The file's first line is a JSON object: the `request`'s fields, with `text`, `media` and the
+    `continuation_token` that follows them. Each checkpoint appends a line with those three, so it
+    costs no more than its own size. A kill can tear the last line, which is then ignored.
+
+    Once there is nothing left to buy, the rest of the answer is kept whole in `reply`.
+
+    A failure to save is reported once and never raised, since the answer has other ways out.
+    """
+
+    def __init__(self, request: Json, path: Path | None = None) -> None:
+        self.request = request
+        self.path = path  # None until the first save.
+        self.is_current = path is not None  # Whether the file holds all that this object does.
+        self._steps: list[_Step] = []
+        self._room = 0  # What may still be appended.
+        self._warned = False
+        self._name = f"gemini-resume-{os.urandom(4).hex()}.json"
+
+    @classmethod
+    def open(cls, path: Path) -> SavedAnswer:
+        """Read a file of this format, or of format 1, which is a first line alone."""
+        content = media.read_text(path).lstrip()
+        try:
+            first, end = json.JSONDecoder().raw_decode(content)
+            whole_lines = content[end:].split("\n")[:-1]
+            records = [first, *(json.loads(line) for line in whole_lines if line.strip())]
+            steps = [_Step(r["text"], r["continuation_token"], r.get("media", [])) for r in records]
+            request = {name: first.get(name) for name in _FIELDS}
+            is_valid = (
+                first["format"] in (1, _FORMAT)
+                and all(isinstance(request[name], kind) for name, kind in _FIELDS.items())
+                and request["options"].keys() <= set(body_options())
+                and all(_is_valid(step) for step in steps)
+                and (steps[-1].continuation_token or request["reply"])
+            )
+        except (ValueError, TypeError, KeyError, RecursionError):
+            is_valid = False
+        if not is_valid:
+            raise InvalidRequest(f"{path} is not a saved answer of format 1 or {_FORMAT}")
+        saved = cls(request, path)
+        saved._steps = steps
+        return saved
+
+    @property
+    def text(self) -> str:
+        """The answer's text up to `token`."""
+        return "".join(step.text for step in self._steps)
+
+    @property
+    def media(self) -> list[Json]:
+        """The `MediaFiles` entries up to `token`."""
+        return [entry for step in self._steps for entry in step.media]
+
+    @property
+    def token(self) -> str | None:
+        """The latest continuation token."""
+        return self._steps[-1].continuation_token if self._steps else None
+
+    def add(self, text: str, token: str, entries: list[Json]) -> None:
+        """Save a checkpoint, given the text and media since the one before."""
+        step = _Step(text, token, entries)
+        line = _dump(step._asdict())
+        can_append = self.is_current and len(line) < self._room
+        self.is_current = False
+        self._steps.append(step)
+        if can_append and self.path is not None:
+            with contextlib.suppress(InvalidRequest, OSError):
+                append_line(self.path, line)
+                self._room -= len(line)
+                self.is_current = True
+                return
+        self._write()
+
+    def pause(self, text: str, token: str, entries: list[Json]) -> None:
+        """Save the whole answer so far, and the token that resumes it."""
+        self.is_current = False
+        self._steps = [_Step(text, token, entries)]
+        self._write()
+
+    def end(self, earlier_text: str, reply: Reply, entries: list[Json]) -> None:
+        """Save an answer that needs no further request: `earlier_text`, and then `reply`."""
+        self.is_current = False
+        self.request = {**self.request, "contents": [], "options": {}, "reply": reply.to_dict()}
+        self._steps = [_Step(earlier_text, None, entries)]
+        self._write()
+
+    def remove(self) -> None:
+        """Delete the file. Resuming it again would buy the end of the answer twice."""
+        try:
+            (self.path or Path(self._name)).unlink()
+        except OSError as error:
+            if self.path is not None and self.path.exists():
+                terminal.complain(f"cannot remove {failures.message(error)}")
+        self.path = None
+
+    def _write(self) -> None:
+        """Write the file anew as one line, which drops the tokens that are out of date."""
+        self._steps = [_Step(self.text, self.token, self.media)]
+        line = _dump({"format": _FORMAT, **self.request, **self._steps[0]._asdict()})
+        try:
+            if self.path is None:
+                self.path = _write_somewhere(self._name, line, private=True)
+            else:
+                write_atomically(self.path, line)
+        except (InvalidRequest, OSError) as error:
+            if not self._warned:
+                terminal.complain(f"cannot save the answer: {failures.message(error)}")
+            self._warned = True
+            return
+        # Writing anew only when the file has doubled keeps the total work linear.
+        self._room = len(line) + _SLACK
+        self.is_current = True
+
+
+def _is_valid(step: _Step) -> bool:
+    return (
+        isinstance(step.text, str)
+        and isinstance(step.continuation_token, str | None)
+        and isinstance(step.media, list)
+        and all(entry["mime_type"] and (entry["path"] or entry["data"]) for entry in step.media)
+    )
+
+
+def _dump(record: Json) -> str:
+    # In ASCII, a line that is torn in the middle of a character cannot spoil the file's encoding.
+    return json.dumps(record, ensure_ascii=True)

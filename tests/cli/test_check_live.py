@@ -1,0 +1,50 @@
+import re
+
+import pytest
+from support import chunk, counts, document
+
+from gemini_ref._simulator import validate
+
+
+def failed(output):
+    return re.findall(r"^FAILS  (.*)", output, re.MULTILINE)
+
+
+@pytest.mark.parametrize("model", ["gemini-3.8-flash", "gemini-3.1-pro-preview", "gemini-2.5-pro"])
+@pytest.mark.parametrize("vertex", [False, True])
+def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, model, vertex):
+    monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
+    flags = ["--vertex", "test-project", "--base-url", gemini.vertex_url] if vertex else []
+    status, output, _ = run("check-live", "-m", model, *flags)
+    total = 22 if vertex else 23
+    assert (status, failed(output)) == (0, []) and gemini.url in output
+    assert f"{total} of {total} hold. At list price: $0.0" in output
+    calls = [request for request in gemini.requests if "enerateContent" in request.path]
+    assert sum(call.body["generationConfig"]["maxOutputTokens"] for call in calls) < 13_000
+
+
+def test_each_check_can_fail(gemini, run):
+    gemini.answer_with(lambda request: gemini.reply("Cut", finish_reason="SAFETY"))
+    status, output, _ = run("check-live")
+    assert status == 1 and len(failed(output)) == 11 and "12 of 23 hold" in output
+
+
+def test_a_server_that_takes_what_we_think_it_refuses(gemini, run, monkeypatch):
+    monkeypatch.setattr(validate, "_raise_first", lambda findings: None)
+    gemini.answer_with(
+        lambda request: (
+            gemini.raw(document(chunk("Hi", "STOP", counts(1, 1))))
+            if request.path.endswith(":generateContent")
+            else gemini.stock()
+        )
+    )
+    status, output, _ = run("check-live")
+    assert status == 1 and "a last turn of the model's is refused (REFUSE-18)" in failed(output)
+    assert not re.search(r"holds .* is refused", output)
+
+
+def test_a_bad_key_is_not_taken_for_a_refusal(gemini, run):
+    gemini.answer_with(lambda request: gemini.error(400, "API key not valid."))
+    status, output, _ = run("check-live")
+    assert status == 1 and "is refused" not in output
+    assert failed(output)[-1].endswith("API key not valid.")

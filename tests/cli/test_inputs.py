@@ -1,0 +1,224 @@
+"""Attachments, options and text: what the command sends, and how it refuses."""
+
+import base64
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import CODE
+
+PNG = b"\x89PNG\r\n\x1a\n\xff"
+
+
+def sent(gemini):
+    """Return the parts of the last request: text, or the type and bytes of inline data."""
+    parts = []
+    for part in gemini.requests[-1].body["contents"][-1]["parts"]:
+        if inline := part.get("inlineData"):
+            parts.append((inline["mimeType"], base64.b64decode(inline["data"])))
+        else:
+            parts.append(part.get("text", part))
+    return parts
+
+
+@pytest.fixture
+def sources(run):
+    for name in ("a.py", "b.py", "Makefile"):
+        Path(name).write_text(name)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-a a.py b.py review it",
+        "review it -a a.py b.py",
+        "-a a.py -a b.py review it",
+        "-a a.py b.py -- review it",
+        "-a a.py b.py review -t low it",
+    ],
+)
+def test_every_file_of_a_pattern_is_attached_after_its_name(gemini, run, sources, line):
+    assert run("ask", *line.split())[0] == 0
+    assert sent(gemini) == [
+        *("File: a.py\n", ("text/x-python", b"a.py")),
+        *("File: b.py\n", ("text/x-python", b"b.py")),
+        "review it",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("-a a.py typo.py b.py review", "'typo.py' does not exist"),
+        ("-a a.py *.md review", "'*.md' does not exist"),
+        ("-a a.py Makefile review", "could be a file or a word"),
+        ("review -a a.py .", "is a folder"),
+        ("review -a - -", "only once"),
+        ("review -a -", "standard input is empty"),
+        ("review --at a.py python", "not a MIME type"),
+    ],
+)
+def test_doubtful_attachments_are_refused(gemini, run, sources, line, said):
+    status, _, errors = run("ask", *line.split())
+    assert (status, gemini.requests) == (2, []) and said in errors
+
+
+def test_an_unknown_extension_is_text_and_an_empty_file_among_others_is_named(gemini, run, sources):
+    Path("__init__.py").touch()
+    assert run("ask", "-a", "__init__.py", "./Makefile", "What is this?")[0] == 0
+    assert sent(gemini)[:3] == [
+        "File: __init__.py (empty)\n",
+        "File: ./Makefile\n",
+        ("text/plain", b"Makefile"),
+    ]
+    assert run("ask", "-a", "__init__.py")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "stdin", "part"),
+    [
+        (["-a", "-"], PNG, ("image/png", PNG)),
+        (["-a", "-"], b"%PDF-1.4\r\n", ("application/pdf", b"%PDF-1.4\r\n")),
+        (["-a", "-"], b"\xef\xbb\xbfa\r\nb", ("text/plain", b"a\nb")),
+        (["--at", "-", "text/csv"], b"\xef\xbb\xbfa\r\nb", ("text/csv", b"a\nb")),
+        (["--at", "-", "audio/mpeg"], b"\xff\xfb", ("audio/mpeg", b"\xff\xfb")),
+    ],
+)
+def test_standard_input_as_an_attachment(gemini, run, flags, stdin, part):
+    assert run("ask", "Go", *flags, stdin=stdin)[0] == 0
+    assert sent(gemini) == ["File: standard input\n", part, "Go"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_process_substitution(gemini, run):
+    names = []
+    for content in (b"one", b'{"type": "integer"}', b"Be brief."):
+        reading, writing = os.pipe()
+        os.write(writing, content)
+        os.close(writing)
+        names.append(f"/dev/fd/{reading}")
+    result = run("ask", "Go", "-a", names[0], "--schema", names[1], "--system-file", names[2])
+    for name in names:
+        os.close(int(Path(name).name))
+    assert result[:2] == (0, "1\n")
+    assert sent(gemini) == [f"File: {names[0]}\n", ("text/plain", b"one"), "Go"]
+
+
+def test_text_has_one_rule_on_every_route(gemini, run):
+    def routes(data):
+        Path("small.txt").write_bytes(data)
+        argument = data.decode("utf-8", "surrogateescape")
+        yield run("ask", argument)
+        yield run("ask", stdin=data)
+        yield run("ask", "-a", "small.txt")
+        yield run("ask", "-a", "-", stdin=data)
+        yield run("ask", "Hi", "-s", argument)
+        yield run("ask", "Hi", "-o", "system", argument)
+        yield run("ask", "Hi", "--system-file", "small.txt")
+
+    for status, _, errors in routes(b"caf\xe9"):
+        assert (status, gemini.requests) == (2, []) and "UTF-8" in errors
+    clean = [gemini.requests[-1].data for _ in routes("é\nb".encode())]
+    assert clean == [gemini.requests[-1].data for _ in routes("\ufeffé\r\nb".encode())]
+    assert "é".encode() in clean[0]
+
+
+def test_text_that_is_uploaded_has_that_rule_too(gemini, run, monkeypatch):
+    monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 1)
+    Path("good.txt").write_bytes(b"\xef\xbb\xbfa\r\nb")
+    Path("bad.txt").write_bytes(b"caf\xe9")
+    status, _, errors = run("ask", "-a", "bad.txt")
+    assert (status, gemini.requests) == (2, []) and "UTF-8" in errors
+    for result in (run("ask", "-a", "good.txt"), run("ask", "-a", "-", stdin=b"a\r\nb")):
+        assert result[0] == 0
+    assert [request.data for request in gemini.requests].count(b"a\nb") == 2
+
+
+def test_any_option_an_inline_schema_and_code(gemini, run):
+    result = {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "463\n"}}
+    gemini.reply("463", parts=[CODE, result], thoughts="Count them.")
+    options = ["temperature .5", "top-k 3", "stop 42", 'labels {"a":"b"}', "strict False"]
+    options.append("include_thoughts true")
+    flags = [word for option in options for word in ("-o", *option.split())]
+    status, output, errors = run("ask", "Hi", *flags, "--code", "--schema", ' {"type": "integer"}')
+    assert (status, output) == (0, "463\n")
+    assert errors.startswith("thoughts:\n    Count them.\ncode:\n    1\nresult:\n    463\n")
+    body = gemini.requests[0].body
+    assert (body["labels"], body["tools"]) == ({"a": "b"}, [{"codeExecution": {}}])
+    assert body["generationConfig"] == {
+        "temperature": 0.5,
+        "topK": 3,
+        "thinkingConfig": {"includeThoughts": True},
+        "stopSequences": ["42"],
+        "responseMimeType": "application/json",
+        "responseJsonSchema": {"type": "integer"},
+    }
+
+
+def test_quiet_leaves_only_the_answer_and_errors(gemini, run):
+    gemini.reply("Blue", parts=[CODE], sources={"Blue": "https://a.example/"})
+    gemini.error(400, "No.")
+    assert run("ask", "Hi", "-q", "--search") == (0, "Blue\n", "")
+    assert run("ask", "Hi", "-q") == (1, "", "gemini-ref: 400 INVALID_ARGUMENT: No.\n")
+
+
+def test_express_mode(gemini, run, monkeypatch):
+    flags = ["--express", "--base-url", f"{gemini.url}/v1/publishers/google/models"]
+    assert "GEMINI_REF_VERTEX_KEY" in run("ask", "Hi", *flags)[2]
+    monkeypatch.setenv("GEMINI_REF_VERTEX_KEY", "an-express-key")
+    assert run("ask", "Hi", *flags, "--location", "eu")[0] == 2
+    assert run("ask", "Hi", *flags)[0] == 0
+    assert gemini.requests[0].headers["x-goog-api-key"] == "an-express-key"
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("-o temperature 1", "-o strict false"),
+        ("-o strict maybe", "true or false"),
+        ("-o temprature 1", "did you mean temperature"),
+        ("-o system_instruction x", "--system"),
+        ("-o reasoning_effort low", "--thinking"),
+        ("-o tool_choice any", "-o tool_config"),
+        ("-o stream true", "always stream"),
+        ("-o config 1", "-o NAME VALUE"),
+        ("-o labels {a:1}", "-o labels is not valid JSON"),
+        ("-o tools 1 --search", "-o tools"),
+        ("-t low -o thinking_budget 5", "--thinking or -o thinking_budget"),
+        ("-t low -o thinking_level high", "--thinking is given twice"),
+        ("-t lots", "minimal, low"),
+        ("--max-tokens 999999", "--max-tokens"),
+        ("--timeout 0", "--timeout"),
+        ("--base-url nowhere", "--base-url"),
+        ("--vertex a/b", "--vertex"),
+        ("--schema {type}", "--schema is not valid JSON"),
+        ("-a blob", "--at "),
+        ("-a gs://bucket/blob", "--at "),
+        ("-a file:///tmp/a.png", "-a takes"),
+        ("-m projects/p/locations/l/endpoints/1", "--vertex PROJECT"),
+        ("-m gemini-3.1-pro-preview -o thinking_budget 0", '--thinking "minimal"'),
+        ("--no-such-flag", "--no-such-flag"),
+        ("--max-tokens", "--max-tokens"),
+    ],
+)
+def test_a_mistake_names_a_flag_and_prints_json(gemini, run, monkeypatch, flags, said):
+    monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
+    Path("blob").write_bytes(b"\xff\x00")
+    status, output, errors = run("ask", "Hi", "--json", *flags.split())
+    assert (status, gemini.requests) == (2, []) and said in errors
+    assert not [python for python in ("=", "gemini_ref", "()", "False") if python in errors]
+    shown = json.loads(output)
+    assert (shown["ok"], shown["text"], shown["error"]["type"]) == (False, "", "InvalidRequest")
+    assert errors == f"gemini-ref: {shown['error_message']}\n"
+
+
+@pytest.mark.parametrize("command", ["ask", "count"])
+def test_json_for_a_servers_error_keeps_its_words(gemini, run, command):
+    gemini.error(400, "Set strict=False.")
+    extra = ["-o", "cached_content", "none", "-o", "strict", "false"] if command == "count" else []
+    status, output, _ = run(command, "Hi", "--json", *extra)
+    shown = json.loads(output)
+    assert (status, shown["ok"], shown["error"]["type"]) == (1, False, "APIError")
+    assert command == "count" or shown["error_message"].endswith("Set strict=False.")
