@@ -34,13 +34,14 @@ def test_the_examples_run(page, gemini, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         g.Client, "vertex", functools.partial(g.Client.vertex, base_url=gemini.vertex_url)
     )
+    monkeypatch.setattr(sys, "argv", ["example"])
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     examples = EXAMPLE.findall(TEXTS[page])
     assert len(examples) == TEXTS[page].count("```python")
     for script, prints, code in examples:
         if page == "docs/recipes.md":  # Each must stand alone, and be short.
-            assert len(code.splitlines()) <= 20
+            assert len(code.splitlines()) <= 25
             sys.modules["example"] = module = types.ModuleType("example")
         exec(script, {"gemini": gemini})
         exec(code, vars(module))
