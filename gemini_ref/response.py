@@ -47,9 +47,10 @@ _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 # Fields of a candidate that arrive a piece at a time. Any other field replaces its earlier value.
 _GROWING = ("groundingMetadata", "citationMetadata", "urlContextMetadata")
 _NOT_CONTENT = {"text", "thought", "thoughtSignature", "partMetadata"}
-# The path of a streamed argument, such as $.stops[0].city or $['first name'].
+# The path of a streamed argument, such as $.stops[0].city or $['first name']. With [] or {} after
+# it, it marks the end of a list or an object.
 _PATH_STEP = r"""\.([^.\[]+)|\[([0-9]{1,9})\]|\['([^']*)'\]|\["([^"]*)"\]"""
-_PATH = rf"\$(?:{_PATH_STEP}){{1,100}}"
+_PATH = rf"\$(?:{_PATH_STEP}){{0,100}}(\[\]|\{{\}})?"
 
 
 class ResponseError(ValueError):
@@ -550,7 +551,9 @@ class _StreamedCall:
     def __init__(self, first: Json) -> None:
         self._part: Json = {}
         self._call: Json = {}
-        self._values: dict[str, Any] = {}  # By path. A string is held as a list of its pieces.
+        # By path, in order. A string is held as a list of its pieces. The type `list` or `dict`
+        # stands for an empty one, unless something has been put inside it.
+        self._values: dict[str, Any] = {}
         self._unfinished: set[str] = set()  # Paths of which more was promised.
         self.add(first)
 
@@ -560,6 +563,10 @@ class _StreamedCall:
         self._call.update({name: value for name, value in call.items() if value})
         for piece in call.get("partialArgs") or ():
             path = piece["jsonPath"]
+            if path.endswith(("[]", "{}")):
+                self._values.setdefault(path[:-2], list if path.endswith("[]") else dict)
+                self._unfinished.discard(path[:-2])
+                continue
             if piece.get("willContinue"):
                 self._unfinished.add(path)
             else:
@@ -571,12 +578,14 @@ class _StreamedCall:
             elif piece.keys() & {"numberValue", "boolValue", "nullValue"}:
                 value = piece.get("numberValue", piece.get("boolValue"))
                 self._values[path] = value if isinstance(value, (int, float)) else None
+            elif not piece.get("willContinue"):
+                self._values.setdefault(path, dict)
 
     def as_part(self) -> Json:
         args = copy.deepcopy(self._call.get("args", {}))
         for path, value in self._values.items():
             steps = _path_steps(path)
-            if isinstance(steps[0], str):  # The arguments are an object, never a list.
+            if steps and isinstance(steps[0], str):  # The arguments are an object, never a list.
                 _put(args, steps, "".join(value) if isinstance(value, list) else value)
         call = {**self._call, "args": args}
         call.pop("partialArgs", None)
@@ -606,6 +615,8 @@ def _path_steps(path: str) -> list[str | int]:
 def _put(container: Any, steps: Sequence[str | int], value: Any) -> Any:
     """Return `container` with `value` at the end of a path, making lists and objects on the way."""
     if not steps:
+        if value is list or value is dict:
+            return value() if container is None else container
         return value
     step = steps[0]
     if isinstance(step, str):

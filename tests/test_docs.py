@@ -3,7 +3,6 @@
 A comment before an example can script the simulator, and name a piece of what it must print.
 """
 
-import functools
 import re
 import runpy
 import shlex
@@ -31,9 +30,6 @@ def test_the_examples_run(page, gemini, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "spec" / "tables", tmp_path, dirs_exist_ok=True)
     for name in ("invoice.pdf", "photo.jpg", "talk.mp4", "handbook.md"):
         Path(name).write_text("Some content")
-    monkeypatch.setattr(
-        g.Client, "vertex", functools.partial(g.Client.vertex, base_url=gemini.vertex_url)
-    )
     monkeypatch.setattr(sys, "argv", ["example"])
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
@@ -61,6 +57,11 @@ def test_links_commands_and_tables_are_current(page):
         build_parser().parse_args(shlex.split(line))
     refreshed = runpy.run_path(str(ROOT / "docs" / "make_tables.py"))["refreshed"]
     assert refreshed(text) == text, "run docs/make_tables.py"
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]
+    assert page() == TEXTS["docs/api.md"], "run docs/make_api.py"
 
 
 def test_every_option_is_in_the_manual():

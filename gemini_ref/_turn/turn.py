@@ -117,6 +117,7 @@ class _State(NamedTuple):
     over: bool = False
     reply: Reply | None = None
     error: GeminiError | None = None
+    final_reason: str | None = None  # Of a turn that was cancelled after the model had stopped.
 
 
 class Turn:
@@ -188,7 +189,7 @@ class Turn:
             return state.error.partial
         if not self._sent_tokens:
             return None
-        return self._reply_of(self._abandoned(state), None, _UNFINISHED)
+        return self._reply_of(self._abandoned(state), self._final_reason(state), _UNFINISHED)
 
     def answer_so_far(self) -> list[Json]:
         """Return the parts before the token of `partial`: the `head` of a turn that resumes it."""
@@ -257,8 +258,10 @@ class Turn:
 
     def cancel(self) -> None:
         """End the turn for the caller's own reasons (LONG-13). `partial` holds what is kept."""
-        if not self.over:
-            self._state = _State(self._abandoned(self._state), over=True)
+        state = self._state
+        if not state.over:
+            reason = self._final_reason(state)
+            self._state = _State(self._abandoned(state), over=True, final_reason=reason)
 
     # Reading a response
 
@@ -355,6 +358,15 @@ class Turn:
         if attempt.assembler.is_whole(dropped=True) and not self._goes_in_a_circle(attempt):
             return self._kept_whole(state, attempt)
         return self._kept_to_checkpoint(state, attempt, last=True)
+
+    def _final_reason(self, state: _State) -> str | None:
+        """Return the finish reason, if one has come after which there would be no further hop."""
+        attempt = state.attempt
+        if attempt is None:
+            return state.final_reason
+        if attempt.assembler.is_whole(dropped=True) and self._stop(attempt) != "provider_pause":
+            return attempt.assembler.finish_reason
+        return None
 
     def _goes_in_a_circle(self, attempt: _Attempt) -> bool:
         token = attempt.assembler.token

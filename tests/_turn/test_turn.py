@@ -328,6 +328,7 @@ def test_what_a_cancelled_turn_keeps(policy, chunks, text, billed):
     partial = turn.partial
     assert (partial.text, partial.usage.input_tokens, turn.reading) == (text, billed, False)
     assert partial.discarded_usage.input_tokens == 5 - billed
+    assert partial.finish_reason == ("STOP" if billed else None)
     assert turn.bills()[0].cost() == partial.cost() and turn.token == policy.get("token")
 
 
