@@ -14,11 +14,10 @@ from urllib.parse import urlsplit
 
 from .call import Call, Json
 from .server import Response, document, encode, error_response, event
-from .tokens import count_by_modality, count_tokens
-
-__all__ = ["count_tokens"]
+from .tokens import count_tokens
 
 _THREE_WORDS = re.compile(r"\s*\S+(?:\s+\S+){0,2}\s*|\s+")
+_MAX_PIECES = 500  # Of one text. A longer one comes in larger pieces.
 
 
 @dataclass
@@ -40,10 +39,8 @@ class Answer:
 
     def _chunks(self, call: Call) -> Iterator[Json]:
         parts = self._signed(self._pieces())
-        details = count_by_modality(call.body)
-        if call.cached_tokens:
-            details["TEXT"] += call.cached_tokens
-        prompt = sum(details.values())
+        prompt = sum(call.prompt_tokens.values())
+        details = _details(call.prompt_tokens)
         writer = ChunkWriter(call)
         output, thoughts = 0, self.hidden_thoughts
         for index, part in enumerate(parts):
@@ -55,7 +52,7 @@ class Answer:
             usage = self.usage
             if not usage:
                 usage = usage_of(prompt, output, thoughts, call.cached_tokens)
-                usage["promptTokensDetails"] = _details(details)
+                usage["promptTokensDetails"] = details
             if index == len(parts) - 1 and self.finish_reason is not None:
                 yield writer.chunk(part, usage, **self.candidate, finishReason=self.finish_reason)
             elif call.vertex:  # Vertex gives counts only at the end.
@@ -68,7 +65,10 @@ class Answer:
         pieces: list[Json] = []
         for part in self.parts:
             if "text" in part and part.keys() <= {"text", "thought"}:
-                pieces += [{**part, "text": words} for words in _THREE_WORDS.findall(part["text"])]
+                triples = _THREE_WORDS.findall(part["text"])
+                step = len(triples) // _MAX_PIECES + 1
+                for start in range(0, len(triples), step):
+                    pieces.append({**part, "text": "".join(triples[start : start + step])})
             else:
                 pieces.append(dict(part))
         return pieces
@@ -190,9 +190,7 @@ def grounded(text: str, sources: Mapping[str, str]) -> Json:
 
 def token_count(call: Call) -> Json:
     """Return the answer to `countTokens`."""
-    counts = count_by_modality(call.body)
-    if call.cached_tokens:
-        counts["TEXT"] += call.cached_tokens
+    counts = call.prompt_tokens
     return {"totalTokens": sum(counts.values()), "promptTokensDetails": _details(counts)}
 
 

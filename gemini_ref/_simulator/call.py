@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._rules.profiles import Profile, profile
 from .server import Path, Refusal, path_text
+from .tokens import count_by_modality
 
 Json = dict[str, Any]
 
@@ -38,6 +40,18 @@ class Call:
     def streamed(self) -> bool:
         """Whether the answer comes in chunks."""
         return self.method == "streamGenerateContent"
+
+    @functools.cached_property
+    def body_tokens(self) -> dict[str, int]:
+        """The made-up count of the body's tokens, by modality."""
+        return count_by_modality(self.body)
+
+    @property
+    def prompt_tokens(self) -> dict[str, int]:
+        """The same with its cache's tokens, which count as text."""
+        counts = {"TEXT": 0, **self.body_tokens}
+        counts["TEXT"] += self.cached_tokens
+        return counts
 
     @property
     def config(self) -> Json:

@@ -8,7 +8,6 @@ from typing import Any
 
 from .call import Call, Finding, Json
 from .server import Path, encode
-from .tokens import count_tokens
 
 # A part holds exactly one of these.
 _DATA = {"text", "inlineData", "fileData", "functionCall", "functionResponse", "executableCode"}
@@ -201,7 +200,8 @@ def _check_signatures(call: Call) -> Iterator[Finding]:
 
 def _check_length(call: Call) -> Iterator[Finding]:
     limit = call.profile.input_limit
-    if not call.profile.known or not limit or (tokens := count_tokens(call.body)) <= limit:
+    tokens = sum(call.body_tokens.values())
+    if not call.profile.known or not limit or tokens <= limit:
         return
     # Our count is made up, so refuse only what is surely too long. A word is at least one token.
     if tokens > 2 * limit or encode(call.body).count(b" ") > limit:

@@ -7,8 +7,7 @@ from typing import Any
 
 _MEDIA_TOKENS = 258
 _MODALITIES = {"image": "IMAGE", "audio": "AUDIO", "video": "VIDEO", "text": "TEXT"}
-_NOT_READ_BY_THE_MODEL = {"role", "model", "thoughtSignature", "continuationToken"}
-_NOT_READ_BY_THE_MODEL |= {"generationConfig"}
+_NOT_COUNTED = {"role", "model", "thoughtSignature", "continuationToken", "generationConfig"}
 
 
 def count_tokens(value: Any) -> int:
@@ -31,5 +30,5 @@ def count_by_modality(value: Any) -> dict[str, int]:
                 family = str(media.get("mimeType")).partition("/")[0]
                 counts[_MODALITIES.get(family, "DOCUMENT")] += _MEDIA_TOKENS
             else:
-                waiting += [item[key] for key in item if key not in _NOT_READ_BY_THE_MODEL]
+                waiting += [item[key] for key in item if key not in _NOT_COUNTED]
     return counts

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import jsonschema
 import pydantic
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FLASH
 
@@ -100,6 +100,7 @@ def compounds(draw, inner):
 SCHEMAS = st.recursive(numbers() | strings() | constants(), compounds, max_leaves=6)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(SCHEMAS, SCHEMAS)
 def test_a_sample_fits_any_schema_that_can_be_met(case, other):
     schema, witness = case

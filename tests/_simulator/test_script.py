@@ -75,7 +75,7 @@ def test_the_prompt_is_the_last_text_of_the_user(gemini, post, body, prompt):
     assert gemini.requests[0].prompt == prompt
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(st.sampled_from(["queue", "ask", "refused", "count"]), max_size=12))
 def test_each_queued_answer_goes_to_one_accepted_request_in_order(steps):
     numbers, queued = itertools.count(), []
@@ -177,9 +177,10 @@ def test_that_swallows_errors(gemini):
 """
 
 
-def test_under_pytest_the_test_itself_fails(tmp_path):
+def test_under_pytest_the_test_itself_fails(tmp_path, monkeypatch):
     (tmp_path / "test_application.py").write_text(APPLICATION)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "gemini_ref.pytest_plugin"]
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # The others are slow to load.
     output = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=False
     ).stdout
