@@ -88,5 +88,7 @@ export function toolFor(options, z) {
     make("find", "Find a record by its number or name.", { key: z.union([z.number().int(), z.string()]) }, ({ key }) => `found ${key}`),
     make("greet", "Greet someone.", { name: z.string().nullish() }, ({ name }) => `hello ${name ?? "you"}`),
     make("ship", "Ship a parcel along a route.", { stops: z.array(stopType(z)) }, ({ stops }) => `shipped to ${stops[0].city}`),
+    make("remind", "Set a reminder.", { day: z.string().date() }, ({ day }) => `reminder in ${day.slice(0, 4)}`),
+    make("double", "Double a number.", { number: z.number().int() }, ({ number }) => `doubled ${number * 2}`),
   ].find(({ name }) => name === options.typed_tool);
 }

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import datetime
 import json
 import sys
 from typing import Literal
@@ -154,4 +155,13 @@ def _typed_tools(stop):
         """Ship a parcel along a route."""
         return f"shipped to {stops[0].city}"
 
-    return {tool.__name__: tool for tool in (now, paint, total, scale, find, greet, ship)}
+    def remind(day: datetime.date):
+        """Set a reminder."""
+        return f"reminder in {day.year}"
+
+    def double(number: "int"):  # As under `from __future__ import annotations`.
+        """Double a number."""
+        return f"doubled {number * 2}"
+
+    tools = (now, paint, total, scale, find, greet, ship, remind, double)
+    return {tool.__name__: tool for tool in tools}
