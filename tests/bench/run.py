@@ -1,10 +1,12 @@
 """Measures the client's CPU time and memory against the floor and google-genai. Linux or macOS.
 
-    python3 tests/bench/run.py
+    python3 tests/bench/run.py [WORD ...]
 
 It installs this checkout and the latest google-genai into .scratch/bench, and prints Markdown.
+With words, it measures only the rows whose titles hold one of them.
 """
 
+import contextlib
 import json
 import os
 import platform
@@ -17,27 +19,67 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 SCRATCH = HERE.parents[1] / ".scratch" / "bench"
 PYTHON = SCRATCH / "bin" / "python"
-CLIENTS = ("floor", "ours", "google_genai")
-REPEATS = 15
-# A title; the model, messages and times of a job; what to divide by for the unit; the unit.
+CLIENTS = ("Floor", "Ours", "GoogleGenai")
+ROUNDS = 15
+SLOW_ROUNDS = 3  # For google-genai, whose ratios are large enough to need fewer.
+# A title; how many times the action is repeated; and its job in work.py, with the arguments.
+EVENTS = [
+    ("One event of 459 bytes in a stream of 5,000", 1, "stream", "events-5000"),
+    ("The same when they are all waiting, 150 bytes each", 1, "stream", "packed150-5000"),
+    ("All waiting, 330 bytes each", 1, "stream", "packed330-5000"),
+    ("All waiting, 1 KB each", 1, "stream", "packed1000-5000"),
+    ("All waiting, 4 KB each", 1, "stream", "packed4000-5000"),
+]
 WORK = [
-    ("One event in a stream of 5,000", ("events-5000", 1, 1), 5000e-6, "µs"),
-    ("The same, with 140 events in each read", ("packed-5000", 1, 1), 5000e-6, "µs"),
-    ("A small request on a kept connection", ("events-1", 1, 100), 1e-3, "ms"),
-    ("A request with 400 messages", ("events-1", 400, 20), 1e-3, "ms"),
-    ("One 20 MB event", ("bytes-20000000", 1, 1), 1e-3, "ms"),
+    ("One 20 MB event", 1, "stream", "bytes-20000000"),
+    ("A small request on a kept connection", 100, "stream", "events-1"),
+    ("A small request over TLS", 100, "stream", "events-1"),
+    ("A request with 400 messages", 20, "stream", "events-1", 400),
+    ("A request with 20 Python functions as tools", 50, "tools", 20),
+    ("A request with a pydantic `response_schema`", 50, "schema"),
+    ("Load a history of 400 messages, send, save", 10, "saved_chat", 400),
+    ("The same, when half of the history is calls and results", 10, "saved_chat", 400, True),
+    ("A new chat, with one round of tools", 50, "chat_round"),
+    ("`reply.json(list[Row])`, 10,000 dataclasses", 2, "parse", "Row", 10_000),
+    ("`reply.json(list[Row])`, 10,000 pydantic models", 2, "parse", "ModelRow", 10_000),
+    ("An upload of 50 MB", 1, "upload", 50_000_000),
+    ("A request with 10 MB of inline media", 1, "media", 10_000_000),
+    ("The simulator, answering a small request", 100, "simulator", 1),
+    ("The simulator, answering 400 messages", 20, "simulator", 400),
 ]
+# A title, a job, and its arguments at the smaller size and at the larger.
 GROWTH = [
-    ("Events, 5,000 to 50,000", ("events-5000", 1, 1), ("events-50000", 1, 1)),
-    ("One event, 4 to 40 MB", ("bytes-4000000", 1, 1), ("bytes-40000000", 1, 1)),
-    ("History, 4,000 to 40,000 messages", ("events-1", 4000, 1), ("events-1", 40_000, 1)),
-    ("Hops, 16 to 160", ("hops-16", 1, 1), ("hops-160", 1, 1)),
+    ("Events, 5,000 to 50,000", "stream", ["events-5000"], ["events-50000"]),
+    ("One event, 4 to 40 MB", "stream", ["bytes-4000000"], ["bytes-40000000"]),
+    ("History, 4,000 to 40,000 messages", "stream", ["events-1", 4000], ["events-1", 40_000]),
+    ("Hops, 16 to 160", "stream", ["hops-16"], ["hops-160"]),
+    ("Manual hops in a chat, 16 to 160", "manual_hops", [16], [160]),
+    ("Parallel calls, 300 to 3,000", "chat_round", [300], [3000]),
+    ("Manual results, 300 to 3,000", "manual_results", [300], [3000]),
+    ("Citations whose quote is absent, 1,000 to 10,000", "absent_quotes", [1000], [10_000]),
+    ("Values of a `Literal`, 1,000 to 10,000", "large_literal", [1000], [10_000]),
+    ("A replay in reverse order, 100 to 1,000", "reversed_replay", [100], [1000]),
 ]
 
 
-def start(*arguments, stdin=subprocess.PIPE):
-    command = [PYTHON, HERE / arguments[0], *arguments[1:]]
-    return subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, text=True)
+def wanted(title):
+    return not sys.argv[1:] or any(word in title for word in sys.argv[1:])
+
+
+@contextlib.contextmanager
+def running(*commands):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = [
+        subprocess.Popen([PYTHON, HERE / name, *rest], **pipes) for name, *rest in commands
+    ]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=2)  # A client ends with its input, and tidies up.
+            process.kill()
+            process.wait()
 
 
 def ask(worker, *job):
@@ -45,9 +87,10 @@ def ask(worker, *job):
     return float(worker.stdout.readline())
 
 
-def cold_start(name, url):
-    """Return the CPU milliseconds and peak MiB of a process that makes one request."""
-    with start("clients.py", name, url, stdin=subprocess.DEVNULL) as process:
+def cold_start(*command):
+    """Return the CPU milliseconds and peak MiB of a process."""
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with subprocess.Popen(command, **quiet) as process:
         _, status, used = os.wait4(process.pid, 0)
     assert status == 0
     mebibyte = 2**20 if sys.platform == "darwin" else 2**10
@@ -56,58 +99,92 @@ def cold_start(name, url):
 
 def row(title, rounds, unit):
     """Each round holds one figure for each client. A ratio is the median of the rounds' ratios."""
-    ratios = [statistics.median(each[i] / each[0] for each in rounds) for i in (1, 2)]
-    base = statistics.median(each[0] for each in rounds)
-    print(f"| {title} | {base:.3g} {unit} | {ratios[0]:.2f}x | {ratios[1]:.1f}x |", flush=True)
+    floor = statistics.median(each[0] for each in rounds)
+    ours = statistics.median(each[1] / each[0] for each in rounds)
+    theirs = [each[2] / each[0] for each in rounds if len(each) > 2]
+    theirs = f"{statistics.median(theirs):.1f}x" if theirs else "has none"
+    print(f"| {title} | {floor:.3g} {unit} | {ours:.2f}x | {theirs} |", flush=True)
 
 
-def compare(workers, url):
-    print("| Work | Floor | gemini_ref | google-genai |\n|---|---|---|---|")
-    for title, job, scale, unit in WORK:
-        rounds = [[ask(w, "time", *job) / scale for w in workers] for _ in range(REPEATS + 1)]
-        row(title, rounds[1:], unit)
-    rounds = [[cold_start(name, url) for name in CLIENTS] for _ in range(REPEATS)]
-    row("Start Python, import, first request", [[c[0] for c in each] for each in rounds], "ms")
-    row("Peak memory of that process", [[c[1] for c in each] for each in rounds], "MiB")
+def compare(workers, title, job, scale, unit):
+    if job[1] == "simulator":
+        workers = workers[:2]
+    rounds = []
+    for number in range(ROUNDS + 1):
+        taking_part = workers if number <= SLOW_ROUNDS else workers[:2]
+        rounds.append([ask(worker, "time", *job) * scale for worker in taking_part])
+    row(title, rounds[1:], unit)  # The first round loads what is loaded late.
 
 
-def grow(floor, worker):
-    print("\n| Ten times the | Time | Peak memory | The floor's time |\n|---|---|---|---|")
-    for title, small, large in GROWTH:
-        ours, base = (
-            statistics.median(ask(w, "time", *large) / ask(w, "time", *small) for _ in range(9))
-            for w in (worker, floor)
-        )
-        base = "does not continue" if title.startswith("Hops") else f"{base:.1f}x"
-        memory = ask(worker, "memory", *large) / ask(worker, "memory", *small)
-        print(f"| {title} | {ours:.1f}x | {memory:.1f}x | {base} |", flush=True)
-    delay = ask(worker, "delay", "paced-50", 1, 1) * 1000
-    print(f"\nOf 50 events sent 20 ms apart, the slowest reached the caller in {delay:.1f} ms.")
+def compare_starts(url):
+    scripts = [(PYTHON, HERE / "clients.py", name, url) for name in CLIENTS]
+    command = (SCRATCH / "bin" / "gemini-ref", "ask", "Hello", "-m", "events-1", "--base-url", url)
+    rounds = [[cold_start(*each) for each in (*scripts, command)] for _ in range(ROUNDS)]
+    row("Start Python, import, first request", [[c[0] for c in r[:3]] for r in rounds], "ms")
+    row("Peak memory of that process", [[c[1] for c in r[:3]] for r in rounds], "MiB")
+    row(
+        "`gemini-ref ask`, against that script", [[r[0][0], r[3][0], r[2][0]] for r in rounds], "ms"
+    )
+
+
+def grow(floor, ours):
+    print("\n| Ten times the | Time | Peak memory |\n|---|---|---|")
+    for title, job, small, large in GROWTH:
+        if wanted(title):
+            times = [
+                ask(ours, "time", 1, job, *large) / ask(ours, "time", 3, job, *small)
+                for _ in range(7)
+            ]
+            memory = ask(ours, "memory", 1, job, *large) / ask(ours, "memory", 1, job, *small)
+            print(f"| {title} | {statistics.median(times):.1f}x | {memory:.1f}x |", flush=True)
+    if wanted("inline media"):
+        size = 30_000_000
+        least = ask(floor, "memory", 1, "media", size) / size
+        peak = ask(ours, "memory", 1, "media", size, "hops-4") / size
+        print(f"\nOver four hops, inline media peaks at {peak:.1f} times the file.")
+        print(f"One request of the floor peaks at {least:.1f} times.")
+    if wanted("delay"):
+        delay = ask(ours, "delay", 1, "paced-50") * 1000
+        print(f"\nOf 50 events sent 20 ms apart, the slowest reached the caller in {delay:.1f} ms.")
+
+
+def install():
+    if not PYTHON.exists():
+        venv.create(SCRATCH, with_pip=True)
+    pip = [PYTHON, "-m", "pip", "install", "-q"]
+    if not sys.argv[1:] or not (SCRATCH / "bin" / "gemini-ref").exists():
+        subprocess.run([*pip, "--upgrade", "google-genai", "urllib3", "trustme"], check=True)
+    subprocess.run([*pip, "--force-reinstall", "--no-deps", HERE.parents[1]], check=True)
+    frozen = subprocess.check_output([PYTHON, "-m", "pip", "freeze"], text=True).split()
+    versions = [
+        line for line in frozen if line.startswith(("google-genai=", "urllib3=", "pydantic="))
+    ]
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"Python {platform.python_version()}, {', '.join(versions)}, {machine}\n")
 
 
 def main():
-    venv.create(SCRATCH, with_pip=True)
-    install = [PYTHON, "-m", "pip", "install", "-q"]
-    subprocess.run([*install, "--upgrade", "google-genai", "urllib3"], check=True)
-    subprocess.run([*install, "--force-reinstall", "--no-deps", HERE.parents[1]], check=True)
-    frozen = subprocess.check_output([PYTHON, "-m", "pip", "freeze"], text=True).split()
-    versions = [line for line in frozen if line.startswith(("google-genai=", "urllib3="))]
-    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    print(f"Python {platform.python_version()}, {', '.join(versions)}, {machine}\n")
-    processes = [start("server.py")]
-    try:
-        url = f"http://127.0.0.1:{int(processes[0].stdout.readline())}"
-        processes += [start("clients.py", name, url) for name in CLIENTS]
-        compare(processes[1:], url)
+    install()
+    authority = SCRATCH / "authority.pem"
+    with running(("server.py", authority)) as (server,):
+        plain, secure = server.stdout.readline().split()
+        url = f"http://127.0.0.1:{plain}"
+        os.environ["GEMINI_API_KEY"] = "dummy"
+        print("| Work | Floor | gemini_ref | google-genai |\n|---|---|---|---|")
+        if wanted("Start"):
+            compare_starts(url)
+        os.environ["SSL_CERT_FILE"] = str(authority)
+        urls = (url, f"https://127.0.0.1:{secure}")
+        with running(*[("clients.py", name, each) for each in urls for name in CLIENTS]) as workers:
+            for title, *job in filter(lambda each: wanted(each[0]), EVENTS):
+                compare(workers[:3], title, job, 1e6 / 5000, "µs")
+            for title, *job in filter(lambda each: wanted(each[0]), WORK):
+                compare(workers[3:] if "TLS" in title else workers[:3], title, job, 1e3, "ms")
         # By default glibc reuses small blocks and maps large ones afresh, so only the larger job
         # would pay for page faults. With these settings neither does.
         os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**31))
-        processes += [start("clients.py", name, url) for name in CLIENTS[:2]]
-        grow(*processes[-2:])
-    finally:
-        for process in processes:
-            process.kill()
-            process.communicate()
+        with running(*[("clients.py", name, url) for name in CLIENTS[:2]]) as workers:
+            grow(*workers)
 
 
 if __name__ == "__main__":
