@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 import zlib
 from collections.abc import Iterable, Iterator
@@ -44,7 +45,7 @@ class Script:
             }
             self._previous = request
             try:
-                call = validate.read_call(request)
+                call = validate.read_call(_without_server_timeout(request))
                 entry["body"] = _canonical_body(call, request)
                 index = self._choose(call)
             except Refusal as refusal:
@@ -122,6 +123,17 @@ class Script:
         for name, value in self._placeholders.items():
             text = text.replace(f"<{name}>", value)
         return text
+
+
+def _without_server_timeout(request: Request) -> Request:
+    """Return the request as it is checked.
+
+    Google refuses a short `X-Server-Timeout`. Cases have to use short time-outs, so that refusal
+    would hide what each of them tests. A case can still find the header with a pattern.
+    """
+    headers = dict(request.headers)
+    headers.pop("x-server-timeout", None)
+    return dataclasses.replace(request, headers=headers)
 
 
 def _canonical_body(call: validate.Call, request: Request) -> Json:

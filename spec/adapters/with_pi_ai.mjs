@@ -6,8 +6,8 @@ import { z } from "zod";
 import { converse, serve, toolFor } from "./adapter_loop.mjs";
 
 const FEATURES = `developer generate stream chat history media tool_history system max_output_tokens
-  temperature thinking_level thinking_budget include_thoughts headers functions must_call
-  forbid_calls tool_result tool_media tool_error typed_tool streamed keep_going leave_after
+  temperature thinking_level thinking_off thinking_budget include_thoughts headers functions
+  must_call forbid_calls tool_result tool_media tool_error typed_tool streamed keep_going leave_after
   report.thoughts report.usage report.usage.cached report.usage.total report.call_ids
   report.response_id`;
 const FINISHES = { stop: "stop", toolUse: "stop", length: "length" };
@@ -27,7 +27,8 @@ function streamFor(call, options) {
     headers: options.headers,
   };
   if (options.thinking_level) {
-    return (model, context) => streamSimple(model, context, { ...settings, reasoning: options.thinking_level });
+    const reasoning = options.thinking_level === "off" ? undefined : options.thinking_level;
+    return (model, context) => streamSimple(model, context, { ...settings, reasoning });
   }
   if (options.must_call) settings.toolChoice = "any";
   if (options.forbid_calls) settings.toolChoice = "none";

@@ -18,7 +18,9 @@ def post(call, **fields):
     connection = http.client.HTTPConnection(call["origin"].removeprefix("http://"))
     body = json.dumps({"contents": call["contents"], **fields})
     path = f"/v1beta/models/{call['model']}:generateContent"
-    connection.request("POST", path, body, {"x-goog-api-key": call["credential"]})
+    # Google would refuse that time-out, but the runner must not.
+    headers = {"x-goog-api-key": call["credential"], "x-server-timeout": "1"}
+    connection.request("POST", path, body, headers)
     return json.load(connection.getresponse())
 
 
