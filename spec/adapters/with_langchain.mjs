@@ -11,7 +11,7 @@ const FEATURES = `developer generate stream chat history media file_uri tool_his
   include_thoughts safety_settings headers response_schema typed_answer functions must_call
   call_only forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed unary
   timeout max_retries leave_after report.thoughts report.usage report.usage.cached
-  report.usage.total report.raw_finish report.error.code report.call_ids report.parsed
+  report.usage.total report.raw_finish report.error.code report.call_ids
   report.sources report.code report.code_output report.media`;
 const FINISHES = { STOP: "stop", MAX_TOKENS: "length", SAFETY: "refusal", CONTINUATION: "pause" };
 

@@ -21,7 +21,7 @@ FEATURES = """developer vertex generate stream chat history media file_uri tool_
     response_modalities headers response_schema typed_answer functions must_call call_only
     forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout
     max_retries leave_after report.thoughts report.usage report.usage.cached report.usage.reasoning
-    report.usage.total report.raw_finish report.call_ids report.parsed report.sources report.code
+    report.usage.total report.raw_finish report.call_ids report.sources report.code
     report.code_output report.media"""
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}
 HOSTED_TOOLS = {
@@ -110,7 +110,8 @@ def read(message, report):
     metadata = message.response_metadata
     if reason := metadata.get("finish_reason"):
         report.update(finish=FINISHES.get(reason, "other"), raw_finish=reason)
-    if metadata.get("prompt_feedback", {}).get("block_reason"):
+    block_reason = metadata.get("prompt_feedback", {}).get("block_reason")
+    if block_reason and "UNSPECIFIED" not in str(block_reason):
         report["finish"] = "refusal"
     report["calls"] = [pick(each, "name", "args") for each in message.tool_calls]
     report["call_ids"] = [each["id"] for each in message.tool_calls]
@@ -126,7 +127,7 @@ def read(message, report):
     report.update(thoughts="", code=[], code_output=[], media=[])
     for block in getattr(message, "content_blocks", []):
         if block["type"] == "reasoning":
-            report["thoughts"] += block.get("reasoning", "")
+            report["thoughts"] += block.get("reasoning") or ""
         elif block["type"] == "server_tool_call" and "code" in block.get("args", {}):
             report["code"].append(block["args"]["code"])
         elif block["type"] == "server_tool_result":
