@@ -1,7 +1,7 @@
 """JSON values on their way to a Python type: parsing, the rules for numbers, and `Mismatch`.
 
 In this package a JSON number is an `int` if it was written as one. Any other is a finite `float`,
-or a `Decimal` where a float might lose some of the digits.
+or a `Decimal` where a float might lose digits that matter.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ def refusal(error: BaseException) -> Problem:
 
 
 def parse(text: str, *, every_digit: bool) -> Any:
-    """Parse JSON. With `every_digit`, even the last zero of 1.10 is kept."""
+    """Parse JSON. `every_digit` is for a type with a `Decimal`, where 1.10 is not 1.1."""
     if every_digit:
         return _loads(text, Decimal)
     return _loads(text, _float_or_decimal)
@@ -87,9 +87,11 @@ def _loads(text: str, parse_float: Callable[[str], Any]) -> Any:
 
 
 def _float_or_decimal(digits: str) -> float | Decimal:
-    if len(digits) > _FLOAT_DIGITS or "e" in digits or "E" in digits:
-        return Decimal(digits)
-    return float(digits)
+    """Keep the digits of a number that may have been rounded to a whole one, or to infinity."""
+    number = float(digits)
+    if number % 1 > 0 or (len(digits) <= _FLOAT_DIGITS and digits.endswith(".0")):
+        return number
+    return Decimal(digits)
 
 
 def _finite_float(digits: str) -> float:

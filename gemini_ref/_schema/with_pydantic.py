@@ -30,8 +30,11 @@ _FIELD = "gemini_ref_field"
 # Reduces JSON to an outline in which plain searches can find numbers: "0" is any digit, and a
 # space is anything that can stand next to a number.
 _OUTLINE = bytes.maketrans(b"123456789+E,:[]}\t\r\n", b"0000000000e        ")
-_LONG = b"0" * 16
-_POSITIVE_EXPONENT = re.compile(rb"0e0+ ")
+_LONG = b"0" * 16  # More digits than a float is sure to hold.
+_FAIRLY_LONG = b"0" * 11  # With fewer before the point, a float resolves six places after it.
+_NEARLY_WHOLE = re.compile(rb"\.(?:000000|999999)")
+_EXTREME_EXPONENT = re.compile(rb"e(?<=0e)(?:0+|-000+) ")
+_LAST_ZERO = re.compile(rb"\.[0-9]*0[\s,\]}]")
 
 
 class Adapter:
@@ -69,7 +72,7 @@ class Adapter:
     def read_quickly(self, text: str) -> Any:
         """Validate JSON text without parsing it first. Raises `Mismatch` if in any doubt."""
         data = text.encode(errors="surrogatepass")
-        if self.has_decimal or _may_change_a_number(data):
+        if _may_change_a_number(data, self.has_decimal):
             raise Mismatch("needs a closer look")
         return self.validate(data)
 
@@ -161,14 +164,29 @@ def _watch(model: Any, sources: Sources) -> None:
         sources.volatile = True
 
 
-def _may_change_a_number(data: bytes) -> bool:
-    """Whether JSON might hold a number beyond what a float holds exactly, or one that is none."""
-    if b"NaN" in data or b"Infinity" in data:
+def _may_change_a_number(data: bytes, has_decimal: bool) -> bool:
+    """Whether JSON might hold a number that pydantic would change, or one that JSON forbids.
+
+    A false alarm, such as from the inside of a string, only costs time.
+    """
+    # A search for one byte is much the quickest, and often settles it.
+    if (b"N" in data and b"NaN" in data) or (b"I" in data and b"Infinity" in data):
         return True
-    outline = (b" %b " % data).translate(_OUTLINE)
-    if b" " + _LONG in outline or b"-" + _LONG in outline:
+    data = b" %b " % data
+    outline = data.translate(_OUTLINE)
+    if _EXTREME_EXPONENT.search(outline):
         return True
-    return _POSITIVE_EXPONENT.search(outline) is not None
+    if has_decimal:
+        return _LONG in outline.replace(b".", b"") or bool(_LAST_ZERO.search(data))
+    if _FAIRLY_LONG not in outline and b".000000" not in outline:
+        return False
+    # A long integer may not fit a float, and a long fraction may be rounded to an integer.
+    return (
+        b" " + _LONG in outline
+        or b"-" + _LONG in outline
+        or _FAIRLY_LONG + b"." in outline
+        or bool(_NEARLY_WHOLE.search(data))
+    )
 
 
 def _safe_number(number: Any, types: frozenset[str]) -> Any:

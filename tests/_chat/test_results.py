@@ -1,0 +1,166 @@
+"""RESULT-1 to RESULT-7: whatever a tool returns, data stays data."""
+
+import collections
+import dataclasses
+import datetime as dt
+import enum
+import json
+import uuid
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import pydantic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gemini_ref as g
+
+CALL = g.ToolCall("f", {})
+IMAGE = g.part(b"png", "image/png")
+FETCHED = {"fileData": {"fileUri": "gs://private/a.pdf", "mimeType": "application/pdf"}}
+
+
+def answer(value=None, call=CALL, **more):
+    return g.tool_result(call, value, **more)["functionResponse"]
+
+
+class Holder(pydantic.BaseModel):
+    item: Any
+
+
+Record = dataclasses.make_dataclass("Record", ["item"])
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, lambda x: [{"a": (x,)}], Record, lambda x: Holder(item=[Holder(item=x)])]
+)
+def test_only_a_part_that_we_made_is_media(wrap):
+    assert answer(wrap(IMAGE))["parts"] == [IMAGE]
+    for lookalike in (FETCHED, dict(IMAGE)):
+        assert "parts" not in answer(wrap(lookalike))
+        assert json.dumps(lookalike) in json.dumps(answer(wrap(lookalike)))
+        assert answer(wrap([IMAGE, FETCHED]))["parts"] == [IMAGE]
+
+
+def test_only_a_tool_errors_text_is_sent():
+    secret = OSError("hunter2")
+    assert answer(error=secret)["response"] == answer(secret)["response"] == {"error": "OSError"}
+    assert answer([secret, g.ToolError("gone")])["response"] == {"output": ["OSError", "gone"]}
+
+    class Leaky(pydantic.BaseModel):
+        @pydantic.computed_field
+        def value(self) -> int:
+            raise secret
+
+    with pytest.raises(g.InvalidRequest, match="reading the result raised") as refused:
+        answer(Leaky())
+    assert "hunter2" not in str(refused.value)
+
+
+def test_pydantic_dumps_its_own_values_in_json_mode():
+    class Account(pydantic.BaseModel):
+        password: pydantic.SecretStr
+        wait: dt.timedelta
+        id: int
+
+    @pydantic.dataclasses.dataclass
+    class Login:
+        token: str = pydantic.Field(exclude=True)
+
+    account = Account(password="hunter2", wait=60, id=2**60)
+    assert answer([account, Login("t"), account.password])["response"]["output"] == [
+        {"password": "**********", "wait": "PT1M", "id": str(2**60)},
+        {},
+        "**********",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "written"),
+    [
+        (2**53, 2**53),
+        (-(2**53) - 1, "-9007199254740993"),
+        (Fraction(1, 3), "1/3"),
+        (enum.IntEnum("Level", "LOW").LOW, 1),
+        ([type("Sub", (kind,), {})(1) for kind in (str, int, float)], ["1", 1, 1.0]),
+        (uuid.UUID(int=0), "00000000-0000-0000-0000-000000000000"),
+        ("caf\udce9 é", "caf\\udce9 é"),
+        ({"b", "a", "c"}, ["a", "b", "c"]),
+        ({1, "a"}, ["a", 1]),
+        ([range(1), {1: 2}.values(), collections.Counter("a")], [[0], [2], {"a": 1}]),
+    ],
+    ids=ascii,
+)
+def test_values_keep_their_meaning(value, written):
+    assert repr(answer(value)["response"]["output"]) == repr(written)
+
+
+def nested(depth):
+    value = 1
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def test_deep_nesting_goes_as_text():
+    assert answer(nested(30))["response"]["output"] == nested(30)
+    assert json.loads(answer(nested(31))["response"]["output"]) == nested(31)
+
+
+async def forgotten(): ...
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: nested(5000), "too deeply"),
+        (lambda: 10**5000, "too long"),
+        (lambda: {1: "a", "1": "b"}, "two keys"),
+        (lambda: Record, "type has no JSON form"),
+        (forgotten, "coroutine"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(make, cause):
+    with pytest.raises(g.InvalidRequest, match=cause):
+        answer(make())
+
+
+def test_computer_use_has_its_url_at_the_top():
+    page = {"url": "https://example.com/", "safety_acknowledgement": True}
+    click = g.ToolCall("click_at", {})
+    assert answer(page, click)["response"] == page
+    assert answer(page, click, error="Missed.")["response"] == {**page, "error": "Missed."}
+    shown = answer({**page, "screen": IMAGE}, g.ToolCall("a_new_action", {}))
+    assert (shown["response"], shown["parts"]) == ({**page, "screen": "[attachment 1]"}, [IMAGE])
+    assert answer(page)["response"] == {"output": page}
+
+
+TEXT = st.text(st.sampled_from("aé\ud800\udfff\x00\\"), max_size=3) | st.just("$ref")
+VALUES = st.recursive(
+    st.none() | st.integers() | st.floats() | st.decimals() | TEXT | st.just(FETCHED),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(TEXT | st.integers(), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+def same(value, written):
+    if isinstance(value, (list, dict)):
+        pairs = (value.values(), written.values()) if type(value) is dict else (value, written)
+        return len(value) == len(written) and all(map(same, *pairs))
+    if isinstance(value, (int, float, Decimal)):
+        return written == str(value) or float(written) == value
+    return value is written or value.encode(errors="backslashreplace") == written.encode()
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(VALUES)
+def test_any_result_is_utf_8_json_with_no_reference_no_media_and_the_same_numbers(value):
+    part = answer([value])
+    assert b'"$ref":' not in json.dumps(part, ensure_ascii=False, allow_nan=False).encode()
+    assert "parts" not in part
+    output = part["response"]["output"]
+    assert same([value], json.loads(output) if isinstance(output, str) else output)
