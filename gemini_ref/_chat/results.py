@@ -28,14 +28,6 @@ _ATTACHED = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 # takes up to three.
 _MAX_DEPTH_AS_JSON = 30
 _MAX_DEPTH = 200
-# Actions of computer use whose names an ordinary tool is not likely to have.
-_BROWSER_ACTIONS = frozenset(
-    (
-        *("open_web_browser", "wait_5_seconds", "go_back", "go_forward", "navigate", "click_at"),
-        *("hover_at", "type_text_at", "key_combination", "scroll_document", "scroll_at"),
-        "drag_and_drop",
-    )
-)
 
 
 def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> Json:
@@ -43,8 +35,7 @@ def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> J
 
     `value` is JSON, or anything with an obvious JSON form, such as a dataclass, a date or a
     pydantic model. Media made with `part()`, anywhere in it, travels as media; so does a `Path` to
-    an image or a PDF if it is the whole value. For an action of computer use, give a dict with the
-    page's `url` and a screenshot.
+    an image or a PDF if it is the whole value.
 
     `error` is text for the model, or an exception; an exception as the value counts as one too. Of
     a `ToolError` the model is told the text, and of any other exception only the type.
@@ -59,14 +50,10 @@ def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> J
         value = media.part(value)
 
     writer = _Writer()
-    response = {}
-    if _is_computer_use(call, value):
-        # RESULT-7: the model looks for `url` and `safety_acknowledgement` at the top.
-        response = {_text(key): writer.field(item) for key, item in value.items()}
-    elif error is None:
-        response["output"] = writer.field(value)
-    if error is not None:
-        response["error"] = writer.field(error)
+    if error is None:
+        response = {"output": writer.write(value)}
+    else:
+        response = {"error": writer.write(error)}
 
     answer: Json = {"name": _text(call.name), "response": response}
     if call.id:
@@ -76,29 +63,16 @@ def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> J
     return {"functionResponse": answer}
 
 
-def _is_computer_use(call: ToolCall, value: Any) -> bool:
-    """Whether this answers a browser action: it has a URL, and a screenshot or such a name."""
-    if not isinstance(value, Mapping) or not isinstance(value.get("url"), str):
-        return False
-    if "$ref" in value or not all(isinstance(key, str) for key in value):
-        return False
-    if call.name in _BROWSER_ACTIONS or "safety_decision" in call.args:
-        return True
-    inline = [item.get("inlineData") for item in value.values() if type(item) is media.MediaPart]
-    return any(blob and blob["mimeType"].startswith("image/") for blob in inline)
-
-
 class _Writer:
-    """Turns the values of one result into JSON, and collects the media in them."""
+    """Turns one result into JSON, and collects the media in it."""
 
     def __init__(self) -> None:
         self.attachments: list[Json] = []
         self._needs_quoting = False
         self._model: Any = None  # The pydantic value whose dump we are inside of.
 
-    def field(self, value: Any) -> Any:
-        """Return the JSON for one field of `response`."""
-        self._needs_quoting = False
+    def write(self, value: Any) -> Any:
+        """Return the JSON for a whole value."""
         try:
             content = self._json(value, depth=0)
         except InvalidRequest:
@@ -130,7 +104,7 @@ class _Writer:
             return [self._json(item, depth + 1) for item in value]
         if isinstance(value, media.MediaPart) or (kind is dict and self._was_media(value)):
             # RESULT-1. A dict that only looks like a part could name any file for Google to read.
-            self.attachments.append(json.loads(json.dumps(value), object_hook=_with_clean_text))
+            self.attachments.append(_Writer()._object(value, depth=0))
             return f"[attachment {len(self.attachments)}]"
         if kind is dict:
             return self._object(value, depth)
@@ -182,8 +156,9 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     package = type(value).__module__.partition(".")[0]
-    if package == "numpy" and type(plain := value.tolist()) is not type(value):
-        return plain
+    if package == "numpy" and hasattr(value, "tolist"):
+        # As numbers, its dates would lose their unit, and its longest floats some digits.
+        return (value.astype(str) if value.dtype.char in "Mmg" else value).tolist()
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float):  # One from a call's arguments may have kept more digits.
@@ -251,13 +226,8 @@ def _text(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
-def _with_clean_text(part: Json) -> Json:
-    return {key: _text(item) if isinstance(item, str) else item for key, item in part.items()}
-
-
 def _key(key: Any) -> str:
-    writer = _Writer()
-    written = writer.field(key)
+    written = _Writer().write(key)
     return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
 
 

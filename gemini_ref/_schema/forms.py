@@ -130,7 +130,8 @@ def choice(options: Sequence[Any]) -> Shape:
 
     def convert(value: Any) -> Any:
         if type(value) is Decimal:
-            value = values.to_float(value)
+            nearest = values.to_float(value)
+            value = values.to_int(value) if nearest.is_integer() else nearest
         try:
             return table[type(value) is bool, value]
         except (KeyError, TypeError):

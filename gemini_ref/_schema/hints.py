@@ -181,16 +181,19 @@ def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[F
         for name, annotation in annotations.items():
             if not (repeats and name in written and written[name][0] == annotation):
                 written[name] = annotation, scope._replace(owner=kind)
-        sources.watch(vars(ancestor), "__annotations__")
-        for name in vars(ancestor).get("__annotations__", ()):
-            sources.watch(ancestor.__annotations__, name)
+        for attribute in ("__annotations__", "__annotations_cache__"):  # The latter from 3.14.
+            sources.watch(vars(ancestor), attribute)
+            for name in vars(ancestor).get(attribute, ()):
+                sources.watch(vars(ancestor)[attribute], name)
 
     if hasattr(kind, "__dataclass_fields__"):
         # Unlike `dataclasses.fields`, the signature has every InitVar, and no field of init=False.
-        named = [each for each in parameters(kind.__init__)[1:] if each.name in written]
+        defaults = {each.name: each.default for each in parameters(kind.__init__)[1:]}
+        if not defaults.keys() <= written.keys():  # It has an `__init__` of its own.
+            defaults = {each.name: _default(each) for each in dataclasses.fields(kind) if each.init}
         return [
-            Field(each.name, *written[each.name], each.default is NO_DEFAULT, each.default)
-            for each in named
+            Field(name, *written[name], default is NO_DEFAULT, default)
+            for name, default in defaults.items()
         ]
     if hasattr(kind, "__required_keys__"):
         return [
@@ -203,6 +206,14 @@ def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[F
         default = kind._field_defaults.get(name, NO_DEFAULT)
         fields.append(Field(name, annotation, scope, default is NO_DEFAULT, default))
     return fields
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    """Return a field's default, or else its factory, which is enough to show that it has one."""
+    for default in (field.default, field.default_factory):
+        if default is not dataclasses.MISSING:
+            return default
+    return NO_DEFAULT
 
 
 def _ancestors(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[tuple[Any, Scope]]:

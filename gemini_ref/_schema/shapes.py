@@ -54,6 +54,8 @@ class Described(NamedTuple):
 
 def describe(annotation: Any) -> Described:
     """Describe the type of an answer, or raise `InvalidRequest` if JSON cannot express it."""
+    if isinstance(annotation, str):  # Text is evaluated only where it is a real annotation.
+        raise InvalidRequest("a string is not a type; give the type itself, or a schema as a dict")
     entries, key = cache.slot_for(annotation)
     described: Described | None = entries.get(key)
     if described is None or not described.sources.unchanged():
@@ -135,6 +137,8 @@ class Describer:
         if kind in forms.SCALARS:
             self._has_decimal |= kind is Decimal
             return forms.SCALARS[kind]
+        if any(getattr(each, "__unpacked__", False) for each in arguments):
+            raise InvalidRequest("a tuple with a starred part cannot be described; use a list")
         if kind is tuple and arguments and arguments[-1] is not ...:
             return forms.fixed([self.shape(each, scope) for each in arguments])
         if kind in _ARRAYS:

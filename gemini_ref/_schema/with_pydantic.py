@@ -58,7 +58,10 @@ class Adapter:
         class Generator(GenerateJsonSchema):
             def decimal_schema(self, schema: Any) -> Json:
                 adapter.has_decimal = True
-                return {**super().decimal_schema(schema), DECIMAL: True}
+                described = super().decimal_schema(schema)
+                for branch in described.get("anyOf", ()):
+                    branch.pop("pattern", None)  # Some versions add one that only says "a number".
+                return {**described, DECIMAL: True}
 
             def model_schema(self, schema: Any) -> Json:
                 _watch(schema["cls"], sources)

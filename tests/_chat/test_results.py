@@ -1,4 +1,4 @@
-"""RESULT-1 to RESULT-7: whatever a tool returns, data stays data."""
+"""RESULT-1 to RESULT-6: whatever a tool returns, data stays data."""
 
 import collections
 import dataclasses
@@ -14,6 +14,7 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import FLASH
 
 import gemini_ref as g
 
@@ -22,8 +23,8 @@ IMAGE = g.part(b"png", "image/png")
 FETCHED = {"fileData": {"fileUri": "gs://private/a.pdf", "mimeType": "application/pdf"}}
 
 
-def answer(value=None, call=CALL, **more):
-    return g.tool_result(call, value, **more)["functionResponse"]
+def answer(value=None, **more):
+    return g.tool_result(CALL, value, **more)["functionResponse"]
 
 
 class Holder(pydantic.BaseModel):
@@ -127,14 +128,14 @@ def test_what_cannot_be_written_is_refused(make, cause):
         answer(make())
 
 
-def test_computer_use_has_its_url_at_the_top():
+def test_computer_use_has_its_url_at_the_top(gemini, client):
     page = {"url": "https://example.com/", "safety_acknowledgement": True}
-    click = g.ToolCall("click_at", {})
-    assert answer(page, click)["response"] == page
-    assert answer(page, click, error="Missed.")["response"] == {**page, "error": "Missed."}
-    shown = answer({**page, "screen": IMAGE}, g.ToolCall("a_new_action", {}))
-    assert (shown["response"], shown["parts"]) == ({**page, "screen": "[attachment 1]"}, [IMAGE])
-    assert answer(page)["response"] == {"output": page}
+    gemini.call("click_at", x=1, y=2)
+    chat = client.chat(FLASH, tools=[g.tools.computer_use()])
+    chat.send("Go")
+    chat.send(g.tool_result(chat.pending_calls[0], {**page, "screen": IMAGE}))
+    sent = gemini.requests[1].body["contents"][-1]["parts"][0]["functionResponse"]
+    assert (sent["response"], sent["parts"]) == ({**page, "screen": "[attachment 1]"}, [IMAGE])
 
 
 TEXT = st.text(st.sampled_from("aé\ud800\udfff\x00\\"), max_size=3) | st.just("$ref")

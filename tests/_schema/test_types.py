@@ -79,6 +79,15 @@ class Limited:
     n: int = Field(3, le=5)
 
 
+@dataclasses.dataclass(init=False)
+class Lenient:
+    n: int
+    m: int = 2
+
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
 class Point(NamedTuple):
     x: int
     y: int = 0
@@ -188,6 +197,7 @@ KINDS = [
     (Tree[Size], '{"value": "s", "children": [{"value": "l"}]}', Tree(Size.S, [Tree(Size.L, [])]), '{"value": "s", "children": [{"value": 1}]}'),
     (Chain, '{"next": {}}', Chain(Chain(None)), '{"next": 1}'),
     (Seeded, '{"seed": 2}', Seeded(2), '{"seed": 2, "double": 1}'),
+    (Lenient, '{"n": 1}', Lenient(n=1), '{"m": 1}'),
     (Loose[Size], '{"a": "s"}', {"a": Size.S}, '{"a": "x"}'),
     (Holder, '{"nested": [1, [2]]}', Holder([1, [2]]), '{"nested": [1, ["a"]]}'),
     (Many[Size], '["s"]', [Size.S], "[1]"),
@@ -244,6 +254,8 @@ NUMBERS = [
     (int, "-4503599627370497.5", Mismatch),
     (int, "1e999999999", Mismatch),
     (int, "9" * 5000, Mismatch),
+    (Literal[3], "3.0", 3),
+    (Literal[3], "3.00000000000000000001", Mismatch),
     (float, str(BIG), Mismatch),
     (float, str(10**23), 1e23),
     (float, "0.12345678901234567890", 0.12345678901234568),
@@ -328,6 +340,11 @@ def test_the_keywords_are_those_that_google_lists(schema_folder):
     assert all(f"`{keyword}`" in text for keyword in dialect.ANSWER_KEYWORDS)
     more = dialect.PARAMETER_KEYWORDS - dialect.ANSWER_KEYWORDS
     assert more <= schemas["Schema"]["properties"].keys()
+
+
+def test_a_string_is_never_evaluated_as_a_type():
+    with pytest.raises(g.InvalidRequest, match="string is not a type"):
+        read("1", "int")
 
 
 def test_a_callers_own_schema_is_sent_unaltered(gemini, client):
