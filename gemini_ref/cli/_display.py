@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from .._errors import GeminiError, InvalidRequest
 from .._http.stream import Stream
-from .._turn.events import Checkpoint, Part, Progress, Text, Thought
+from .._turn.events import Checkpoint, Done, Part, Progress, Text, Thought
 from .._turn.reply import Reply
 from ..pricing import Cost
 from ..wire import Json
@@ -104,25 +104,22 @@ def follow(
     has_media = False
     with stream, terminal.ticking(meter.line):
         for event in stream:
-            if isinstance(event, Thought):
-                if with_thoughts:
-                    thoughts.append(event.text)
-                continue
-            if isinstance(event, Progress):
-                if metered:
-                    meter.update(event)
-                continue
-            if thoughts:
+            if thoughts and type(event) in (Text, Part, Done):
                 _aside("thoughts", "".join(thoughts))
                 thoughts = []
-            if isinstance(event, Text):
+            if type(event) is Text:
                 pieces.append(event.text)
                 show(event.text)
-                meter.busy_until = time.monotonic()
-            elif isinstance(event, Part):
+                if metered:
+                    meter.busy_until = time.monotonic()
+            elif type(event) is Progress and metered:
+                meter.update(event)
+            elif type(event) is Thought and with_thoughts:
+                thoughts.append(event.text)
+            elif type(event) is Part:
                 has_media = has_media or "inlineData" in event.part
                 _show_code(event.part)
-            elif isinstance(event, Checkpoint) and at_checkpoint is not None:
+            elif type(event) is Checkpoint and at_checkpoint is not None:
                 at_checkpoint(event.token, "".join(pieces), has_media)
                 pieces, has_media = [], False
 

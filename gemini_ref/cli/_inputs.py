@@ -120,11 +120,15 @@ def _option_value(name: str, text: str) -> Any:
 
 
 def _schema(given: str) -> Json:
-    text = argument_text(given, "--schema") if "{" in given else ""
-    if text.lstrip().startswith("{"):
-        schema = _parse_json(text, "--schema")
-    else:
+    if os.path.exists(given):
         schema = read_json(Path(given))
+    elif "{" in given:
+        schema = _parse_json(argument_text(given, "--schema"), "--schema")
+    else:
+        raise InvalidRequest(
+            f"cannot read {given!r}: --schema takes a file that exists, or JSON such as "
+            """'{"type": "integer"}'"""
+        )
     if not isinstance(schema, dict):
         raise InvalidRequest(f"{given} must hold a JSON Schema, which is an object")
     return schema

@@ -7,6 +7,7 @@ command. A failure of standard output is an `OSError` from `write`.
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -56,7 +57,7 @@ def write(text: str) -> None:
     global _mid_line, _written, _cut_short
     with _lock:
         _written = True
-        if text and sys.stdout.isatty():
+        if text and _is_terminal(sys.stdout):
             _draw("")
             text = visible(text)
             _mid_line = not text.endswith("\n")
@@ -82,6 +83,8 @@ def has_written() -> bool:
 def json_text(value: Any, indent: int | None = 2) -> str:
     """Return JSON that is safe to show, with a final newline."""
     text = json.dumps(value, indent=indent, ensure_ascii=False)
+    if text.isascii() and "\x7f" not in text:  # `dumps` has escaped every other control of ASCII.
+        return text + "\n"
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
@@ -178,6 +181,11 @@ def ticking(line: Callable[[], str]) -> Iterator[None]:
         done.set()
         thread.join()
         status("")
+
+
+@functools.lru_cache(maxsize=1)
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty()  # A system call, which is too slow to make for each piece of text.
 
 
 def _draw(text: str) -> None:

@@ -196,7 +196,7 @@ class _Talk:
         if self._args.file is None:
             return False
         self._file_is_behind = True
-        lines = [json.dumps(message, ensure_ascii=False) for message in self._chats[-1].history]
+        lines = map(json.JSONEncoder(ensure_ascii=False).encode, self._chats[-1].history)
         try:
             write_atomically(self._args.file, "[\n" + ",\n".join(lines) + "\n]")
         except (InvalidRequest, OSError) as error:
