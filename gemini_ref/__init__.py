@@ -1,9 +1,14 @@
 """A small, blocking reference client for Google's Gemini API.
 
-import gemini_ref as g
+Make a `Client`, and call `generate`, `stream`, `chat` or `map` on it:
 
-reply = g.Client().generate("gemini-3.8-flash", "Why is the sky blue?").raise_for_stop()
-print(reply.text, reply.cost())
+    import gemini_ref as g
+
+    reply = g.Client().generate("gemini-3.8-flash", "Why is the sky blue?").raise_for_stop()
+    print(reply.text, reply.cost())
+
+Every public name is here, or in a module whose name has no underscore. To read the source, start
+at `_client.py`, and follow a call through `_request/`, `_http/` and `_turn/`.
 """
 
 from . import pricing, response, sse, thinking, tools, wire
@@ -89,4 +94,4 @@ __all__ = [
     "tool_result",
     "tools",
     "wire",
-]  # fmt: skip
+]

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 class GeminiError(Exception):
     """The root of this package's errors.
 
-    `retryable` says whether the same request might succeed later. `partial` is the reply so far,
-    never `ok`. `continuation_token`, if set, resumes the answer at the end of `partial`.
+    Attributes:
+        retryable: Whether the same request might succeed later.
+        partial: The reply so far, which is never `ok`, or None.
+        continuation_token: If it is set, it resumes the answer at the end of `partial`.
     """
 
     retryable: bool = False
@@ -31,8 +33,14 @@ class InvalidRequest(GeminiError, ValueError):
 class APIError(GeminiError):
     """Google said no, by HTTP status or inside the stream.
 
-    `retry_after` is the wait in seconds that the server asked for. `rate_limited` marks a 429 that
-    waiting can cure, as opposed to a daily or zero quota.
+    Attributes:
+        code: The HTTP status, such as 400.
+        status: Google's name for it, such as "INVALID_ARGUMENT".
+        message: Google's own words.
+        details: The list of that name in Google's error.
+        retry_after: The seconds that the server asked us to wait, or None.
+        rate_limited: Whether this is a 429 that waiting can cure. A daily or zero quota, a
+            spending cap and spent credit are not.
     """
 
     code: int | None = None
@@ -50,7 +58,9 @@ class APIError(GeminiError):
 class NetworkError(GeminiError):
     """No connection, a time-out, or a response that was dropped or cut short.
 
-    `sent` is false when the request cannot have reached the server.
+    Attributes:
+        timed_out: Whether `timeout` or `deadline` ran out.
+        sent: False if the request cannot have reached the server.
     """
 
     retryable = True
@@ -65,7 +75,10 @@ class ProtocolError(GeminiError):
 
 
 class StopError(GeminiError):
-    """`raise_for_stop()` or `json()` was called on a reply that is not `ok`, its `partial`."""
+    """The model stopped without a whole answer. That reply is `partial`.
+
+    It is raised by `iter_text()`, `json()` and `raise_for_stop()`.
+    """
 
 
 class SchemaError(ProtocolError):
@@ -110,6 +123,7 @@ class Redactor:
                 self.add(secret)
 
     def add(self, secret: str) -> None:
+        """Remove this credential too from now on (SECRET-2)."""
         if len(secret) >= _MIN_SECRET:
             self._secrets.add(secret)
 
@@ -128,5 +142,8 @@ class Redactor:
     def excerpt(self, text: str) -> str:
         """Return the start of `text` as one printable line. Scrubbing comes before the cut."""
         line = " ".join(self.scrub(text)[: _MAX_EXCERPT + 1].split())
-        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        return line if len(text) <= _MAX_EXCERPT else line + "..."
+        if not line.isprintable():  # A control character could steer a terminal.
+            line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        if len(text) > _MAX_EXCERPT:
+            line += "..."
+        return line
