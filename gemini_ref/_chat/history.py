@@ -15,6 +15,7 @@ from typing import Any
 from .. import wire
 from .._errors import InvalidRequest
 from .._request import media
+from .._turn.parsing import LongNumber
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
 from .results import tool_result
@@ -63,6 +64,8 @@ def _plain(value: Any) -> Any:
     if kind is str or kind is int or kind is bool or value is None:
         return value
     if kind is float and value - value == 0:  # Not NaN or infinite.
+        return value
+    if kind is LongNumber:  # TYPE-5: a tool may need its digits.
         return value
     if isinstance(value, dict):
         return _plain(dict(value))

@@ -60,6 +60,8 @@ class Toolbox:
         try:
             ready = self._functions[call.name].bind(call.args)
         except Mismatch as mismatch:
+            if any(problem.private for problem in mismatch.problems):
+                _log.warning("a check of the arguments of %r raised", call.name, exc_info=True)
             raise ToolError(
                 f"The arguments are wrong, so the tool was not run: {mismatch}"
             ) from None

@@ -296,3 +296,15 @@ def test_a_history_is_converted_to_plain_json_or_refused(client):
     for bad in (float("nan"), {1}):
         with pytest.raises(g.InvalidRequest, match="JSON"):
             client.chat(FLASH, history=history(bad))
+
+
+def test_a_history_that_ends_with_a_question_can_be_carried_on(client):
+    chat = client.chat(FLASH, history=[user("Hello?")], summarize_at=1)
+    assert chat.send().ok and len(chat.history) == 2
+
+
+def test_a_result_for_a_call_that_is_already_answered_is_refused(gemini, client):
+    chat = client.chat(FLASH, history=[user("Go"), model(CALL), user(ANSWER), model("Done.")])
+    with pytest.raises(g.InvalidRequest, match="answers no call"):
+        chat.send([ANSWER])
+    assert not gemini.requests

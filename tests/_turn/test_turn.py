@@ -395,3 +395,26 @@ def test_cancelling_between_hops_keeps_the_token_for_the_next():
     turn.cancel()
     assert (turn.over, turn.partial.text, turn.partial.continuation_token) == (True, "a", "T")
     assert (turn.partial.ok, turn.partial.usage.input_tokens) == (False, 5)
+
+
+def test_an_error_after_a_hop_is_retried_from_its_token_or_raised_with_it():
+    for code, over in ((503, False), (400, True)):
+        turn = new_turn()
+        hop(turn, chunk("a", "CONTINUATION", token="T"), {"error": {"code": code}})
+        assert (turn.over, turn.token, turn.partial.text) == (over, "T", "a")
+
+
+def test_a_whole_response_is_judged_as_a_unary_one():
+    def read(response):
+        return turns.reply_from_response(response, TERMS._replace(tier="batch"))
+
+    reply = read(chunk("a", "STOP", counts(10), "T"))
+    assert (reply.ok, reply.continuation_token) == (True, None)
+    assert reply.cost() == g.cost(ARGON, counts(10), TERMS.at, tier="batch")
+    paused = read(chunk("a", "CONTINUATION", token="T"))
+    assert (paused.stop, paused.continuation_token) == ("provider_pause", "T")
+    with pytest.raises(g.ProtocolError, match="no finish reason") as caught:
+        read(chunk("a"))
+    assert caught.value.partial.text == "a"
+    with pytest.raises(g.ProtocolError, match="candidates"):
+        read({"candidates": 1})
