@@ -57,6 +57,16 @@ def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:
     return copy
 
 
+def children(schema: Json) -> list[Json]:
+    """Return the schemas directly inside a schema."""
+    found = [schema.get(keyword) for keyword in _HOLDS_ONE]
+    for keyword in _HOLDS_LIST:
+        found += schema.get(keyword, ())
+    for keyword in _HOLDS_NAMED:
+        found += schema.get(keyword, {}).values()
+    return [child for child in found if isinstance(child, dict)]
+
+
 def alternatives(schema: Any, definitions: Json, seen: tuple[str, ...] = ()) -> Iterator[Json]:
     """Yield the plain schemas that a value might be meant for, through references and unions."""
     if not isinstance(schema, dict):

@@ -7,6 +7,7 @@ rounded passes for an `int`. This module is imported only when pydantic already 
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import typing
@@ -20,21 +21,22 @@ from .._errors import InvalidRequest
 from ..wire import Json
 from . import values
 from .cache import Sources
-from .dialect import DECIMAL
+from .dialect import DECIMAL, alternatives, children
 from .forms import Member, Shape
 from .hints import NO_DEFAULT
 from .places import Place
 from .values import Mismatch, Problem, refusal
 
 _FIELD = "gemini_ref_field"
-# Reduces JSON to an outline in which plain searches can find numbers: "0" is any digit, and a
-# space is anything that can stand next to a number.
-_OUTLINE = bytes.maketrans(b"123456789+E,:[]}\t\r\n", b"0000000000e        ")
-_LONG = b"0" * 16  # More digits than a float is sure to hold.
-_FAIRLY_LONG = b"0" * 11  # With fewer before the point, a float resolves six places after it.
-_NEARLY_WHOLE = re.compile(rb"\.(?:000000|999999)")
-_EXTREME_EXPONENT = re.compile(rb"e(?<=0e)(?:0+|-000+) ")
-_LAST_ZERO = re.compile(rb"\.[0-9]*0[\s,\]}]")
+_SAYS_WHAT_IT_HOLDS = {"properties", "additionalProperties", "patternProperties"}
+
+# Patterns for finding numbers in JSON text, which is several times quicker than parsing it.
+_END = r"[\s,\]}]"
+_NUMBER = r"(?:NaN|Infinity|[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)"
+# An integer that a float holds, or a fraction that a float cannot round to an integer.
+_SAFE = r"(?:[0-9]{1,10}(?:\.(?!0{6}|9{6})[0-9]+)?(?:e-[0-9]{1,2})?|[0-9]{11,15})"
+# A number of up to 15 digits that does not end in a zero after the point.
+_SAFE_FOR_DECIMAL = rf"(?=[0-9.]{{1,15}}{_END})[0-9]+(?:\.[0-9]*[1-9])?"
 
 
 class Adapter:
@@ -50,6 +52,10 @@ class Adapter:
             raise _undescribable(error) from error
         self.shape = Shape(schema, self._convert)
         self._place = Place.root(schema)
+
+    @functools.cached_property
+    def _unsafe_numbers(self) -> list[re.Pattern[str]]:
+        return _unsafe_numbers(self.shape.schema, self.has_decimal)
 
     def _generator(self, sources: Sources) -> type[GenerateJsonSchema]:
         """Return pydantic's generator, changed to mark each Decimal and to watch each class."""
@@ -73,16 +79,19 @@ class Adapter:
         return Generator
 
     def read_quickly(self, text: str) -> Any:
-        """Validate JSON text without parsing it first. Raises `Mismatch` if in any doubt."""
-        data = text.encode(errors="surrogatepass")
-        if _may_change_a_number(data, self.has_decimal):
+        """Validate JSON text without parsing it first. Raises `Mismatch` if in any doubt.
+
+        A false alarm, such as from a number inside a string, only costs time.
+        """
+        is_bare_value = not text[-100:].rstrip().endswith(("]", "}"))
+        if is_bare_value or any(pattern.search(text) for pattern in self._unsafe_numbers):
             raise Mismatch("needs a closer look")
-        return self.validate(data)
+        return self.validate(text)
 
     def _convert(self, value: Any) -> Any:
         return self.validate(json.dumps(self._place.mend(value, _safe_number)))
 
-    def validate(self, text: str | bytes) -> Any:
+    def validate(self, text: str) -> Any:
         """Validate JSON text as it stands."""
         try:
             return self._adapter.validate_json(text)
@@ -167,29 +176,34 @@ def _watch(model: Any, sources: Sources) -> None:
         sources.volatile = True
 
 
-def _may_change_a_number(data: bytes, has_decimal: bool) -> bool:
-    """Whether JSON might hold a number that pydantic would change, or one that JSON forbids.
+def _unsafe_numbers(schema: Json, has_decimal: bool) -> list[re.Pattern[str]]:
+    """Return patterns that find any number that pydantic might change, or that JSON forbids.
 
-    A false alarm, such as from the inside of a string, only costs time.
+    There is one for each mark that a number can follow, since a search that starts with one fixed
+    character is much the quickest.
     """
-    # A search for one byte is much the quickest, and often settles it.
-    if (b"N" in data and b"NaN" in data) or (b"I" in data and b"Infinity" in data):
+    safe = _SAFE_FOR_DECIMAL if has_decimal else _SAFE
+    marks = [":"]
+    if _may_list_numbers(schema, schema.get("$defs", {})):
+        marks += [r"\[", ","]
+    # The first look-ahead only saves time, by passing over the usual values at once.
+    unsafe = rf'(?! ?(?:"|{safe}{_END}))\s*-?(?!{safe}{_END}){_NUMBER}{_END}'
+    return [re.compile(mark + unsafe) for mark in marks]
+
+
+def _may_list_numbers(schema: Json, definitions: Json) -> bool:
+    """Whether a schema allows a number directly inside a list, anywhere."""
+    is_anything = not schema.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf"}
+    if is_anything or schema.get("additionalProperties") is True:
         return True
-    data = b" %b " % data
-    outline = data.translate(_OUTLINE)
-    if _EXTREME_EXPONENT.search(outline):
+    if schema.get("type") == "object" and not schema.keys() & _SAYS_WHAT_IT_HOLDS:
         return True
-    if has_decimal:
-        return _LONG in outline.replace(b".", b"") or bool(_LAST_ZERO.search(data))
-    if _FAIRLY_LONG not in outline and b".000000" not in outline:
-        return False
-    # A long integer may not fit a float, and a long fraction may be rounded to an integer.
-    return (
-        b" " + _LONG in outline
-        or b"-" + _LONG in outline
-        or _FAIRLY_LONG + b"." in outline
-        or bool(_NEARLY_WHOLE.search(data))
-    )
+    if schema.get("type") == "array":
+        for item in (*schema.get("prefixItems", ()), schema.get("items", {})):
+            kinds = [each.get("type") for each in alternatives(item, definitions)]
+            if any(kind not in ("string", "object", "array", "boolean", "null") for kind in kinds):
+                return True
+    return any(_may_list_numbers(child, definitions) for child in children(schema))
 
 
 def _safe_number(number: Any, types: frozenset[str]) -> Any:

@@ -282,11 +282,32 @@ NUMBERS = [
 @pytest.mark.parametrize("wrap", [lambda annotation: annotation, with_pydantic])
 @pytest.mark.parametrize(("annotation", "text", "expected"), NUMBERS, ids=lambda x: str(x)[:30])
 def test_no_number_changes(annotation, text, expected, wrap):
-    if expected is Mismatch:
-        with pytest.raises(Mismatch):
-            read(text, wrap(annotation))
-    else:
-        assert repr(read(text, wrap(annotation))) == repr(expected)
+    # Inside a list, pydantic may be given the text as it is.
+    for kind, written, value in (
+        (annotation, text, expected),
+        (list[annotation], f"[{text}]", [expected]),
+    ):
+        if expected is Mismatch:
+            with pytest.raises(Mismatch):
+                read(written, wrap(kind))
+        else:
+            assert repr(read(written, wrap(kind))) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text"),
+    [
+        (float, "1e999"),
+        (float, "\n  -1e999\n"),
+        (Any, '["a", 1e999]'),
+        (dict, '{"a": [1e999]}'),
+        (tuple[str, float], '["a",1e999]'),
+        (list[list[float | None]], "[[null], [1e999]]"),
+    ],
+)
+def test_a_models_numbers_are_checked_wherever_they_stand(annotation, text):
+    with pytest.raises(Mismatch, match="out of range"):
+        read(f'{{"a":{text}}}', pydantic.create_model("Model", a=(annotation, ...)))
 
 
 def test_a_tag_says_which_rule_a_number_follows():
@@ -566,14 +587,15 @@ def test_a_model_is_read_as_pydantic_reads_it(pair, data):
     "wrap", [lambda kind: kind, lambda kind: Annotated[kind, pydantic.Tag("")]]
 )
 def test_any_number_arrives_as_itself_or_is_refused(wrap):
-    as_decimal, as_int, as_float = wrap(Decimal), wrap(int), wrap(float)
+    as_decimal, as_int, as_float = (wrap(list[kind]) for kind in (Decimal, int, float))
     wholes = ["0", "-3", *("9" * size for size in (7, 10, 11, 14, 15, 16, 17, 23))]
     fractions = ["", ".0", ".5", ".10"]
     fractions += [f".{digit * size}1" for digit in "09" for size in (1, 3, 5, 6, 9, 17)]
     for parts in itertools.product(wholes, fractions, ["", "e2", "E+17", "e-7", "e-400", "e400"]):
         text = "".join(parts)
-        exact = read(text, as_decimal)
+        listed = f"[{text}]"
+        [exact] = read(listed, as_decimal)
         assert exact == Decimal(text)
         assert parts[2] or str(exact) == str(Decimal(text))
-        assert outcome(functools.partial(read, text, as_int)) in ([], [Decimal(text)]), text
-        assert outcome(functools.partial(read, text, as_float)) in ([], [float(text)]), text
+        assert outcome(functools.partial(read, listed, as_int)) in ([], [[exact]]), text
+        assert outcome(functools.partial(read, listed, as_float)) in ([], [[float(text)]]), text
