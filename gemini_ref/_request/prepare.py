@@ -164,7 +164,7 @@ def _wire_arguments(
     """Return the options for the body, with Python's own objects turned into plain JSON."""
     arguments = going_to(To.BODY, options)
     if "system" in arguments:
-        arguments["system"] = _system_text(arguments["system"])
+        arguments["system"] = system_text(arguments["system"])
     if "tools" in arguments:
         arguments["tools"], _ = tool_entries.declare(arguments["tools"])
     if not isinstance(arguments.get("response_schema", {}), Mapping):
@@ -186,12 +186,12 @@ def _wire_arguments(
     return arguments
 
 
-def _system_text(system: Any) -> Any:
+def system_text(system: Any) -> Any:
     """Return a system instruction with its files read as text, which is all that Google takes."""
     if isinstance(system, os.PathLike):
         return media.read_text(system)
     if isinstance(system, (list, tuple)):
-        return [_system_text(item) for item in system]
+        return [system_text(item) for item in system]
     return system
 
 

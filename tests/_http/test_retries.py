@@ -24,14 +24,16 @@ def limited(*details, message="Quota exceeded"):
 
 
 @pytest.mark.parametrize("in_stream", [False, True])
-@pytest.mark.parametrize("code", [400, 401, 402, 403, 404, 408, 429, 499, 500, 501, 502, 503, 504])
+@pytest.mark.parametrize(
+    "code", [400, 401, 402, 403, 404, 408, 429, 499, 500, 501, 502, 503, 504, 529]
+)
 def test_which_errors_are_retried(gemini, client, code, in_stream):
     body = {"error": {"code": code, "status": "S", "message": "No", "details": [{"a": 1}]}}
     for _ in range(3):
         gemini.raw(events(body) if in_stream else document(body, code))
     with pytest.raises(g.APIError) as caught:
         client.generate(FLASH, "Hi")
-    error, transient = caught.value, code in (408, 500, 502, 503, 504)
+    error, transient = caught.value, code in (408, 499, 500, 502, 503, 504, 529)
     assert (error.code, error.status, error.details, str(error)) == (
         code,
         "S",
@@ -71,6 +73,7 @@ def test_the_servers_wait_is_read_in_each_form(gemini, client, waits):
         (limited({"violations": [{"quotaId": "PerMinute", "quotaValue": "0"}]}), "PerMinute"),
         (limited({"metadata": {"quota_limit": "Calls", "quota_limit_value": "0"}}), "Calls"),
         (limited(message="Quota exceeded, limit: 0, model: x"), "limit: 0"),
+        (limited(message="Your project has exceeded its monthly spending cap."), "spending cap"),
     ],
 )
 def test_a_quota_that_waiting_cannot_cure_fails_at_once(gemini, client, waits, body, named):
@@ -125,14 +128,13 @@ def test_an_error_after_the_finish_is_raised_but_never_retried(gemini, client):
 
 @pytest.mark.parametrize(
     ("arrived", "unary", "requests"),
-    [(b"", False, 2), (b": ping\n\n", False, 2), (b"data: {", False, 1), (chunk("a"), False, 1),
-     (b"\n", True, 2), (b"{", True, 1)],
+    [(None, False, 2), (b"", False, 1), (b": ping\n\n", False, 1), (chunk("a"), False, 1),
+     (b"\n", True, 1)],
 )  # fmt: skip
-def test_a_timeout_is_retried_only_if_no_output_had_arrived(
-    gemini, client, arrived, unary, requests
-):
+def test_a_timeout_is_retried_only_if_no_200_had_arrived(gemini, client, arrived, unary, requests):
     for _ in range(2):
-        gemini.raw(events(arrived, end="hang"))
+        silence = Response(status=0, end="hang")
+        gemini.raw(silence if arrived is None else events(arrived, end="hang"))
     with pytest.raises(g.NetworkError, match="timed out"):
         client.generate(FLASH, "Hi", timeout=0.3, max_retries=1, unary=unary)
     assert len(gemini.requests) == requests

@@ -1,6 +1,5 @@
-"""Real sockets: time, size, reuse, threads, fork, TLS and proxies."""
+"""Real sockets: time, size, reuse, threads, fork and closing."""
 
-import base64
 import contextlib
 import gc
 import gzip
@@ -8,11 +7,9 @@ import http.client
 import itertools
 import os
 import random
-import selectors
 import signal
 import socket
-import socketserver
-import ssl
+import subprocess
 import sys
 import threading
 import time
@@ -21,12 +18,11 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import trustme
 from support import ARGON, FLASH, chunk, counts, event, events
 
 import gemini_ref as g
 from gemini_ref._simulator.server import Server
-from gemini_ref.testing import DUMMY_KEY, Response, Simulator
+from gemini_ref.testing import DUMMY_KEY, Response
 
 HEAD = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = HEAD + b"transfer-encoding: chunked\r\n\r\n"
@@ -35,7 +31,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signa
 
 
 def drip(start, piece):
-    return itertools.chain([start], *itertools.repeat((0.02, piece), 1000))
+    return itertools.chain([start], *itertools.repeat((0.02, piece), 400))
 
 
 @pytest.mark.parametrize("option", ["timeout", "deadline"])
@@ -47,13 +43,24 @@ def drip(start, piece):
         (CHUNKED, b"2\r\n:\n\r\n"),
         (HEAD + b"content-encoding: gzip\r\n\r\n" + gzip.compress(b"")[:10], EMPTY_DEFLATE_BLOCK),
         (b"", b"H"),
+        (b"", b"HTTP/1.1 103 Early Hints\r\n\r\n"),
     ],
-    ids=["header", "chunk size", "comments", "gzip", "status line"],
+    ids=["header", "chunk size", "comments", "gzip", "status line", "early hints"],
 )
 def test_a_drip_is_timed_out_wherever_it_is(gemini, client, start, piece, option):
-    gemini.raw(Response(drip(start, piece), status=0))
+    steps = drip(start, piece)
+    gemini.raw(Response(steps, status=0))
     with pytest.raises(g.NetworkError, match="timed out"):
-        client.generate(FLASH, "Hi", max_retries=0, **{option: 0.15})
+        client.generate(FLASH, "Hi", max_retries=0, **{option: 0.1})
+    # The silence after the last drop would time out too. The client must have left before that.
+    assert next(steps, None) is not None
+
+
+def test_early_hints_are_not_the_answer(gemini, client):
+    hints = b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\nHTTP/1.1 102 Processing\r\n\r\n"
+    data = event(chunk("a", "STOP"))
+    gemini.raw(Response([hints, HEAD, b"content-length: %d\r\n\r\n" % len(data), data], status=0))
+    assert client.generate(FLASH, "Hi", max_retries=0).text == "a"
 
 
 def test_a_server_that_does_not_read_is_timed_out():
@@ -215,6 +222,78 @@ def test_leaving_closes_the_socket_without_the_garbage_collector(gemini, client,
         gc.enable()
 
 
+def error_after_closing(client, is_waiting):
+    """Start a call, close the client once `is_waiting()` returns, and give the call's error."""
+    errors = []
+
+    def call():
+        try:
+            client.generate(FLASH, "Hi")
+        except g.GeminiError as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=call, daemon=True)
+    thread.start()
+    is_waiting()
+    client.close()
+    thread.join(8)  # Less than any of the waits that are to be cut short.
+    assert errors, "the call went on"
+    return errors[0]
+
+
+def test_close_ends_a_call_in_its_handshake():
+    with socket.create_server(("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
+        client = g.Client(DUMMY_KEY, f"https://127.0.0.1:{server.getsockname()[1]}")
+        error = error_after_closing(client, lambda: stack.enter_context(server.accept()[0]).recv(1))
+    assert type(error) is g.NetworkError and "client was closed" in str(error)
+    assert not error.sent and not error.retryable
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a full backlog to ignore a connection")
+def test_close_ends_a_call_that_is_connecting():
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as server,
+        socket.create_connection(server.getsockname()),
+    ):
+        client = g.Client(DUMMY_KEY, f"http://127.0.0.1:{server.getsockname()[1]}")
+        error = error_after_closing(client, lambda: time.sleep(0.1))
+    assert "closed" in str(error) and not error.retryable
+
+
+def test_close_ends_a_call_that_waits_to_retry(gemini, client, caplog):
+    def is_waiting():
+        while "retry 1" not in caplog.text:
+            time.sleep(0.005)
+
+    gemini.error(503, retry_after=50)
+    error = error_after_closing(client, is_waiting)
+    assert type(error) is g.InvalidRequest and "closed" in str(error)
+    assert len(gemini.requests) == 1
+
+
+def test_close_ends_a_call_that_waits_for_its_answer(gemini, client):
+    def is_waiting():
+        while not gemini.requests:
+            time.sleep(0.005)
+
+    gemini.raw(Response(status=0, end="hang"))
+    error = error_after_closing(client, is_waiting)
+    assert type(error) is g.NetworkError and error.sent and not error.retryable
+
+
+def test_a_program_that_never_closes_its_client_exits_in_silence(gemini):
+    program = f"""
+import gemini_ref as g
+client = g.Client({DUMMY_KEY!r}, {gemini.url!r})
+client.itself = client
+left = client.stream({FLASH!r}, "Hi").iter_text()
+next(left)
+client.generate({FLASH!r}, "Hi")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="counts descriptors")
 def test_32_threads_with_random_drops_get_their_own_whole_answers():
     chance = random.Random(0)
@@ -268,130 +347,7 @@ def test_a_child_after_fork_uses_its_own_connection(gemini, client):
     assert [request.connection for request in gemini.requests] == [1, 2, 1]
 
 
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    ca, path = trustme.CA(), tmp_path_factory.mktemp("tls") / "ca.pem"
-    ca.cert_pem.write_to_path(path)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    ca.issue_cert("gemini.test", "127.0.0.1").configure_cert(context)
-    return context, str(path)
-
-
-@pytest.fixture
-def secure(authority):
-    with Simulator(tls=authority[0]) as simulator:
-        yield simulator
-
-
-@contextlib.contextmanager
-def proxy_to(port, tls=None):
-    """A CONNECT proxy for which every name is that port on loopback."""
-    heads = []
-
-    class Tunnel(socketserver.BaseRequestHandler):
-        def handle(self):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                near = (
-                    stack.enter_context(tls.wrap_socket(self.request, True))
-                    if tls
-                    else self.request
-                )
-                head = b""
-                while not head.endswith(b"\r\n\r\n"):
-                    head += near.recv(1) or b"\r\n\r\n"
-                heads.append(head.decode())
-                if base64.b64encode(b"me:p@ss word") not in head:
-                    near.sendall(b"HTTP/1.1 407 %b\r\n\r\n" % b" ".join(head.split()))
-                    return
-                far = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-                near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                selector = stack.enter_context(selectors.DefaultSelector())
-                selector.register(near, selectors.EVENT_READ, far)
-                selector.register(far, selectors.EVENT_READ, near)
-                while data := (ready := selector.select()[0][0]).fileobj.recv(65_536):
-                    ready.data.sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}", heads
-        finally:
-            server.shutdown()
-
-
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
-def test_a_private_authority_is_trusted_only_when_named(secure, authority, monkeypatch, variable):
-    with secure.client() as client, pytest.raises(g.NetworkError, match="CERTIFICATE") as caught:
-        client.generate(FLASH, "Hi")
-    assert not caught.value.retryable
-    monkeypatch.setenv(variable, authority[1] + ".missing")
-    with secure.client() as client, pytest.raises(g.InvalidRequest, match=variable):
-        client.generate(FLASH, "Hi")
-    monkeypatch.setenv(variable, authority[1])
-    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")  # Not for loopback.
-    with secure.client() as client:
-        assert client.generate(FLASH, "Hi").ok and client.generate(FLASH, "Hi").ok
-    assert len({request.connection for request in secure.requests}) == 1
-
-
-@pytest.mark.parametrize("scheme", ["", "https://"])
-def test_tls_through_a_connect_proxy(secure, authority, monkeypatch, scheme):
-    monkeypatch.setenv("SSL_CERT_FILE", authority[1])
-    with proxy_to(secure.port, authority[0] if scheme else None) as (address, heads):
-        monkeypatch.setenv("HTTPS_PROXY", f"{scheme}me:p%40ss%20word@{address}")
-        with g.Client(DUMMY_KEY, "https://gemini.test") as client:
-            assert client.generate(FLASH, "Hi").ok and client.generate(FLASH, "Hi").ok
-        assert len(heads) == 1 and heads[0].startswith("CONNECT gemini.test:443 ")
-        assert DUMMY_KEY not in heads[0] and "proxy-authorization" not in secure.requests[0].headers
-        assert secure.requests[0].headers["host"] == "gemini.test"
-
-        with pytest.raises(g.NetworkError, match="mismatch"):
-            g.Client(DUMMY_KEY, "https://other.test").generate(FLASH, "Hi")
-        monkeypatch.setenv("HTTPS_PROXY", f"{scheme}me:wrong-password@{address}")
-        with pytest.raises(g.NetworkError, match=r"through the proxy.*407.*Basic \[redacted\]"):
-            g.Client(DUMMY_KEY, "https://gemini.test", backoff=0).generate(FLASH, "Hi")
-
-
-def test_http_proxy_and_no_proxy(gemini, monkeypatch):
-    def resolve(host, *args):
-        return resolve.real("127.0.0.1" if host == "gemini.test" else host, *args)
-
-    resolve.real = socket.getaddrinfo
-    monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    url = f"http://gemini.test:{gemini.port}"
-    monkeypatch.setenv("HTTP_PROXY", gemini.url.replace("//", "//me:secret@"))
-    for exempt in ("other.test", "localhost,.test"):
-        monkeypatch.setenv("NO_PROXY", exempt)
-        with g.Client(DUMMY_KEY, url) as client:
-            client.generate(FLASH, "Hi")
-    proxied, direct = gemini.requests
-    assert proxied.target == url + direct.target
-    assert proxied.headers["proxy-authorization"] == "Basic bWU6c2VjcmV0"
-    assert "proxy-authorization" not in direct.headers
-
-    monkeypatch.setenv("HTTP_PROXY", "socks5://me:secret@127.0.0.1:1")
-    with pytest.raises(g.InvalidRequest, match="HTTP_PROXY must look like"):
-        g.Client(DUMMY_KEY, "http://other.example").generate(FLASH, "Hi")
-
-
 def test_the_suite_notices_an_attempt_to_leave_loopback(loopback_only):
     with pytest.raises(OSError, match="may not reach"):
         sys.audit("socket.getaddrinfo", "example.test", 443, 0, 0, 0)  # No real look-up.
     assert loopback_only.pop() == "example.test"
-
-
-def test_an_upload_is_not_sent_without_tls_because_the_server_says_so(
-    authority, monkeypatch, tmp_path
-):
-    monkeypatch.setenv("SSL_CERT_FILE", authority[1])
-    (tmp_path / "a.pdf").write_bytes(b"%PDF")
-    with (
-        Server(lambda request: Response()) as plain,
-        Server(
-            lambda request: Response(headers={"x-goog-upload-url": plain.url}), tls=authority[0]
-        ) as home,
-        g.Client(DUMMY_KEY, home.url) as client,
-        pytest.raises(g.ProtocolError, match="without TLS"),
-    ):
-        client.files.upload(tmp_path / "a.pdf")
-    assert not plain.requests

@@ -1,9 +1,12 @@
 import base64
+import json
+import tracemalloc
 
 import pytest
-from support import FLASH
+from support import ARGON, FLASH, chunk, events, user
 
 import gemini_ref as g
+from gemini_ref._http.transport import Transport
 
 
 @pytest.mark.parametrize(
@@ -29,10 +32,41 @@ def test_text_as_windows_saves_it_is_the_same_part(tmp_path, name):
     assert base64.b64decode(g.part(tmp_path / name)["inlineData"]["data"]) == "é\nb\n".encode()
 
 
+@pytest.mark.parametrize("name", ["Dockerfile", "kernel.cu", ".env", "a.tar.kt"])
+def test_a_file_of_unknown_type_is_text_if_it_reads_as_text(tmp_path, name):
+    (tmp_path / name).write_bytes("\ufeffé\r\n".encode())
+    assert g.part(tmp_path / name) == g.part("é\n".encode(), "text/plain")
+
+
+def test_large_media_takes_no_more_memory_than_writing_it_once(gemini, client, monkeypatch):
+    def peak_of(action):
+        tracemalloc.start()
+        action()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    def send_a_small_body(transport, method, url, headers, body, *rest):
+        sizes.append(len(body))  # The simulator's own copies would be counted too.
+        return send(transport, method, url, headers, small, *rest)
+
+    send, sizes, small = Transport.send, [], json.dumps({"contents": [user("Hi")]}).encode()
+    monkeypatch.setattr(Transport, "send", send_a_small_body)
+    for token in ("QQ==", "Qg=="):
+        gemini.raw(events(chunk("a", "CONTINUATION", token=token)))
+    gemini.raw(events(chunk("a", "STOP")))
+    contents = ["What is this? 😀", g.part(bytes(12_000_000), "video/mp4")]
+    ours = peak_of(lambda: client.generate(ARGON, contents))
+    assert len(sizes) == 3 and min(sizes) > 16_000_000
+    assert ours < 0.75 * peak_of(lambda: json.dumps(contents).encode())
+
+
 def test_a_path_as_the_system_instruction_is_sent_as_text(gemini, client, tmp_path):
     (tmp_path / "s").write_bytes(b"\xef\xbb\xbfBe brief.\r\n")
     client.generate(FLASH, "Hi", system=tmp_path / "s")
     assert gemini.requests[0].body["systemInstruction"] == {"parts": [{"text": "Be brief.\n"}]}
+    client.generate(FLASH, "Hi", system=["a", tmp_path / "s"])
+    assert gemini.requests[1].body["systemInstruction"]["parts"][1] == {"text": "Be brief.\n"}
 
 
 @pytest.mark.parametrize(
@@ -60,7 +94,9 @@ def test_what_cannot_be_sent_says_why(gemini, client, tmp_path):
     for source, advice in (
         (tmp_path / "missing.png", "does not exist"),
         (tmp_path, "not a file"),
-        (file("a.xyz", b"a"), "give its MIME type"),
+        (file("a.xyz", b"a\xff"), "give its MIME type"),
+        (file("binary", b"a\0"), "not UTF-8 text"),
+        (file("bom.txt", b"\xef\xbb\xbf"), "is empty"),
         (file("empty.png"), "is empty"),
         (file("utf16.txt", "a".encode("utf-16")), "save it as UTF-8"),
         (file("big.pdf", size=50_000_001), "files.upload"),

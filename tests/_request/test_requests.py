@@ -2,12 +2,15 @@
 
 import dataclasses
 import datetime
+import inspect
 import os
 
 import pytest
 from support import ARGON, FLASH, LITE, model, user
 
 import gemini_ref as g
+from gemini_ref._request.options import OPTIONS, To
+from gemini_ref._request.policy import Policy
 
 VERTEX_PATH = "/v1/projects/test-project/locations/global/publishers/google/models"
 
@@ -63,6 +66,10 @@ def test_vertex_hosts(location, host):
         lambda: g.Client.vertex("token", "p/../q"),
         lambda: g.Client.vertex("token", "p", "evil.example/"),
         lambda: g.Client.vertex(None, "p"),
+        lambda: g.Client.vertex("token", "p", api_key="key"),
+        lambda: g.Client.vertex(api_key="key", location="europe-west4"),
+        lambda: g.Client.vertex(api_key="a key"),
+        lambda: g.Client("key", tools=print),
     ],
 )
 def test_a_client_that_could_not_work_is_refused(make):
@@ -71,7 +78,7 @@ def test_a_client_that_could_not_work_is_refused(make):
 
 
 @pytest.mark.parametrize(
-    "prefix", ["", "google:", "models/", "projects/p/locations/l/publishers/google/models/"]
+    "prefix", ["", "google:", "models/", "google/", VERTEX_PATH.removeprefix("/v1/") + "/"]
 )
 def test_the_spellings_of_an_id(gemini, client, prefix):
     client.generate(f"{prefix}gemini-3.7-flash@002", "Hi", unary=True)
@@ -183,6 +190,13 @@ def test_profiles():
         ({"headers": {"a": "b\r\nc: d"}}, "printable"),
         ({"headers": {"Host": "b"}}, "set by the client"),
         ({"tools": print}, "must be a list"),
+        ({"tools": [{"name": "f"}, {"functionDeclarations": [{"name": "f"}]}]}, "named f"),
+        ({"tools": [1]}, "list of dicts"),
+        ({"contents": "caf\udce9"}, "lone surrogate"),
+        ({"labels": {"a": "\ud83d"}}, "lone surrogate"),
+        ({"model": "projects/p/locations/l/endpoints/1"}, "Client.vertex"),
+        ({"model": "projects/p/models/a"}, "not a model id"),
+        ({"cached_content": "projects/p/locations/l/cachedContents/a"}, "Client.vertex"),
         ({"tools": [g.tools.google_search]}, "call the helper"),
         ({"response_schema": complex}, "not a type"),
         ({"extra_body": {"a": datetime.date.min}}, "cannot be written as JSON"),
@@ -202,7 +216,7 @@ def test_profiles():
 def test_a_mistake_is_refused_with_advice_before_anything_is_sent(
     gemini, client, arguments, advice
 ):
-    for call in (client.generate, client.stream):
+    for call in (client.generate, client.stream, client.count_tokens):
         with pytest.raises(g.InvalidRequest, match=advice):
             call(**{"model": LITE, "contents": "Hi", **arguments})
     assert not gemini.requests
@@ -213,6 +227,9 @@ def test_what_vertex_lacks_is_refused(gemini):
         for call in (
             lambda: vertex.count_tokens(FLASH, "Hi", cached_content="a"),
             lambda: vertex.generate(FLASH, "Hi", tools=[g.tools.file_search("s")]),
+            lambda: vertex.count_tokens(FLASH, "Hi", tools=[g.tools.file_search("s")]),
+            lambda: vertex.caches.create(FLASH, "Hi", tools=[g.tools.file_search("s")]),
+            lambda: vertex.generate("tunedModels/a", "Hi"),
             lambda: vertex.generate(FLASH, "Hi", extra_body={"service_tier": "a\nb"}),
             lambda: vertex.files.upload(os.devnull),
             lambda: vertex.files.get("a"),
@@ -244,7 +261,8 @@ def test_counting_sends_what_generation_would(gemini, client):
 def test_the_switch_for_mixed_tools_is_set_only_when_it_is_needed(gemini, client):
     search, off = g.tools.google_search(), {"include_server_side_tool_invocations": False}
     client.generate(FLASH, "Hi", tools=[search, {"function_declarations": [{"name": "f"}]}])
-    client.generate(FLASH, "Hi", tools=[search, {"name": "f"}], tool_config=off)
+    with pytest.raises(g.APIError, match="includeServerSideToolInvocations"):
+        client.generate(FLASH, "Hi", tools=[search, {"name": "f"}], tool_config=off)
     client.generate(FLASH, "Hi", tools=[search])
     client.generate(FLASH, "Hi", tools=[g.tools.computer_use("desktop"), {"name": "f"}])
     configs = [request.body.get("toolConfig") for request in gemini.requests]
@@ -257,3 +275,40 @@ def test_a_vertex_origin_gets_the_projects_path(gemini):
     with g.Client.vertex("token", "test-project", base_url=gemini.url + "/") as vertex:
         vertex.generate(FLASH, "Hi")
     assert gemini.requests[0].path.startswith(f"{VERTEX_PATH}/{FLASH}:")
+
+
+@pytest.mark.parametrize("tier", ["priority", "PRIORITY", "SERVICE_TIER_PRIORITY"])
+def test_a_tier_in_any_spelling(gemini, client, tier):
+    client.generate(FLASH, "Hi", service_tier=tier)
+    with gemini.vertex_client() as vertex:
+        vertex.generate(FLASH, "Hi", extra_body={"service_tier": tier})
+    developer, vertex = gemini.requests
+    assert developer.body["serviceTier"] == "priority" and list(vertex.body) == ["contents"]
+    assert vertex.headers["x-vertex-ai-llm-shared-request-type"] == "priority"
+
+
+def test_a_history_that_ends_with_the_model_can_be_counted_and_cached(client):
+    history = [user("Hi"), model("Hello")]
+    with pytest.raises(g.InvalidRequest, match="end with a user message"):
+        client.generate(FLASH, history)
+    assert client.count_tokens(FLASH, history) > 0 and client.caches.create(FLASH, history)
+
+
+def test_a_default_for_answers_does_not_trouble_other_calls(gemini):
+    with gemini.client(tools=[len, 1, {"mcpServers": 1}], system=object(), unary=False) as client:
+        assert client.files.list() == client.caches.list() == []
+
+
+def test_help_names_every_option_and_error():
+    errors = ["InvalidRequest", "APIError", "NetworkError", "ProtocolError"]
+    for name in [*g.Options.__annotations__, *errors]:
+        assert f"`{name}`" in g.Client.generate.__doc__
+
+
+def test_every_option_has_a_place_at_its_destination():
+    def names(place):
+        return {name for name, each in OPTIONS.items() if each.to is place and not each.alias_of}
+
+    assert names(To.POLICY) == set(Policy._fields) - {"long_decode"}
+    taken = set(inspect.signature(g.wire.encode_options).parameters)
+    assert names(To.BODY) == taken - {"convert", "thinking_config"}

@@ -1,6 +1,7 @@
 import base64
 import datetime
 import hashlib
+import io
 import random
 import tracemalloc
 
@@ -62,7 +63,7 @@ def test_mistakes_are_refused_before_sending(gemini, client, tmp_path):
     for mistake in (
         lambda: client.caches.create(FLASH),
         lambda: client.caches.create(ARGON, "a"),
-        lambda: client.caches.create(FLASH, "a", ttl="300s"),
+        lambda: client.caches.create(FLASH, "a", ttl="5m"),
         lambda: client.caches.create(FLASH, "a", ttl=1, expire_time=datetime.datetime.max),
         lambda: client.caches.update("a", expire_time=datetime.datetime.max),
         lambda: client.caches.update("a"),
@@ -71,6 +72,7 @@ def test_mistakes_are_refused_before_sending(gemini, client, tmp_path):
         lambda: client.files.delete("a?b"),
         lambda: client.files.get("files/.."),
         lambda: client.files.upload(b"data"),
+        lambda: client.files.upload(b"data", mime_type="a/b", wait=None),
         lambda: client.files.upload(tmp_path / "empty.pdf"),
     ):
         with pytest.raises(g.InvalidRequest):
@@ -159,18 +161,83 @@ def test_an_upload_resumes_in_bounded_memory(tmp_path, faults):
     assert ("query" in gemini.commands) == bool(faults) and peak < 34 * MIB  # The server's too.
 
 
-def test_no_credential_goes_to_an_upload_url_on_another_host(small_file):
-    done = document({"file": {"name": "files/a", "state": "ACTIVE"}})
+@pytest.mark.parametrize(
+    ("gateway", "given", "expected"),
+    [
+        ("", "{other}/u?id=1", "/u?id=1"),
+        ("/gemini", "{other}/upload/v1beta/files?id=1", "/gemini/upload/v1beta/files?id=1"),
+        ("/gemini/v1", "{home}/upload/v1/files?id=1", "/gemini/upload/v1/files?id=1"),
+        ("/gemini", "{other}/gemini/upload/files?id=1", "/gemini/upload/files?id=1"),
+        ("/gemini", "{home}/sessions/1", "/sessions/1"),
+    ],
+)
+def test_an_upload_goes_through_the_gateway_and_nowhere_else(small_file, gateway, given, expected):
+    def respond(request):
+        url = given.format(home=home.url, other=other.url)
+        return document({"file": {"name": "files/a", "state": "ACTIVE"}}, x_goog_upload_url=url)
+
     with (
-        Server(lambda request: done) as other,
-        Server(
-            lambda request: Response(headers={"x-goog-upload-url": f"{other.url}/u?id=1"})
-        ) as home,
-        g.Client(DUMMY_KEY, home.url, headers={"x-gateway": "private"}) as client,
+        Server(respond) as other,
+        Server(respond) as home,
+        g.Client(DUMMY_KEY, home.url + gateway, headers={"x-gateway": "private"}) as client,
     ):
         client.files.upload(small_file)
-    assert other.requests[0].data == b"%PDF" and home.requests[0].headers["x-gateway"]
-    assert not {DUMMY_KEY, "private"} & set(other.requests[0].headers.values())
+    piece = home.requests[1]
+    assert (piece.target, piece.data, piece.headers["x-gateway"]) == (expected, b"%PDF", "private")
+    assert not other.requests
+
+
+class Pipe(io.RawIOBase):
+    """Cannot seek, and gives a byte at a time."""
+
+    def __init__(self, data):
+        self.source = io.BytesIO(data)
+
+    def read(self, size):
+        return self.source.read(min(size, 1))
+
+
+def test_an_upload_takes_bytes_and_open_files(gemini, client, small_file):
+    pdf = {"mime_type": "application/pdf"}
+    further_on = io.BytesIO(b"head%PDF")
+    further_on.read(4)
+    with open(small_file, "rb") as opened:
+        files = [client.files.upload(file=opened, wait=0)]
+        assert not opened.closed
+    for source in (b"%PDF", bytearray(b"%PDF"), further_on, Pipe(b"%PDF")):
+        files.append(client.files.upload(source, wait=0, **pdf))
+    assert files[0]["displayName"] == small_file.name
+    assert {file["mimeType"] for file in files} == {"application/pdf"}
+    assert [r.data for r in gemini.requests if "x-goog-upload-offset" in r.headers] == [b"%PDF"] * 5
+
+    with open(small_file) as as_text, open(small_file, "ab") as for_writing:
+        for source in (as_text, for_writing, opened, None):
+            with pytest.raises(g.InvalidRequest, match="binary mode"):
+                client.files.upload(source, **pdf)
+    with pytest.raises(g.InvalidRequest, match="0 bytes after its position"):
+        client.files.upload(further_on, **pdf)
+
+
+@pytest.mark.parametrize("own", [{}, {"x-goog-user-project": "other"}])
+@pytest.mark.parametrize("is_denied", [False, True])
+def test_vertexs_list_of_models_names_a_quota_project(own, is_denied):
+    def respond(request):
+        if is_denied and "x-goog-user-project" in request.headers:
+            return document({"error": {"details": [{"reason": "USER_PROJECT_DENIED"}]}}, 403)
+        return document({"publisherModels": [{"name": "a"}]})
+
+    with (
+        Server(respond) as server,
+        g.Client.vertex("token", "mine", base_url=server.url, headers=own) as vertex,
+    ):
+        if own and is_denied:
+            with pytest.raises(g.APIError, match="403"):
+                vertex.models.list()
+        else:
+            assert vertex.models.list() == [{"name": "a"}]
+    named = [request.headers.get("x-goog-user-project") for request in server.requests]
+    assert named == (["other"] if own else ["mine", None][: 1 + is_denied])
+    assert server.requests[0].path == "/v1beta1/publishers/google/models"
 
 
 @pytest.mark.parametrize(
