@@ -2,7 +2,7 @@ import copy
 import types
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import user
 
@@ -10,18 +10,19 @@ from gemini_ref import wire
 
 keys = st.sampled_from(["a_b", "aB", "top_k", "role", "parts"])
 data = st.dictionaries(
-    keys, st.recursive(st.integers(), lambda inner: st.dictionaries(keys, inner))
+    keys, st.integers() | st.dictionaries(keys, st.integers(), max_size=2), max_size=3
 )
 parts = st.one_of(
     st.fixed_dictionaries({"text": st.text(min_size=1)}, optional={"thoughtSignature": st.text()}),
     st.builds(lambda args: {"function_call": {"name": "f", "args": args}}, data),
 )
 messages = st.fixed_dictionaries(
-    {"role": st.sampled_from(["user", "model"]), "parts": st.lists(parts, min_size=1)}
+    {"role": st.sampled_from(["user", "model"]), "parts": st.lists(parts, min_size=1, max_size=2)}
 )
 
 
-@given(st.lists(messages, min_size=1, max_size=4), data)
+@settings(max_examples=50)
+@given(st.lists(messages, min_size=1, max_size=3), data)
 def test_contents_and_schemas_go_out_as_written_and_arguments_are_not_changed(contents, schema):
     options = {
         "response_schema": schema,

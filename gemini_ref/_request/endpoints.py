@@ -230,7 +230,8 @@ class Vertex(Endpoint):
         project = _agreed("project", project, url_project)
         if project is not None and ends_in_models and url_project is None:
             raise InvalidRequest("base_url has no place for the project; give one or the other")
-        if project is None and api_key is not None and not base_url and self.location != "global":
+        is_express = project is None and api_key is not None
+        if is_express and self.location != "global" and not (base_url and _region_of(url)):
             raise InvalidRequest("express mode is global; for another location, give project= too")
 
         self._parent = None

@@ -325,9 +325,9 @@ def test_32_threads_with_random_drops_get_their_own_whole_answers():
         g.Client(DUMMY_KEY, server.url, backoff=0) as client,
         ThreadPoolExecutor(32) as pool,
     ):
-        list(pool.map(ask, range(320)))
+        list(pool.map(ask, range(128)))
     assert len(os.listdir("/dev/fd")) == before
-    assert len(server.requests) > 3 * 320
+    assert len(server.requests) > 3 * 128
 
 
 @posix

@@ -17,7 +17,7 @@ VERTEX_PATH = "/v1/projects/test-project/locations/global/publishers/google/mode
 
 def test_the_key_comes_from_the_argument_and_then_the_variables(gemini, monkeypatch):
     def sent(*args):
-        with g.Client(*args) as client:
+        with g.Client(*args, base_url=gemini.url) as client:
             client.generate(FLASH, "Hi")
         return gemini.requests[-1].headers["x-goog-api-key"]
 
@@ -28,7 +28,7 @@ def test_the_key_comes_from_the_argument_and_then_the_variables(gemini, monkeypa
     assert sent() == "google"
     monkeypatch.delenv("GOOGLE_API_KEY")
     with pytest.raises(g.InvalidRequest, match=r"GEMINI_API_KEY.*GOOGLE_API_KEY.*aistudio"):
-        g.Client()
+        g.Client(base_url=gemini.url)
 
 
 @pytest.mark.parametrize(
