@@ -155,7 +155,7 @@ class Batches:
 
     def _answer(self, batch: Batch, row: Json) -> Json:
         """Return one row's result: what a unary call gets, or its error with a gRPC code."""
-        echoed = {name: row[name] for name in ("key", "metadata") if name in row}
+        echoed: Json = {name: row[name] for name in ("key", "metadata") if name in row}
         target = f"/v1beta/models/{batch.model}:generateContent"
         try:
             response = self._generate(

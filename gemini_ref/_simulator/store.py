@@ -16,10 +16,10 @@ from typing import Any
 
 from .._rules.tables import BUNDLED
 from . import validate
-from .answers import count_tokens
 from .batches import Batches
 from .fields import normalize
 from .server import Refusal, Request, Response, document
+from .tokens import count_tokens
 from .validate import Json
 
 _RESOURCE = re.compile(

@@ -1,0 +1,38 @@
+"""Sorts a fault: it is the row's own, a passing one (JOB-3), or every row's (JOB-4)."""
+
+from __future__ import annotations
+
+import re
+
+from .._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError
+
+_ROW_CODES = (400, 413, 422)  # The request itself is wrong, and would be refused again.
+_SHARED_CODES = (401, 402, 403, 404, 405, 407, 429)
+# Google answers a bad key, a barred country and a wrong cache with a 400, like a bad prompt.
+_SHARED_400 = re.compile(r"api.?key|location is not supported|cached.?content|model name", re.I)
+_ABOUT_A_FILE = re.compile(r"\bfiles?\b|\bobjects?\b|\bbucket\b|gs://|\bur[il]\b|\bvideo\b", re.I)
+
+
+def is_shared(error: GeminiError, body: bytes) -> bool:
+    """Whether every other row would fail as the one with this request `body` did."""
+    if isinstance(error, InvalidRequest):  # Such as a closed client, or a token function's fault.
+        return True
+    if isinstance(error, NetworkError):
+        return not error.sent
+    if not isinstance(error, APIError) or error.code is None or error.rate_limited:
+        return False
+    names_a_file = b'"fileData"' in body or b'"file_data"' in body
+    if names_a_file and error.code in (400, 403, 404) and _ABOUT_A_FILE.search(error.message):
+        return False  # This row's file has expired, or is barred.
+    if error.code == 400:
+        return error.status == "FAILED_PRECONDITION" or bool(_SHARED_400.search(error.message))
+    return error.code in _SHARED_CODES or 300 <= error.code < 400
+
+
+def is_final(error: GeminiError, body: bytes = b"") -> bool:
+    """Whether the row is not to be bought again: it would fail again, or its answer was whole."""
+    if error.partial is not None and error.partial.finish_reason is not None:
+        return True  # ERR-4: the error came after the model had finished.
+    if isinstance(error, APIError):
+        return error.code in _ROW_CODES and not is_shared(error, body)
+    return isinstance(error, ProtocolError) and error.over_limit

@@ -1,0 +1,64 @@
+"""What a job hands to its caller: the result of each row, and reports of its progress."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from .._errors import GeminiError
+    from .._turn.reply import Reply
+    from ..pricing import Cost
+
+_Item = TypeVar("_Item")
+
+
+class JobResult(Generic[_Item]):
+    """What came of one item of a job.
+
+    `item` is the item itself, and `index` its place in the input, from 0. If the result is `ok`,
+    `reply` is the answer. If not, `error` says why, and `reply` is what there was of an answer, or
+    None. `cost` covers all the row's attempts, in every run. `reused` says that the result came
+    from the journal, and cost nothing this time.
+    """
+
+    __slots__ = ("cost", "error", "index", "item", "reply", "reused")
+
+    def __init__(
+        self,
+        item: _Item,
+        index: int,
+        reply: Reply | None,
+        error: GeminiError | None,
+        cost: Cost,
+        reused: bool,
+    ) -> None:
+        self.item = item
+        self.index = index
+        # Any, so that a type checker accepts `result.reply.text` once `result.ok` has been tested.
+        self.reply: Reply | Any = reply
+        self.error = error
+        self.cost = cost
+        self.reused = reused
+
+    @property
+    def ok(self) -> bool:
+        """Whether the answer is whole, and fits `response_schema` if there is one."""
+        return self.error is None
+
+    def __repr__(self) -> str:
+        return f"<JobResult {self.index}: {self.error or self.reply!r}>"
+
+
+class JobProgress(NamedTuple):
+    """How far a job has come, as its `progress` function is told.
+
+    `done` counts the rows that have a result. Of those, `failed` are not `ok`, and `reused` came
+    from the journal. `cost` is that of the whole journal. `total` is the number of items, or None
+    while that is not known.
+    """
+
+    done: int
+    failed: int
+    reused: int
+    cost: Cost
+    total: int | None
