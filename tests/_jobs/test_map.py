@@ -166,7 +166,9 @@ DAILY = {"code": 429, "details": [{"violations": [{"quotaId": "RequestsPerDayPer
 )
 def test_a_fault_that_every_row_would_share_stops_the_job(gemini, client, script, journal, error):
     refused = threading.Event()
-    script["p1"] = lambda: (refused.wait(WAIT) and time.sleep(0.02)) or gemini.reply("1", usage=USAGE)
+    script["p1"] = lambda: (
+        (refused.wait(WAIT) and time.sleep(0.02)) or gemini.reply("1", usage=USAGE)
+    )
     script["p2"] = lambda: refused.set() or document({"error": error}, error["code"])
     script.update(dict.fromkeys(prompts(50)[3:], script["p2"]))
     results, stopped = until_stopped(client.map(FLASH, prompts(50), journal=journal, concurrency=2))

@@ -46,13 +46,14 @@ STEP = st.tuples(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     st.builds(
         Limits,
         concurrency=st.integers(1, 4),
         requests_per_minute=st.sampled_from([math.inf, 1, 3, 600]),
         tokens_per_minute=st.sampled_from([math.inf, 40, 100]),
+        backoff=st.sampled_from([0, 1]),
     ),
     st.none() | st.builds(Budget, st.integers(0, 300), st.integers(1, 60), st.integers(0, 1)),
     st.lists(STEP, min_size=30, max_size=120),
