@@ -166,11 +166,8 @@ class Input:
             return self._plain_lines
 
         header = self._find_header(head)
-        above = (
-            sum(bool(line.strip(_DELIMITERS + ' "\n')) for line in head[: header.line])
-            if header
-            else 0
-        )
+        titles = head[: header.line] if header else []
+        above = sum(bool(line.strip(_DELIMITERS + ' "\n')) for line in titles)
         if kind is None and could_be_lines:
             if header is None or (above and not header.heads_a_table):
                 return self._plain_lines
@@ -279,7 +276,7 @@ class Input:
             if len(cells) < named or any(cells[len(columns) :]):
                 raise self._fault(
                     line,
-                    f"it has {len(cells)} cells, and the header has {named}; a cell that holds "
+                    f"it has {len(cells)} cell(s), and the header has {named}; a cell that holds "
                     f"{header.delimiter!r} or a line break must be in double quotes",
                 )
             yield {

@@ -245,9 +245,8 @@ class _Meter:
         self._started = time.monotonic()
 
     def update(self, progress: JobProgress) -> None:
-        first = self._progress is None
         self._progress = progress
-        if first:  # After this, the line is drawn a few times a second.
+        if progress.done in (0, self._total):  # In between, the line is drawn five times a second.
             terminal.status(self.line())
 
     def line(self) -> str:
