@@ -120,8 +120,7 @@ def _response(request: Json, responses: list[Json]) -> list[tuple[str, str]]:
     if "refused" in request:
         rows = [("response", f"{request['status']} {request['refused']}")]
         if "refused_part" in request:
-            where, value = request["refused_part"]
-            rows.append(("refused", f"{where} = {show(value, _BODY_WIDTH)}"))
+            rows.append(("refused", show(request["refused_part"], _BODY_WIDTH)))
         return rows
     scripted = responses[request["response"]]
     return [("response", f"{request['status']} {show(scripted, _BODY_WIDTH // 2)}")]

@@ -145,8 +145,8 @@ def _canonical_body(call: validate.Call, request: Request) -> Json:
 
 def _describe(refusal: Refusal) -> Json:
     fields: Json = {"status": refusal.code, "refused": str(refusal)}
-    if refusal.where:
-        fields["refused_part"] = (refusal.where, refusal.part)
+    if refusal.part is not None:
+        fields["refused_part"] = refusal.part
     return fields
 
 

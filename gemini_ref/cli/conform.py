@@ -199,6 +199,8 @@ def _invocation(args: argparse.Namespace) -> list[str]:
         words += ["--cases", str(args.cases)]
     if args.model:
         words += ["--model", args.model]
+    if args.timeout:
+        words += ["--timeout", str(args.timeout)]
     if args.repeat > 1:
         words += ["--repeat", str(args.repeat)]
     return words

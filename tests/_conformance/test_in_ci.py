@@ -118,7 +118,8 @@ def test_failures_with_one_cause_are_shown_once_with_the_refused_part(grade, fol
     write_case(folder, "text-2", 'post {"finish":"other","raw_finish":"STOPSTOP"}')
     _, output, results = grade()
     level, first, second, summary = output.split("\n\n")
-    assert 'refused   generationConfig.thinkingConfig.thinkingLevel = "MINIMAL"' in level
+    assert "400 generationConfig.thinkingConfig.thinkingLevel" in level
+    assert '\n  refused   "MINIMAL"\n' in level
     assert "4 more with the same cause:\n            level-1 level-2 level-3 level-4" in level
     assert (
         level.count("padding") < 100
