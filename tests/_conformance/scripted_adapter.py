@@ -31,6 +31,10 @@ def carry_out(word, call, report):
     elif word == "post-minimal":
         config = {"thinkingConfig": {"thinkingLevel": "MINIMAL"}}
         report["error"] = post(call, generationConfig=config).get("error")
+    elif word == "continue":
+        post(call, continuationToken="VDE=")
+    elif word == "continue-changed":
+        post(call, continuationToken="VDE=", labels={"changed": "yes"})
     elif word == "hang":
         time.sleep(99)
     elif word == "crash":

@@ -131,6 +131,30 @@ def test_failures_with_one_cause_are_shown_once_with_the_refused_part(grade, fol
     assert "MINIMAL" in " ".join(results["level-4"]["exchange"])
 
 
+def test_an_exception_is_a_cause_but_a_wrong_text_is_not(grade, folder):
+    for port in (1111, 2222):
+        write_case(folder, f"raised-{port}", f'post {{"error":{{"message":"127.0.0.1:{port}"}}}}')
+        write_case(folder, f"wrong-{port}", WRONG)
+    output = grade()[1]
+    assert output.count("FAILED raised") == 1 and output.count("FAILED wrong") == 2
+
+
+def test_a_difference_deep_in_a_long_text_is_shown(grade, folder):
+    start = "x" * 5000
+    write_case(folder, "a", f'post {{"text":"{start}ABCCD"}}', accept=[{"text": start + "ABCD"}])
+    assert 'after 5,003 equal characters: expected "D", got "CD"' in grade()[1]
+
+
+def test_the_server_refuses_a_loop_and_a_wrong_continuation(grade, folder):
+    write_case(folder, "loop", "post " * 12 + "continue")
+    write_case(folder, "changed", "post continue-changed")
+    write_case(folder, "unknown", "post continue")
+    _, output, results = grade()
+    assert "more than 12 requests" in results["loop"]["problems"][0] and "and 7 more" in output
+    assert "differs from the one" in results["changed"]["problems"][0]
+    assert "no answer for this request" in results["unknown"]["problems"][0]
+
+
 def test_an_optional_field_is_graded_if_it_is_promised_or_given(grade, folder):
     wants = {"needs": ["report.usage.cached"], "accept": [{"usage": {"cached": 3}}]}
     write_case(folder, "absent", "post", **wants)
@@ -173,6 +197,7 @@ def test_writing_the_known_failures_makes_the_next_run_pass(grade, folder, tmp_p
     arguments = ["--repeat", 2, "--skip", "skipped"]
     status, output, results = grade(*arguments, "--known-failures", known)
     assert status == 1 and "it passed 1 of 2 tries" in output and results["unsteady"]["flaky"]
+    assert "| unsteady | OUT-1 | flaky |" in grade(*arguments, "--markdown", "-")[1]
 
     assert grade(*arguments, "--write-known-failures", known)[0] == 0
     expected = "# Ours\nold  # See the tracker\nskipped\n\n# Protocol\nnew\nunsteady flaky\n"

@@ -18,7 +18,7 @@ FAULTY = [
     str(Path(__file__).with_name("faulty_client.py")),
     "sums-usage",
 ]
-SOME = ["--case", "usage-c*", "--case", "count-contents"]
+SOME = ["--case", "usage-cached", "--case", "usage-cumulative", "--case", "count-contents"]
 HELLO = 'input(); print(\'{"protocol": 1, "name": "<b>|\\\\u001b", "features": %s}\', flush=True);'
 READY = HELLO % '["developer", "generate", "stream"]'
 
