@@ -44,6 +44,7 @@ _PHRASES = {
     r"make a client with": "use",
     r", or pass api_key=?": "",
     r"(?<=a project's id or number), as a string": "; check --vertex",
+    r"a list of (functions and )?dicts": "a JSON list of objects",
     r"(?<=must be )a dict": "a JSON object",
 }
 _QUOTED = r"""(?<!\w)'[^']*'|"[^"]*\""""

@@ -83,6 +83,8 @@ def options(args: argparse.Namespace) -> Json:
 
     for typed_name, text in args.option:
         name = typed_name.replace("-", "_")
+        if name == "response_schema":
+            raise InvalidRequest("give the schema with --schema")
         if name in given or (name == "timeout" and args.timeout is not None):
             raise InvalidRequest(f"{flag_for(name)} is given twice; give it once")
         given[name] = _option_value(name, argument_text(text, f"-o {name}"))
@@ -139,7 +141,7 @@ def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Js
 
     The `options` are checked first, so that a slip in one costs no upload and no piped input.
     """
-    check_options(client._session.endpoint, client._session.tables, args.model, options)
+    check(args, client, options)
     prompt = argument_text(" ".join(args.prompt), "the prompt")
     loaded = attachments.load(args.attach)
     if len(loaded) > 1:
@@ -149,6 +151,11 @@ def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Js
         raise InvalidRequest("there is no prompt: give one in quotes, or pipe it in")
     parts = attachments.as_parts(loaded, client, can_upload=can_upload(args))
     return parts + [{"text": text} for text in texts]
+
+
+def check(args: argparse.Namespace, client: Client, options: Json) -> None:
+    """Refuse options that the model does not take."""
+    check_options(client._session.endpoint, client._session.tables, args.model, options)
 
 
 def can_upload(args: argparse.Namespace) -> bool:

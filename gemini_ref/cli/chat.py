@@ -82,7 +82,13 @@ class _Talk:
         self._args, self._client = args, client
         self._options = inputs.options(args)
         self._chats: list[Chat] = []  # /undo starts another. The earlier ones hold their costs.
-        self._start_chat(history)
+        inputs.check(args, client, self._options)
+        try:
+            self._start_chat(history)
+        except InvalidRequest as error:
+            if not history:
+                raise
+            raise InvalidRequest(f"{args.file} is not a chat that can go on: {error}") from None
         self._waiting: list[Json] = []
         self._file_is_behind = False
 

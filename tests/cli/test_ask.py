@@ -178,6 +178,7 @@ def test_chat_never_overwrites_a_file_that_it_cannot_read(gemini, run, content):
         run("chat", "c.json", stdin=b"Hi\n")[0] == run("chat", "no/c.json", stdin=b"Hi\n")[0] == 2
     )
     assert Path("c.json").read_text() == content and not gemini.requests
+    assert run("chat", "c.json")[2].startswith("gemini-ref: c.json is not ")
 
 
 def test_a_resumed_answer_that_had_all_come_is_whole(gemini, run):
