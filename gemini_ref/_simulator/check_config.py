@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
+from .._rules.lookup import thinking_config
 from .call import Call, Finding
-from .check_tools import check_schema
+from .check_schemas import check_answer_schema, check_openapi
 from .server import Path
 
 _CONFIG = "generationConfig"
@@ -26,10 +26,6 @@ _RANGES = {
 _MAX_STOP_SEQUENCES = 5
 _SCHEMA_TYPES = ("application/json", "text/x.enum")
 _RESPONSE_TYPES = ("text/plain", *_SCHEMA_TYPES, "application/xml", "application/yaml")
-# What `responseJsonSchema` honours, apart from the keywords that start with "$".
-_HONOURED = {"type", "format", "title", "description", "enum", "items", "prefixItems", "minItems"}
-_HONOURED |= {"maxItems", "minimum", "maximum", "anyOf", "oneOf", "properties", "required"}
-_HONOURED |= {"additionalProperties", "propertyOrdering"}
 # The Developer API's enum still lists the categories of its PaLM models.
 _PALM_CATEGORY = re.compile(".*_(DEROGATORY|TOXICITY|VIOLENCE|SEXUAL|MEDICAL|DANGEROUS)")
 _CACHE_NAMES = {
@@ -97,7 +93,7 @@ def _check_thinking(call: Call) -> Iterator[Finding]:
     path = (_CONFIG, "thinkingConfig")
     level = thinking.get("thinkingLevel", "THINKING_LEVEL_UNSPECIFIED")
     if level != "THINKING_LEVEL_UNSPECIFIED":
-        levels = call.profile.thinking_levels
+        levels = _thinking_levels(call)
         if "thinkingBudget" in thinking:
             yield Finding("REFUSE-38", path, "Set thinkingLevel or thinkingBudget, not both.")
         if levels is not None and level not in levels:
@@ -106,6 +102,21 @@ def _check_thinking(call: Call) -> Iterator[Finding]:
             yield Finding("REFUSE-39", (*path, "thinkingLevel"), reason)
     elif "thinkingBudget" in thinking:
         yield from _check_budget(call, thinking["thinkingBudget"], (*path, "thinkingBudget"))
+
+
+def _thinking_levels(call: Call) -> tuple[str, ...] | None:
+    """Return the levels that the model takes, or None if that is not known."""
+    model = call.profile
+    if model.known:
+        return model.thinking_levels
+    if re.match(r"gemini-[12][.-]", model.id):
+        return ()
+    if not call.vertex and re.match("gemini-(3.*-image|nano-banana)", model.id):
+        # The models table lacks image models, but the thinking table maps onto what they take.
+        configs = (thinking_config(model.id, level) for level in ("minimal", "medium", "high"))
+        levels = [config.get("thinkingLevel") for config in configs if config]
+        return tuple(dict.fromkeys(filter(None, levels))) or None
+    return None
 
 
 def _check_budget(call: Call, budget: int, path: Path) -> Iterator[Finding]:
@@ -132,6 +143,11 @@ def _check_budget(call: Call, budget: int, path: Path) -> Iterator[Finding]:
 
 def _check_output_format(call: Call) -> Iterator[Finding]:
     config = call.config
+    if call.profile.known:  # Every model in the table answers in text alone.
+        for modality in config.get("responseModalities", []):
+            if modality in ("IMAGE", "AUDIO", "VIDEO"):
+                reason = f"This model gives only text, not {modality}."
+                yield Finding("REFUSE-52", (_CONFIG, "responseModalities"), reason)
     mime_type = config.get("responseMimeType") or "text/plain"
     schemas = [name for name in ("responseSchema", "responseJsonSchema") if name in config]
     if len(schemas) > 1:
@@ -144,33 +160,13 @@ def _check_output_format(call: Call) -> Iterator[Finding]:
         reason = f"{schemas[0]} needs the responseMimeType application/json."
         yield Finding("REFUSE-41", (_CONFIG, "responseMimeType"), reason)
 
-    yield from check_schema(call, config.get("responseSchema", {}), (_CONFIG, "responseSchema"))
-    yield from _check_keywords(config.get("responseJsonSchema"), (_CONFIG, "responseJsonSchema"))
+    yield from check_openapi(call, config.get("responseSchema", {}), (_CONFIG, "responseSchema"))
+    yield from check_answer_schema(
+        config.get("responseJsonSchema"), (_CONFIG, "responseJsonSchema")
+    )
     text: Path = (0, "text") if call.vertex else ("text",)
     path = (_CONFIG, "responseFormat", *text, "schema")
-    yield from _check_keywords(call.text_format.get("schema"), path)
-
-
-def _check_keywords(root: Any, root_path: Path) -> Iterator[Finding]:
-    """Yield each keyword of a JSON Schema that the model will not be held to."""
-    waiting = [(root, root_path)]
-    for schema, path in waiting:
-        if not isinstance(schema, dict):
-            continue
-        for key, value in schema.items():
-            where = (*path, key)
-            if key in ("properties", "$defs") and isinstance(value, dict):
-                waiting += [(inner, (*where, name)) for name, inner in value.items()]
-            elif key in ("anyOf", "oneOf", "prefixItems") and isinstance(value, list):
-                waiting += [(inner, (*where, index)) for index, inner in enumerate(value)]
-            elif key in ("items", "additionalProperties"):
-                waiting.append((value, where))
-            if key.startswith("$"):
-                continue
-            if "$ref" in schema:
-                yield Finding("IGNORE-3", where, "Only keywords with a $ may stand beside $ref.")
-            elif key not in _HONOURED:
-                yield Finding("IGNORE-3", where, f"An answer is not held to {key}.")
+    yield from check_answer_schema(call.text_format.get("schema"), path)
 
 
 def _check_safety(call: Call) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from .call import Call, Finding, Json, function_declarations
+from .check_schemas import check_openapi, check_references
 from .server import Path
 
 _FUNCTION_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
@@ -39,6 +40,9 @@ def _check_tool(call: Call, tool: Json, path: Path) -> Iterator[Finding]:
         yield Finding("REFUSE-30", path, "The entry holds no function and no hosted tool.")
     if "fileSearch" in tool and not tool["fileSearch"].get("fileSearchStoreNames"):
         yield Finding("REFUSE-30", (*path, "fileSearch"), "It names no file search store.")
+    if len(tool.get("googleSearch", {}).get("timeRangeFilter", {})) == 1:
+        where = (*path, "googleSearch", "timeRangeFilter")
+        yield Finding("REFUSE-30", where, "It needs both a startTime and an endTime.")
     for name in tool:
         if name == "googleSearchRetrieval" and call.profile.known:
             yield Finding("REFUSE-31", (*path, name), "Only 1.5 took it. Use googleSearch.")
@@ -61,7 +65,9 @@ def _check_function(call: Call, function: Json, path: Path) -> Iterator[Finding]
         if field in function and f"{field}JsonSchema" in function:
             yield Finding("REFUSE-28", path, f"Set {field} or {field}JsonSchema, not both.")
         if function.get(field):
-            yield from check_schema(call, function[field], (*path, field))
+            yield from check_openapi(call, function[field], (*path, field))
+    json_schema = "parametersJsonSchema"
+    yield from check_references(function.get(json_schema), (*path, json_schema))
     for field in ("parameters", "parametersJsonSchema"):
         schema = function.get(field, {})
         if (
@@ -69,41 +75,6 @@ def _check_function(call: Call, function: Json, path: Path) -> Iterator[Finding]
             or "object" not in str(schema.get("type", "object")).lower()
         ):
             yield Finding("REFUSE-28", (*path, field), "The schema must describe an object.")
-
-
-def check_schema(call: Call, schema: Json, path: Path) -> Iterator[Finding]:
-    """Yield the findings in a schema in Google's subset of OpenAPI, at every depth."""
-    for field, reason in _schema_faults(schema, call.vertex, in_function="tools" in path[:1]):
-        yield Finding("REFUSE-29", (*path, field), reason)
-    if "items" in schema:
-        yield from check_schema(call, schema["items"], (*path, "items"))
-    for index, choice in enumerate(schema.get("anyOf", [])):
-        yield from check_schema(call, choice, (*path, "anyOf", index))
-    for field in ("properties", "defs"):
-        for name, inner in schema.get(field, {}).items():
-            yield from check_schema(call, inner, (*path, field, name))
-
-
-def _schema_faults(schema: Json, vertex: bool, in_function: bool) -> Iterator[tuple[str, str]]:
-    """Yield the field and the reason of each fault in one level of a schema."""
-    kind = schema.get("type")
-    if kind == "ARRAY" and "items" not in schema:
-        yield "items", "An array needs items."
-    for name in schema.get("required", []):
-        if name not in schema.get("properties", {}):
-            yield "required", f"The property {name!r} is required, but not defined."
-    if "" in schema.get("enum", []):
-        yield "enum", "An enum value cannot be empty."
-    if schema.get("format") == "enum":
-        if schema.get("enum") == []:
-            yield "enum", "The format enum needs at least one value."
-    elif schema.get("enum") and kind != "STRING" and not vertex:
-        yield "enum", "An enum is only allowed for the type STRING."
-    if vertex and in_function:
-        if not kind and not schema.keys() & {"anyOf", "ref"}:
-            yield "type", "On Vertex, each schema in a function needs a type."
-        if "anyOf" in schema and schema.keys() & {"type", "items", "description"}:
-            yield "anyOf", "On Vertex, anyOf must be the only field of its schema in a function."
 
 
 def _check_calling_config(call: Call, declared: set[str]) -> Iterator[Finding]:

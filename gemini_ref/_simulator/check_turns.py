@@ -13,6 +13,7 @@ from .server import Path, encode
 _DATA = {"text", "inlineData", "fileData", "functionCall", "functionResponse", "executableCode"}
 _DATA |= {"codeExecutionResult", "toolCall", "toolResponse"}
 _MIME_TYPE = re.compile(r"[\w.+-]+/\S+.*")
+_MAX_PDF_BYTES = 50 * 1024 * 1024
 _UNREADABLE_TYPES = ("application/octet-stream", "application/zip")
 
 
@@ -46,6 +47,8 @@ def check_contents(call: Call) -> Iterator[Finding]:
             yield Finding("REFUSE-12", ("contents", index, "role"), reason)
         if not turn.get("parts"):
             yield Finding("REFUSE-10", ("contents", index, "parts"), "parts must not be empty.")
+        elif call.vertex and all(part == {"text": ""} for part in turn["parts"]):
+            yield Finding("REFUSE-53", ("contents", index), "The turn holds only empty text.")
         for position, part in enumerate(turn.get("parts", [])):
             if len(part) != 1 or "text" not in part:  # Most parts are text alone, and fine.
                 yield from _check_part(call, part, ("contents", index, "parts", position))
@@ -87,7 +90,11 @@ def _check_media(call: Call, kind: str, media: Json, path: Path) -> Iterator[Fin
             yield Finding("REFUSE-13", where, "mimeType must not be empty.")
     elif not _MIME_TYPE.fullmatch(mime_type) or mime_type in _UNREADABLE_TYPES:
         yield Finding("REFUSE-14", where, f"Unsupported MIME type: {mime_type}.")
-    input_kind = "pdf" if mime_type == "application/pdf" else mime_type.partition("/")[0]
+    input_kind = mime_type.partition("/")[0]
+    if mime_type == "application/pdf":
+        input_kind = "pdf"
+        if not call.vertex and len(media.get("data", "")) * 3 // 4 > _MAX_PDF_BYTES:
+            yield Finding("REFUSE-8", path, "The PDF is larger than 50 MB.")
     if input_kind in ("image", "audio", "video", "pdf") and input_kind not in call.profile.inputs:
         yield Finding("REFUSE-15", where, f"This model takes no {input_kind} input.")
 
@@ -181,7 +188,7 @@ def _check_signatures(call: Call) -> Iterator[Finding]:
     """SIG-1: since the user last spoke, the first call of each step must have its signature."""
     if not call.profile.signed_calls:
         return
-    unsigned: list[Path] = []
+    unsigned: list[Finding] = []
     step_has_a_call = False
     for index, turn in enumerate(call.body["contents"]):
         if _parts_with("functionResponse", turn):
@@ -190,12 +197,18 @@ def _check_signatures(call: Call) -> Iterator[Finding]:
             step_has_a_call = False
             unsigned = []  # The user speaks again, and older steps are not checked.
         for position, part in enumerate(turn.get("parts", [])):
-            if "functionCall" in part and not step_has_a_call:
-                step_has_a_call = True
-                if not part.get("thoughtSignature"):
-                    unsigned.append(("contents", index, "parts", position))
-    for path in unsigned:
-        yield Finding("REFUSE-25", path, "The function call is missing a thought_signature.")
+            is_first_call = "functionCall" in part and not step_has_a_call
+            step_has_a_call |= is_first_call
+            if part.get("thoughtSignature"):
+                continue
+            path = ("contents", index, "parts", position)
+            if is_first_call:
+                reason = "The function call is missing a thought_signature."
+                unsigned.append(Finding("REFUSE-25", path, reason))
+            elif "toolCall" in part:
+                reason = "The tool call part is missing a thought_signature."
+                unsigned.append(Finding("REFUSE-51", path, reason))
+    yield from unsigned
 
 
 def _check_length(call: Call) -> Iterator[Finding]:

@@ -38,11 +38,14 @@ class Fitting:
                     step = step.replace("~1", "/").replace("~0", "~")
                     target = target[int(step) if isinstance(target, list) else step]
                 return target
-            except LookupError:
+            except (LookupError, TypeError):
                 raise ValueError(f"nothing is at {reference!r}") from None
-        for target in (self._root, *self._root.get("$defs", {}).values()):
-            if reference in (target.get("$id"), f"#{target.get('$anchor')}"):
-                return target
+        waiting = [self._root]
+        for target in waiting:
+            if isinstance(target, dict):
+                if reference in (target.get("$id"), f"#{target.get('$anchor')}"):
+                    return target
+                waiting += target.values()
         raise ValueError(f"nothing is named {reference!r}")
 
     def choices(self, schema: dict[str, Any]) -> list[Any]:

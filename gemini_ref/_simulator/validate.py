@@ -1,6 +1,6 @@
 """Checks a request against spec/refusals.md. The wording of the errors is our own.
 
-This file has the rules about the address and the headers. `fields` reads the body, and the three
+This file has the rules about the address and the headers. `fields` reads the body, and the
 `check_*` files have the rules about what it says.
 """
 
@@ -101,6 +101,8 @@ def check_cache(body: Json, backend: str) -> None:
     if "contents" in body:
         _raise_first(check_turns.check_contents(call))
     _raise_first(check_tools.check(call))
+    if "ttl" in body and "expireTime" in body:
+        raise Finding("REFUSE-49", ("ttl",), "Set ttl or expireTime, not both.").refusal()
     if not call.profile.explicit_cache:
         raise Finding("REFUSE-45", ("model",), "This model has no explicit caches.").refusal()
 

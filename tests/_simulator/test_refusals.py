@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FLASH, LITE, ROOT, model, user
 
-from gemini_ref._simulator import messages, validate
+from gemini_ref._simulator import check_turns, messages, validate
 from gemini_ref._simulator.call import Call
 from gemini_ref._simulator.server import Refusal, Request, path_text
 from gemini_ref._simulator.stock import StockAnswer
@@ -24,6 +24,7 @@ PART, RESULT = "contents[0].parts[0]", "contents[2].parts[0].functionResponse"
 DECLARED = "tools[0].functionDeclarations[0]"
 PROPERTY = f"{DECLARED}.parameters.properties.a"
 BUDGET = "generationConfig.thinkingConfig.thinkingBudget"
+LEVEL = "generationConfig.thinkingConfig.thinkingLevel"
 CALLING = "toolConfig.functionCallingConfig"
 
 
@@ -80,6 +81,11 @@ def findings(body, *target):
     if "generateContentRequest" not in body:
         body = {"contents": [user("Hi")], **body}
     return validate.examine_body(call, body)[1]
+
+
+def recursive(**array):
+    children = {"type": "array", "items": {"$ref": "#"}, **array}
+    return config(responseJsonSchema={"properties": {"a": children}, "required": ["a"]}, **JSON)
 
 
 def nested(depth):
@@ -269,6 +275,27 @@ FOUND = [
         "cacheControl",
         {"cachedContent": "cachedContents/a", "cacheControl": {"mode": "A"}},
     ),
+    ("REFUSE-29", f"{PROPERTY}.ref", parameter(ref="#/defs/a", nullable=True), "vertex"),
+    (
+        "REFUSE-30",
+        "tools[0].googleSearch.timeRangeFilter",
+        {"tools": [{"googleSearch": {"timeRangeFilter": {"endTime": "2026-01-01T00:00:00Z"}}}]},
+    ),
+    ("REFUSE-39", LEVEL, config(thinkingConfig={"thinkingLevel": "low"}), "gemini-2.0-flash"),
+    ("REFUSE-39", LEVEL, config(thinkingConfig={"thinkingLevel": "low"}), "gemini-nano-banana-3"),
+    (
+        "REFUSE-50",
+        f"{DECLARED}.parametersJsonSchema.properties.a.$ref",
+        declared(parametersJsonSchema={"properties": {"a": {"$ref": "#/$defs/a"}}}),
+    ),
+    ("REFUSE-50", "generationConfig.responseJsonSchema", recursive(minItems=1)),
+    (
+        "REFUSE-51",
+        "contents[1].parts[0]",
+        turns(user("a"), model({"toolCall": {"toolType": "URL_CONTEXT"}}, CALL), user(result())),
+    ),
+    ("REFUSE-52", "generationConfig.responseModalities", config(responseModalities=["image"])),
+    ("REFUSE-53", "contents[0]", turns(user("")), "vertex"),
     ("IGNORE-1", "generationConfig.topP", config(top_p=0.5)),
     ("IGNORE-2", BUDGET, budget(100), NEON),
     ("IGNORE-2", BUDGET, budget(0), "gemini-2.5-flash"),
@@ -283,7 +310,11 @@ FOUND = [
     (
         "IGNORE-3",
         "generationConfig.responseFormat[0].text.schema.title",
-        config(responseFormat=[{"text": {"schema": {"$ref": "#", "title": "a"}}}]),
+        config(
+            responseFormat=[
+                {"text": {"schema": {"$ref": "#/$defs/a", "$defs": {"a": {}}, "title": "a"}}}
+            ]
+        ),
         "vertex",
     ),
     ("IGNORE-4", "contents[2]", answered(result(name="g"))),
@@ -325,6 +356,9 @@ ACCEPTED = [
     [budget(0), "gemini-helium"],
     [budget(0), "gemini-3.1-pro-preview", "vertex"],
     [budget(-1), OLD],
+    [recursive()],
+    [config(thinkingConfig={"thinkingLevel": "medium"}), "gemini-nano-banana-3"],
+    [config(responseModalities=["TEXT", "IMAGE"]), "gemini-3-pro-image"],
     [{"labels": {"équipe": ""}}, "vertex"],
 ]
 
@@ -355,6 +389,11 @@ def test_the_rules_that_need_the_head_or_the_servers_memory(gemini, client, post
     other = client.caches.create(LITE, "a")["name"]
     assert refused({"cachedContent": other}) == (400, "REFUSE-47")
     assert refused({"continuationToken": "QQ"}) == (400, "REFUSE-48")
+    cache = {"model": f"models/{FLASH}", "ttl": "1s", "expireTime": "2030-01-01T00:00:00Z"}
+    assert refused(cache, "/v1/cachedContents") == (400, "REFUSE-49")
+    assert refused({"model": f"models/{NEON}"}, "/v1/cachedContents") == (400, "REFUSE-45")
+    monkeypatch.setattr(check_turns, "_MAX_PDF_BYTES", 2)
+    assert refused(turns(user(blob("application/pdf")))) == (400, "REFUSE-8")
     monkeypatch.setattr(validate, "_MAX_DEVELOPER_BYTES", 10)
     assert refused({}) == (400, "REFUSE-8")
 
