@@ -27,6 +27,7 @@ from ._errors import (
     ToolError,
 )
 from ._http.stream import Stream
+from ._jobs.job import Job, JobProgress, JobResult
 from ._request.media import part
 from ._request.options import Options
 from ._rules.lookup import cost, thinking_config
@@ -60,6 +61,9 @@ __all__ = [
     "Event",
     "GeminiError",
     "InvalidRequest",
+    "Job",
+    "JobProgress",
+    "JobResult",
     "JobStopped",
     "Media",
     "NetworkError",

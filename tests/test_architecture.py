@@ -81,6 +81,14 @@ def test_only_what_the_manual_imports_has_a_public_name():
     assert public == {*LEAVES, "tools", "testing", "pytest_plugin", "cli"}
 
 
+def test_every_folder_says_what_it_is_for_and_is_installed():
+    listed = (ROOT / "setup.cfg").read_text("utf-8").split()
+    for path in PACKAGE.glob("*/__init__.py"):
+        assert ast.get_docstring(ast.parse(path.read_bytes()))
+        assert f"gemini_ref.{path.parent.name}" in listed
+        assert (ROOT / "tests" / path.parent.name).is_dir()
+
+
 def test_importing_loads_nothing_that_may_not_be_needed():
     program = """
 import sys

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Mapping
 from datetime import date, datetime
@@ -11,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from .._errors import InvalidRequest
 from .._http.session import Session
 from .._http.stream import Stream
-from .._request import media
 from .._request.options import Options, combine
-from .._request.prepare import check_options
+from .._request.prepare import check_options, system_text
 from .._rules import profiles
 from .._rules.bills import total
 from .._turn.reply import Reply, ToolCall
@@ -168,13 +166,9 @@ class Chat:
 
 def _with_files_read(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options with the text of a system file in place of its path (CHAT-6)."""
-    system = options.get("system")
-    if isinstance(system, os.PathLike):
-        return {**options, "system": media.read_text(system)}
-    if isinstance(system, (list, tuple)):
-        pieces = [media.read_text(s) if isinstance(s, os.PathLike) else s for s in system]
-        return {**options, "system": pieces}
-    return dict(options)
+    if "system" not in options:
+        return dict(options)
+    return {**options, "system": system_text(options["system"])}
 
 
 def _check_count(name: str, value: object) -> None:
