@@ -10,11 +10,11 @@ import pytest
 if TYPE_CHECKING:
     from .testing import Simulator
 
-_SIMULATOR: pytest.StashKey[Simulator] = pytest.StashKey()
+_running: list[Simulator] = []
 
 
 @pytest.fixture
-def gemini(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Simulator]:
+def gemini(monkeypatch: pytest.MonkeyPatch) -> Iterator[Simulator]:
     """A `Simulator` that every client in the process talks to while the test runs.
 
     That includes Vertex clients, and clients made before the test. They send a dummy credential,
@@ -28,12 +28,13 @@ def gemini(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> I
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", simulator.url)
         monkeypatch.setenv("GEMINI_API_KEY", DUMMY_KEY)
         monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
-        request.node.stash[_SIMULATOR] = simulator
+        _running.append(simulator)
         yield simulator
+        _running.remove(simulator)
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_runtest_call(item: pytest.Item) -> None:
+def pytest_runtest_call() -> None:
     """Fail a test that has passed although its script raised, in a thread of the server."""
-    if _SIMULATOR in item.stash:
-        item.stash[_SIMULATOR].raise_failure()
+    for simulator in _running:
+        simulator.raise_failure()

@@ -12,6 +12,7 @@ from fractions import Fraction
 from typing import Any
 from urllib.parse import unquote
 
+_MAX_STEPS = 200_000
 _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "array": (list,),
@@ -28,6 +29,13 @@ class Fitting:
 
     def __init__(self, root: Any) -> None:
         self._root = root
+        self.steps = 0
+
+    def step(self) -> None:
+        """Count one piece of work. Raise `ValueError` when one schema has taken too many."""
+        self.steps += 1
+        if self.steps > _MAX_STEPS:
+            raise ValueError("it would be too large, or too hard to find")
 
     def resolve(self, reference: str) -> Any:
         """Return the part of the schema that a `$ref` names, by a pointer, an anchor or an id."""
@@ -56,6 +64,7 @@ class Fitting:
 
     def fits(self, value: Any, schema: Any) -> bool:
         """Whether `value` is valid under `schema`."""
+        self.step()
         if isinstance(schema, bool):
             return schema
         if value is None and schema.get("nullable") and "type" in schema:

@@ -20,9 +20,9 @@ from .server import Refusal
 
 _MAX_DEPTH = 40
 _MAX_TRIES = 30  # Proposals in a row that do not fit, for one part of a schema.
-_MAX_STEPS = 200_000  # Proposals in all. It stops a schema that nothing fits, however it is built.
 _MAX_SIZE = 10_000  # Of one array or string.
-_FULL_DEPTH = 6  # Below this, optional properties and items are left out.
+_FULL_DEPTH = 12
+_FULL_STEPS = 5_000
 # The formats that Python types have. `{}` takes a digit, for values that must differ.
 _FORMATS = {
     "date": "2026-01-0{}",
@@ -58,7 +58,7 @@ def sample(schema: Any) -> Any:
         re.error,
     ) as error:
         # The schema is a client's data, and any keyword may hold a value of the wrong kind.
-        raise Refusal(f"The simulator cannot read this schema: {error}") from None
+        raise Refusal(f"The simulator cannot make a value for this schema: {error}") from None
     if value is _NOTHING:
         raise Refusal("The simulator finds no value that fits this schema. Script the answer.")
     return value
@@ -69,10 +69,10 @@ class _Sampler:
 
     def __init__(self, root: Any) -> None:
         self._fitting = Fitting(root)
-        self._steps = itertools.count()
 
     def values(self, schema: Any, trail: tuple[str, ...]) -> Iterator[Any]:
         """Yield values that fit `schema`, the most natural first."""
+        self._fitting.step()
         if schema is False or len(trail) > _MAX_DEPTH:
             return
         if schema is True:
@@ -85,13 +85,19 @@ class _Sampler:
                 return
         misses = 0
         for value in self._proposals(schema, trail):
-            if misses > _MAX_TRIES or next(self._steps) > _MAX_STEPS:
+            if misses > _MAX_TRIES:
                 return
             if self._fitting.fits(value, schema):
                 misses = 0
                 yield value
             else:
                 misses += 1
+
+    def _keeps_it_small(self, trail: tuple[str, ...]) -> bool:
+        """Whether to leave out what is optional: far down, in a recursion, or late in the work."""
+        references = [each for each in trail if each]
+        recurs = len(set(references)) < len(references)
+        return recurs or len(trail) > _FULL_DEPTH or self._fitting.steps > _FULL_STEPS
 
     def _proposals(self, schema: dict[str, Any], trail: tuple[str, ...]) -> Iterator[Any]:
         def without(keyword: str) -> dict[str, Any]:
@@ -156,7 +162,7 @@ class _Sampler:
                 return
         least_of_all = dict(result)
         wanted = schema.get("minProperties", 0)
-        if not _is_deep(trail):
+        if not self._keeps_it_small(trail):
             wanted = max(wanted, len(result) + len(properties))
         wanted = min(wanted, schema.get("maxProperties", wanted))
         for name in properties:
@@ -180,7 +186,7 @@ class _Sampler:
     def _arrays(self, schema: dict[str, Any], trail: tuple[str, ...]) -> Iterator[Any]:
         prefix = schema.get("prefixItems", [])
         least = schema.get("minItems", 0)
-        natural = max(least, len(prefix), 0 if _is_deep(trail) else 1)
+        natural = max(least, len(prefix), 0 if self._keeps_it_small(trail) else 1)
         natural = min(natural, schema.get("maxItems", natural))
         if natural > _MAX_SIZE:
             return
@@ -229,12 +235,6 @@ def _notes(schema: dict[str, Any]) -> dict[str, Any]:
             else:
                 notes[keyword] = json.loads(text)
     return notes
-
-
-def _is_deep(trail: tuple[str, ...]) -> bool:
-    """Whether to keep a value small: far down, or inside a recursive schema."""
-    references = [each for each in trail if each]
-    return len(trail) > 2 * _FULL_DEPTH or len(set(references)) < len(references)
 
 
 def _likely(schema: dict[str, Any]) -> list[str]:

@@ -190,7 +190,7 @@ class Server:
     """Serves `handler` on 127.0.0.1 from threads, until `close` or the end of a `with` block.
 
     An exception from the handler, other than a `Refusal`, is a mistake in the test. The client gets
-    a 400 that names it, and `raise_failure`, or the end of the `with` block, raises it again.
+    a 400 that names it, and `raise_failure`, or closing the server, raises it again.
     """
 
     def __init__(
@@ -215,7 +215,7 @@ class Server:
         self._acceptor.start()
 
     def close(self) -> None:
-        """Stop listening, and close every connection."""
+        """Stop listening, close every connection, and raise what a handler has raised."""
         if self._closing:
             return
         self._closing = True
@@ -223,6 +223,7 @@ class Server:
         self._acceptor.join()
         self._listener.close()
         self.drop_connections()
+        self.raise_failure()
 
     def drop_connections(self) -> None:
         """Close every open connection, as a server does with idle ones."""
@@ -236,7 +237,6 @@ class Server:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
-        self.raise_failure()
 
     def raise_failure(self) -> None:
         """Raise, in the caller's thread, the first exception that a handler has raised so far."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .answers import Answer, grounded
 from .call import Call, Json, function_declarations
 from .samples import sample
-from .server import Response
+from .server import Refusal, Response
 from .tokens import count_tokens
 
 STOCK_TEXT = "This is a scripted answer from the gemini_ref simulator."
@@ -53,7 +53,12 @@ def _function_call(call: Call, starts_tool_loops: bool) -> Answer | None:
     named = [function for function in functions if function["name"] in call.prompt]
     function = max(named, key=lambda each: len(each["name"]), default=functions[0])
     schema = function.get("parametersJsonSchema") or function.get("parameters") or {}
-    args = sample({"type": "object", **schema})
+    try:
+        args = sample({"type": "object", **schema})
+    except Refusal:
+        if config.get("mode") == "ANY":
+            raise
+        return None  # The request is good, and a model is free not to call.
     wanted = {"name": function["name"], "args": args, "id": f"stock-call-{call.number}"}
     return Answer([{"functionCall": wanted}])
 

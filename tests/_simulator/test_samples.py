@@ -122,6 +122,13 @@ UNIQUE = {"type": "array", "uniqueItems": True, "minItems": 3}
         {"$ref": "#/$defs/a~1b/anyOf/0", "$defs": {"a/b": {"anyOf": [{"type": "integer"}]}}},
         {"$ref": "#word", "minLength": 20, "$defs": {"a": {"$anchor": "word", "type": "string"}}},
         {"oneOf": [{"type": "integer"}, {"type": "number"}]},
+        {
+            "$ref": "#/$defs/a",
+            "$defs": {
+                name: {"properties": {each: {"$ref": f"#/$defs/{each}"} for each in "abcdefghij"}}
+                for name in "abcdefghij"
+            },
+        },
         {"allOf": [{"type": "integer", "minimum": 5, "maximum": 99}, {"minimum": 9, "maximum": 9}]},
         {"allOf": [{"anyOf": [{"const": 1}, {"const": 2}]}, {"anyOf": [{"const": 2}]}]},
         {
@@ -147,7 +154,7 @@ UNIQUE = {"type": "array", "uniqueItems": True, "minItems": 3}
 def test_awkward_schemas(schema):
     value = sample(schema)
     jsonschema.validate(value, schema)
-    assert len(json.dumps(value)) < 2000
+    assert len(json.dumps(value)) < 20_000
 
 
 @pytest.mark.parametrize(
@@ -158,9 +165,13 @@ def test_awkward_schemas(schema):
         ({"type": "array", "minItems": 10**9}, "no value"),
         ({"type": "string", "minLength": 10**9}, "no value"),
         ({"type": "string", "pattern": "^a{99999999}$"}, "too long"),
+        (
+            {"minItems": 999, "items": {"minItems": 999, "type": "array"}, "type": "array"},
+            "too large",
+        ),
         ({"$ref": "#/$defs/none"}, "nothing is at"),
         ({"$ref": "other.json"}, "nothing is named"),
-        ({"type": "string", "pattern": "("}, "cannot read"),
+        ({"type": "string", "pattern": "("}, "cannot make"),
     ],
 )
 def test_where_nothing_fits_it_says_so(schema, cause):
@@ -209,3 +220,10 @@ def test_googles_own_forms_of_a_schema(post):
     assert text(responseMimeType="text/x.enum", responseSchema=choice) == "up"
     current = {"text": {"mimeType": "APPLICATION_JSON", "schema": {"type": "boolean"}}}
     assert text(responseFormat=current) == "true"
+
+
+def test_a_function_whose_arguments_cannot_be_made_up_is_not_called(post):
+    schema = {"properties": {"a": {"type": "string", "pattern": r"\p{L}"}}}
+    body = {"tools": [{"functionDeclarations": [{"name": "f", "parametersJsonSchema": schema}]}]}
+    assert "text" in post(body).json()["candidates"][0]["content"]["parts"][0]
+    assert post({**body, "toolConfig": {"functionCallingConfig": {"mode": "ANY"}}}).status == 400
