@@ -41,6 +41,7 @@ _PHRASES = {
     r"each option as a keyword": "each option as -o NAME VALUE",
     r"use Client\.vertex(\(\))?": "add --vertex PROJECT",
     r"use Client\(\)": "leave out --vertex and --express",
+    r"\bbatch=True": "--batch",
     r"make a client with": "use",
     r", or pass api_key=?": "",
     r"(?<=a project's id or number), as a string": "; check --vertex",

@@ -108,7 +108,8 @@ def test_an_interrupt_at_any_line_loses_nothing_that_had_come(gemini, run, flags
         run("ask", "Count", "-m", ARGON, *flags)
     places = sorted(set(places))
     assert len(places) > 200
-    step = 1 if os.environ.get("GEMINI_REF_TEST_EXAMPLES") else 9
+    # Every line takes a minute, so that is left to the long run of the property tests.
+    step = 1 if os.environ.get("GEMINI_REF_TEST_EXAMPLES") else 19
     for place in places[len(flags) :: step]:
         start = len(gemini.requests)
 
@@ -122,7 +123,7 @@ def test_an_interrupt_at_any_line_loses_nothing_that_had_come(gemini, run, flags
         if files := saved_files():
             status, output, _ = run("ask", "--resume", *files, *flags)
             assert status == 0, place
-        assert text_in(output, flags) == WHOLE and len(gemini.requests) - start <= 4, place
+        assert (text_in(output, flags), len(gemini.requests) - start) == (WHOLE, 3), place
         assert not saved_files(), place
         pictures = list(Path().glob("*.png"))
         assert pictures and {path.read_bytes() for path in pictures} == {b"PICTURE"}, place

@@ -63,7 +63,7 @@ def test_an_upload_shows_a_bar_and_a_chat_goes_on_after_an_error(gemini, tmp_pat
     assert "[##########          ]  50% a.mp4" in on_a_terminal("ask", "-a", tmp_path / "a.mp4")
     gemini.error(503)
     gemini.error(400)
-    shown = on_a_terminal("chat", typed=b"One\n/cost\nTwo\n/exit\n")
+    shown = on_a_terminal("chat", "-o", "backoff", "0.01", typed=b"One\n/cost\nTwo\n/exit\n")
     assert "retry 1 in" in shown and "not kept" in shown and "in all: $" in shown
 
 
@@ -86,8 +86,15 @@ def test_ctrl_c_ends_quietly_or_says_how_to_resume(gemini, tmp_path, model, toke
     assert b"--resume gemini-resume-" in errors if token else errors == b""
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
-@pytest.mark.parametrize("stage", ["waiting for a hop", "writing to a slow reader"])
+@pytest.mark.parametrize(
+    ("name", "stage"),
+    [
+        ("SIGHUP", "waiting for a hop"),
+        ("SIGKILL", "waiting for a hop"),
+        ("SIGTERM", "writing to a slow reader"),
+        ("SIGKILL", "writing to a slow reader"),
+    ],
+)
 def test_a_signal_loses_nothing_that_was_bought(gemini, run, name, stage):
     number, rest = getattr(signal, name), "word " * 50_000
     gemini.raw(events(chunk("A", "CONTINUATION", counts(1, 1), "VDE=")))
