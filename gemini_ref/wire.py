@@ -45,10 +45,7 @@ def encode_request(contents: object, *, convert: Converter | None = None, **opti
     """
     body = {"contents": encode_contents(contents, convert)}
     if options:
-        others = encode_options(convert=convert, **options)
-        if "contents" in others:
-            raise WireError("contents is given twice; take it out of extra_body")
-        body.update(others)
+        body.update(encode_options(convert=convert, **options))
     return body
 
 
@@ -254,6 +251,8 @@ def _tools(tools: object) -> list[Json] | None:
 
 def _check_whole(body: Json) -> None:
     """Check what native fields can get wrong, once they are merged in (WIRE-8)."""
+    if "contents" in body:  # WIRE-7
+        raise WireError("extra_body cannot hold contents; give them as the first argument")
     for tool in _objects("tools", body.get("tools")):
         _objects("functionDeclarations", field(tool, "functionDeclarations"))
     config = field(body, "generationConfig")
@@ -338,7 +337,7 @@ def _objects(name: str, value: object) -> list[Json]:
     if value is None:
         return []
     if isinstance(value, (list, tuple)):
-        if all(type(item) is dict for item in value):
+        if set(map(type, value)) <= {dict}:  # The usual case, and the quick test.
             return list(value)
         if all(isinstance(item, Mapping) for item in value):
             return [dict(item) for item in value]

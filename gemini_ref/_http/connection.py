@@ -42,10 +42,13 @@ _SOCKET_OPTIONS = [
 class Exchange:
     """One request and its response: the time that they may take, and how far they have got."""
 
-    def __init__(self, seconds: float, expires: float) -> None:
+    def __init__(self, seconds: float, expires: float, query: str) -> None:
+        # SECRET-2: a pool logs what it requests, and an upload's query is a credential for that
+        # upload. So the pool gets the path alone, and the connection adds this.
+        self.query = query
         self.seconds = seconds  # What is left of the time for waiting on the network.
         self.expires = expires  # A reading of `time.monotonic` after which there is no waiting.
-        self.connected_anew = False
+        self.reused = False  # Its connection had served another request.
         self.sent = False  # All of the request was written, so the server may have acted on it.
         self._ended = False
         self._socket: Any = None
@@ -120,12 +123,13 @@ class _TimedResponse(http.client.HTTPResponse):
 
 class _Timed(HTTPConnection):
     response_class = _TimedResponse
+    _has_served = False
     _pending: list[bytes] | None = None  # A request's head and body, while they are gathered.
 
     def connect(self) -> None:
         """Open the socket, any tunnel through a proxy, and TLS."""
         exchange = current.get()
-        exchange.connected_anew = True
+        self._has_served = False
         start, seconds, expires = time.monotonic(), exchange.seconds, exchange.expires
         self._handle: socket.socket | None = None
         try:
@@ -139,7 +143,8 @@ class _Timed(HTTPConnection):
         """Return a TCP connection. urllib3's own would hide its socket until it was connected."""
         exchange = current.get()
         family = urllib3.util.connection.allowed_gai_family()
-        *others, last = socket.getaddrinfo(self._dns_host, self.port, family, socket.SOCK_STREAM)
+        host = self._dns_host.strip("[]")
+        *others, last = socket.getaddrinfo(host, self.port, family, socket.SOCK_STREAM)
         for address in others:
             with contextlib.suppress(OSError):
                 return self._connect_to(address, exchange)
@@ -168,15 +173,17 @@ class _Timed(HTTPConnection):
             exchange.seconds -= time.monotonic() - start
         return sock
 
-    def request(self, *args: Any, **kwargs: Any) -> None:
+    def request(self, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        """Write a request, and note whether all of it went out."""
         if self.sock is None:
             self.connect()
         exchange = current.get()
         exchange.watch(self.sock)
+        exchange.reused, self._has_served = self._has_served, True
         pieces: list[bytes] = []
         self._pending = pieces
         try:
-            super().request(*args, **kwargs)
+            super().request(method, url + exchange.query, *args, **kwargs)
         finally:
             self._pending = None
         if sum(map(len, pieces)) <= BLOCK:  # A small request takes one write, in place of two.
@@ -188,6 +195,7 @@ class _Timed(HTTPConnection):
             exchange.sent = True
 
     def send(self, data: Any) -> None:
+        """Write bytes, a block at a time, so that a slow reader is timed out too."""
         if self._pending is not None:
             self._pending.append(data)
             return

@@ -7,7 +7,6 @@
 4. Every fault comes out as one of our errors, with no credential in it or behind it (SECRET-2).
 """
 
-import functools
 import http.client
 import os
 import ssl
@@ -64,22 +63,23 @@ class Transport:
         """Return the response once its headers are in. The caller must close it."""
         self._leave_parent()
         scheme, _, netloc, path = url.split("/", 3)
+        path, mark, query = path.partition("?")
         route = self._route(f"{scheme}//{netloc}")
         for secret in route.secrets:
             redactor.add(secret)
         if isinstance(body, Pieces):  # urllib3 would send it in chunks, which not all servers take.
             headers = {**headers, "content-length": str(len(body))}
 
-        exchange = Exchange(limits.timeout, limits.expires)
+        exchange = Exchange(limits.timeout, limits.expires, mark + query)
         while True:
-            raw = None
+            raw, exchange.reused = None, False
             try:
                 self._running.add(exchange)  # From here on, `close` finds it.
                 if self._closed:
                     raise InvalidRequest("the client is closed")
                 raw = _open(route, exchange, method, f"{route.prefix}/{path}", headers, body)
                 return Response(self, route, exchange, raw, limits.max_bytes, redactor)
-            except InvalidRequest:
+            except InvalidRequest:  # It is a ValueError, but no fault of the network.
                 raise
             except _FAULTS as cause:
                 error = self._explain(cause, route, exchange, redactor)
@@ -87,11 +87,9 @@ class Transport:
                 if raw is None:
                     self._running.discard(exchange)
             # If the server closed a kept connection just as we wrote, another try risks nothing.
-            was_stale = not exchange.connected_anew and not exchange.sent
-            if not (was_stale and isinstance(error, NetworkError) and error.retryable):
+            was_stale = exchange.reused and not exchange.sent
+            if not was_stale or not error.retryable or getattr(error, "timed_out", False):
                 raise error  # Out here it has no chained cause, which could hold a credential.
-            if error.timed_out:
-                raise error
 
     def close(self) -> None:
         """Close idle connections, and end those in use, whichever thread is waiting on them."""
@@ -126,7 +124,7 @@ class Transport:
         proxy = environment.proxy_for(address.scheme, host, port)
         settings: dict[str, Any] = {"retries": _NO_RETRIES, "timeout": None}
         if origin.startswith("https:") or (proxy and proxy.url.startswith("https:")):
-            settings["ssl_context"] = self._tls
+            settings["ssl_context"] = environment.tls_context()
 
         peer, prefix, secrets = f"{host}:{port}", "", []
         if proxy is None:
@@ -143,10 +141,6 @@ class Transport:
         # Asking the manager once, and then its pool, saves parsing the URL for each request.
         pool = manager.connection_from_host(host, port, address.scheme)
         return _Route(pool, peer, prefix, secrets)
-
-    @functools.cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return environment.tls_context()
 
     def _explain(
         self, cause: BaseException, route: _Route, exchange: Exchange, redactor: Redactor

@@ -39,7 +39,7 @@ def unusual_in(contents: list[Json], target: Target) -> list[Json]:
             unusual.append(message)
             continue
         for part in message["parts"]:
-            if "text" not in part and "functionCall" not in part:
+            if part.get("text") is None and part.get("functionCall") is None:
                 if not _has_only_plain_results(message, target):
                     unusual.append(message)
                 break
@@ -135,7 +135,7 @@ def _without_unfit_media(result: Json, target: Target) -> tuple[Json, list[Json]
     kept, moved, moved_names = [], [], []
     for number, part in enumerate(attached, 1):
         media = field(part, "inlineData") or field(part, "fileData")
-        if not isinstance(media, dict) or _may_stay(part, media, target):
+        if not isinstance(media, dict) or _may_stay(media, target):
             kept.append(part)
             continue
         name = field(media, "displayName") or f"attachment {number}"
@@ -153,9 +153,7 @@ def _without_unfit_media(result: Json, target: Target) -> tuple[Json, list[Json]
     return result, moved
 
 
-def _may_stay(part: Json, media: Json, target: Target) -> bool:
-    if not target.vertex and field(part, "fileData") is not None:
-        return False  # The Developer API's schema has only inline data there.
+def _may_stay(media: Json, target: Target) -> bool:
     mime_type = str(field(media, "mimeType")).partition(";")[0].strip().lower()
     return mime_type in target.result_media
 

@@ -16,7 +16,7 @@ from .names import Parent
 
 _DEVELOPER_URL = "https://generativelanguage.googleapis.com"
 _GOOGLE_MODELS = "publishers/google/models"
-_VERSION = r"v1(?:alpha|beta)?1?"
+_VERSION = r"v1(?:alpha1?|beta1?)?"
 _NO_KEY = (
     "no API key: set GEMINI_API_KEY (or GOOGLE_API_KEY), or pass api_key=. "
     "Get one at https://aistudio.google.com/apikey"
@@ -194,9 +194,12 @@ class Vertex(Endpoint):
     A `base_url` is read in one of three ways:
 
     - If it ends in `/projects/P/locations/L` or `/publishers/google/models`, it is the whole
-      address. A `project` or `location` beside it must agree with it.
-    - Otherwise, beside a `project` or an API key, it is a gateway, and Vertex's path follows it.
+      address.
+    - If it names no project, and comes with a `project` or an API key, it is a gateway. Vertex's
+      path follows it.
     - Otherwise it hides Vertex's path, and the model's id follows it directly.
+
+    A `project` or `location` must agree with any that the URL names.
     """
 
     backend = "vertex"
@@ -222,34 +225,34 @@ class Vertex(Endpoint):
             raise InvalidRequest("Vertex needs project= (an id or a number) or base_url=")
 
         url = names.read_base_url(base_url or f"https://{_host(location or 'global')}")
-        parent = rf"(?:/projects/({names.PROJECT})/locations/({names.LOCATION}))?"
-        match = re.fullmatch(rf"(https?://.+?){parent}(/{_GOOGLE_MODELS})?", url)
-        assert match is not None  # All but its first group is optional.
-        root, url_project, url_location, ends_in_models = match.groups()
-        self.location = _agreed("location", location, url_location or _region_of(url)) or "global"
-        project = _agreed("project", project, url_project)
-        if project is not None and ends_in_models and url_project is None:
-            raise InvalidRequest("base_url has no place for the project; give one or the other")
-        is_express = project is None and api_key is not None
-        if is_express and self.location != "global" and not (base_url and _region_of(url)):
-            raise InvalidRequest("express mode is global; for another location, give project= too")
-
+        self.location = _agreed("location", location, _location_in(url)) or "global"
+        project_in_url = _project_in(url)
+        project = _agreed("project", project, project_in_url)
         self._parent = None
         if project is not None:
             self._parent = Parent(project, self.location)
-        self._root: str | None = root  # The URL up to the API's version, if that can be told.
-        self.gateway, version = _split_version(root, "v1")
-        if url_project or ends_in_models:
-            if self.gateway == root:
+        elif api_key is not None and self.location != "global":
+            if not base_url or _location_in(url) is None:  # URL-8
+                raise InvalidRequest("express mode is global; for another location, give project=")
+
+        # `_root` is the URL up to the API's version. It is None if `base_url` hides that.
+        self._root: str | None
+        models = _under(self._parent, _GOOGLE_MODELS)  # URL-2, AUTH-4
+        whole = url.removesuffix(f"/{_GOOGLE_MODELS}") + f"/{_GOOGLE_MODELS}"
+        if whole == url and project != project_in_url:  # URL-8
+            raise InvalidRequest("base_url has no place for the project; give one or the other")
+        if (whole == url or project_in_url) and whole.endswith(f"/{models}"):
+            self._root = whole.removesuffix(f"/{models}")
+            self.gateway = _split_version(self._root, "v1")[0]
+            if self.gateway == self._root:
                 self._hidden_path = "/v1"
-        elif project is not None or api_key is not None:
+        elif project_in_url is None and (project is not None or api_key is not None):
+            self.gateway, version = _split_version(url, "v1")
             self._root = f"{self.gateway}/{version}"
         else:
             self._root, self.gateway = None, url
             self._hidden_path = f"/v1/projects/-/locations/{self.location}/{_GOOGLE_MODELS}"
-        self.base_url = url
-        if self._root is not None:
-            self.base_url = self._url(_under(self._parent, _GOOGLE_MODELS))  # URL-2, AUTH-4
+        self.base_url = url if self._root is None else self._url(models)
 
     def model_name(self, model: str) -> str:
         name = names.read_model(model)
@@ -409,7 +412,12 @@ def _host(location: str) -> str:
     return f"{location}-aiplatform.googleapis.com"
 
 
-def _region_of(url: str) -> str | None:
+def _project_in(url: str) -> str | None:
+    found = re.search(rf"/projects/({names.PROJECT})/locations/", urlsplit(url).path)
+    return found and found[1]
+
+
+def _location_in(url: str) -> str | None:
     """Return the location that a URL's path or regional host names, if any."""
     address = urlsplit(url)
     found = (

@@ -7,6 +7,7 @@ and it is sent without a BOM and with LF line ends.
 from __future__ import annotations
 
 import base64
+import codecs
 import contextlib
 import io
 import os
@@ -173,6 +174,19 @@ def read_text(path: str | os.PathLike[str]) -> str:
     """Return the text in a file."""
     with open_file(path) as file:
         return decode_text(file.read(), os.fspath(path))
+
+
+def is_clean_text(source: IO[bytes], name: str) -> bool:
+    """Whether the rule for text would leave the rest of `source` as it is. Refuses non-UTF-8."""
+    start = source.tell()
+    has_bom = source.read(3) == codecs.BOM_UTF8
+    source.seek(start)
+    with as_text(source, name) as text:
+        while text.read(_BLOCK):
+            pass
+        line_ends = text.newlines
+    source.seek(start)
+    return not has_bom and line_ends in (None, "\n")
 
 
 def _reads_as_text(source: IO[bytes]) -> bool:

@@ -67,7 +67,7 @@ def opened(given: Uploadable, mime_type: str | None) -> Iterator[Source]:
             file = stack.enter_context(_stored(file.read, shown))
         _size_from_here(file, shown)
         mime_type = media.media_type(shown, mime_type, file)
-        if media.is_text(mime_type):  # REQ-16
+        if media.is_text(mime_type) and not media.is_clean_text(file, shown):  # REQ-16
             with media.as_text(file, shown) as text:
                 file = stack.enter_context(_stored(lambda size: text.read(size).encode(), shown))
         size = _size_from_here(file, shown)
@@ -210,8 +210,9 @@ def _stored(read: Callable[[int], bytes], name: str) -> Iterator[IO[bytes]]:
     """Give a temporary file that holds all that `read` returns."""
     import tempfile
 
-    with tempfile.SpooledTemporaryFile(_PIECE) as file:
+    with contextlib.ExitStack() as stack:
         try:
+            file = stack.enter_context(tempfile.TemporaryFile())
             while file.tell() <= _MAX_BYTES and (data := read(256 * 1024)):
                 file.write(data)
         except OSError as error:

@@ -110,7 +110,7 @@ def anywhere(monkeypatch):
     resolve = socket.getaddrinfo
 
     def to_simulator(host, port, *args):
-        simulator.asked.append((host.strip("[]"), port))
+        simulator.asked.append((host, port))
         return resolve("127.0.0.1", simulator.port, *args)
 
     with Simulator() as simulator, monkeypatch.context() as patch:
@@ -141,6 +141,7 @@ PROXY, DIRECT = ("proxy.test", 80), None
         ("https://gemini.test", {"HTTPS_PROXY": "http://proxy.test"}, PROXY),
         ("https://gemini.test", {"https_proxy": "proxy.test/"}, PROXY),
         ("https://gemini.test", {"HTTPS_PROXY": "https://proxy.test"}, ("proxy.test", 443)),
+        ("https://gemini.test", {"HTTPS_PROXY": "[2001:db8::2]:81"}, ("2001:db8::2", 81)),
         ("https://gemini.test", {"ALL_PROXY": "http://proxy.test"}, PROXY),
         ("http://gemini.test", {"all_proxy": "http://proxy.test"}, PROXY),
         ("http://gemini.test", {"ALL_PROXY": "socks5://a.test", "HTTP_PROXY": "proxy.test"}, PROXY),

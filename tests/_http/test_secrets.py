@@ -101,3 +101,15 @@ def test_the_secrets_of_cookies_and_mcp_servers_are_removed_too():
         for call in (client.generate, client.count_tokens, client.caches.create):
             with pytest.raises(g.APIError, match=r"Saw \[redacted\] and \[redacted\]"):
                 call(FLASH, "Hi", tools=tools)
+
+
+def test_the_address_of_an_upload_reaches_no_log(caplog):
+    def respond(request):
+        return document(
+            {"file": {"name": "files/a"}}, x_goog_upload_url=f"{server.url}/u?id=secret"
+        )
+
+    caplog.set_level(logging.DEBUG)
+    with Server(respond) as server, g.Client(KEY, server.url) as client:
+        client.files.upload(b"%PDF", mime_type="application/pdf")
+    assert server.requests[1].query == {"id": "secret"} and "secret" not in caplog.text

@@ -132,6 +132,18 @@ def test_what_the_caller_named_is_in_the_url_or_the_call_is_refused(
             "https://gateway.test/a/m",
         ),
         (
+            lambda: g.Client.vertex("t", "p", base_url="https://a.test/projects/p/locations/l/x"),
+            "4",
+            "https://a.test/projects/p/locations/l/x/4",
+        ),
+        (
+            lambda: g.Client.vertex(
+                api_key="k", base_url="https://a.test/publishers/google/models"
+            ),
+            "m",
+            "https://a.test/publishers/google/models/m",
+        ),
+        (
             lambda: g.Client("key", "https://gateway.test/a"),
             "tunedModels/mine",
             "https://gateway.test/a/v1beta/tunedModels/mine",

@@ -69,6 +69,8 @@ def test_vertex_hosts(location, host):
         lambda: g.Client.vertex("token", "p", api_key="key"),
         lambda: g.Client.vertex(api_key="key", location="europe-west4"),
         lambda: g.Client.vertex(api_key="a key"),
+        lambda: g.Client.vertex("t", "p", base_url="https://a.test/publishers/google/models"),
+        lambda: g.Client.vertex("t", "p", "eu", base_url="https://us1-aiplatform.googleapis.com"),
         lambda: g.Client("key", tools=print),
     ],
 )
