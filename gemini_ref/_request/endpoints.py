@@ -231,9 +231,9 @@ class Vertex(Endpoint):
         self._parent = None
         if project is not None:
             self._parent = Parent(project, self.location)
-        elif api_key is not None and self.location != "global":
-            if not base_url or _location_in(url) is None:  # URL-8
-                raise InvalidRequest("express mode is global; for another location, give project=")
+        names_location = project is not None or (base_url and _location_in(url))
+        if api_key is not None and self.location != "global" and not names_location:  # URL-8
+            raise InvalidRequest("express mode is global; for another location, give project= too")
 
         # `_root` is the URL up to the API's version. It is None if `base_url` hides that.
         self._root: str | None

@@ -260,6 +260,19 @@ def test_close_ends_a_call_that_is_connecting():
     assert "closed" in str(error) and not error.retryable
 
 
+def test_nothing_is_sent_after_a_close_during_the_look_up(gemini, client, monkeypatch):
+    def close_first(*args):
+        monkeypatch.setattr(socket, "getaddrinfo", resolve)
+        client.close()
+        return resolve(*args)
+
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", close_first)
+    with pytest.raises(g.NetworkError, match="client was closed"):
+        client.generate(FLASH, "Hi")
+    assert not gemini.requests
+
+
 def test_close_ends_a_call_that_waits_to_retry(gemini, client, caplog):
     def is_waiting():
         while "retry 1" not in caplog.text:

@@ -210,12 +210,21 @@ def test_an_upload_takes_bytes_and_open_files(gemini, client, small_file):
     assert {file["mimeType"] for file in files} == {"application/pdf"}
     assert [r.data for r in gemini.requests if "x-goog-upload-offset" in r.headers] == [b"%PDF"] * 5
 
+    text = client.files.upload(Pipe("é\r\n".encode()), wait=0)
+    assert (text["mimeType"], gemini.requests[-1].data) == ("text/plain", "é\n".encode())
+
     with open(small_file) as as_text, open(small_file, "ab") as for_writing:
         for source in (as_text, for_writing, opened, None):
             with pytest.raises(g.InvalidRequest, match="binary mode"):
                 client.files.upload(source, **pdf)
     with pytest.raises(g.InvalidRequest, match="0 bytes after its position"):
         client.files.upload(further_on, **pdf)
+
+
+def test_a_file_that_shrinks_during_its_upload_is_refused(client):
+    source = io.BytesIO(b"%PDF")
+    with pytest.raises(g.InvalidRequest, match="became shorter"):
+        client.files.upload(source, mime_type="a/b", progress=lambda *at: source.truncate(2))
 
 
 @pytest.mark.parametrize("own", [{}, {"x-goog-user-project": "other"}])
