@@ -14,11 +14,13 @@ Socket.prototype.connect = function (...args) {
   return connect.apply(this, args);
 };
 
-// Returns the version of a package, or undefined if it is not installed.
+// Returns the version of a package, or undefined if it is not installed. It looks where Node does:
+// at the package that this file is in, and then in each node_modules above it.
 export function versionOf(name) {
   const folders = createRequire(import.meta.url).resolve.paths(name);
-  const manifest = folders.map((folder) => join(folder, name, "package.json")).find(existsSync);
-  return manifest && JSON.parse(readFileSync(manifest)).version;
+  const paths = [new URL("package.json", import.meta.url), ...folders.map((folder) => join(folder, name, "package.json"))];
+  const manifests = paths.filter((path) => existsSync(path)).map((path) => JSON.parse(readFileSync(path)));
+  return manifests.find((manifest) => manifest.name === name)?.version;
 }
 
 // Calls handle(call, report) for each call. It fills in the report, and may throw midway.

@@ -13,7 +13,7 @@ const FEATURES = `developer vertex generate stream count chat history media file
   report.usage.tool_use report.usage.total report.raw_finish report.explanation report.error.code
   report.call_ids report.sources report.citations report.code report.code_output report.media
   report.response_id
-  ${since("0.15") ? "tool_result tool_error tool_media url_context report.urls" : ""}
+  ${since("0.15") ? "tool_result tool_error url_context report.urls" : ""}
   ${since("1.30") ? "thinking_level file_search maps max_retries" : ""}
   ${genai.ServiceTier ? "service_tier" : ""}
   ${genai.FinishReason.CONTINUATION ? "automatic_continuation" : ""}`;
@@ -41,11 +41,6 @@ function weatherTool(options) {
   if ("tool_result" in options) result = { content: text(options.tool_result) };
   if (options.tool_result?.constructor === Object) result.structuredContent = options.tool_result;
   if ("tool_error" in options) result = { content: text(options.tool_error), isError: true };
-  if (options.tool_media?.mimeType.startsWith("image/")) result = { content: [{ type: "image", ...options.tool_media }] };
-  else if (options.tool_media) {
-    const { mimeType, data } = options.tool_media;
-    result = { content: [{ type: "resource", resource: { uri: "weather:report", mimeType, blob: data } }] };
-  }
   const tools = [{ name: WEATHER.name, description: WEATHER.description, inputSchema: WEATHER.parameters }];
   return result && genai.mcpToTool({ listTools: async () => ({ tools }), callTool: async () => result }, {});
 }

@@ -7,7 +7,7 @@ since litellm takes a service account there, not a token.
 
 import json
 import os
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 
 from adapter_loop import models, pick, serve
 
@@ -19,6 +19,9 @@ for name in (
     "POLICY_TEMPLATES",
 ):
     os.environ[f"LITELLM_LOCAL_{name}"] = "True"  # Or it downloads these on import.
+# Some releases would download a tokenizer that they ship with.
+TOKENIZERS = distribution("litellm").locate_file("litellm/litellm_core_utils/tokenizers")
+os.environ["TIKTOKEN_CACHE_DIR"] = str(TOKENIZERS)
 
 import litellm  # noqa: E402
 import pydantic  # noqa: E402

@@ -3,7 +3,7 @@
     python spec/bugs/check.py                   # every bug
     python spec/bugs/check.py litellm --show    # one client's, with each failure
 
-It needs uv, npm and Node.js 22, and installs each release in a folder of its own under .scratch/.
+It needs uv, npm and Node.js 22, and installs the releases under .scratch/.
 The exit status is 1 if any result differs from what bugs.json records.
 """
 
@@ -58,15 +58,15 @@ def check(name, client, bugs, scratch, show):
     for bug in bugs:
         for release in (bug["before"], bug["after"]):
             wanted.setdefault(release, set()).add(bug["case"])
+    try:
+        adapters = install(name, client, wanted, scratch)
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{name} could not be installed:\n{error.stderr}")
     results = {}
     confirmed = surprises = 0
     for bug in bugs:
         for release in {bug["before"], bug["after"]} - results.keys():
-            try:
-                adapter = install(name, client, release, scratch)
-            except subprocess.CalledProcessError as error:
-                sys.exit(f"{name} {release} could not be installed:\n{error.stderr}")
-            results[release] = grade(adapter, wanted[release], scratch / "report.json")
+            results[release] = grade(adapters[release], wanted[release], scratch / "report.json")
         before, after = (results[bug[side]][bug["case"]] for side in ("before", "after"))
         problem = verdict(bug, before, after)
         confirmed += problem is None

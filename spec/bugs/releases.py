@@ -1,4 +1,4 @@
-"""Installs one release of another client in a folder of its own, with its adapter."""
+"""Installs releases of another client side by side, and says how to start the adapter of each."""
 
 import os
 import shutil
@@ -11,33 +11,57 @@ ADAPTERS = Path(__file__).resolve().parents[1] / "adapters"
 DEPENDENCIES_OF = "2027-01-01"
 
 
-def install(name, client, release, scratch):
-    """Install a release unless it is there already, and return the command of its adapter.
+def install(name, client, releases, scratch):
+    """Install the releases that `scratch` lacks, and return each one's adapter command.
 
-    `client` is its entry in bugs.json. Raises `subprocess.CalledProcessError` if that fails.
+    `client` is the client's entry in bugs.json. Its `with` names the packages to install beside
+    the releases that start with each prefix. Raises `subprocess.CalledProcessError` on failure.
     """
-    folder = Path(scratch).resolve() / f"{name.replace('/', '-')}-{release}"
-    fitting = [each for start, each in client.get("with", {}).items() if release.startswith(start)]
-    companions = fitting[0] if fitting else []
-    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
-    if client["registry"] == "npm":
-        flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--legacy-peer-deps"]
-        npm = [shutil.which("npm"), "install", "--prefix", folder, "--before", DEPENDENCIES_OF]
-        steps = [[*npm, *flags, f"{name}@{release}", *companions]]
-        command = ["node", folder / client["adapter"]]
-    else:
-        pip = ["uv", "pip", "install", "--python", python, "--exclude-newer", DEPENDENCIES_OF]
-        package = f"{client.get('package', name)}=={release}"
-        steps = [["uv", "venv", "--python", sys.executable, folder], [*pip, package, *companions]]
-        command = [python, ADAPTERS / client["adapter"]]
+    installer = _from_npm if client["registry"] == "npm" else _from_pypi
+    commands = {}
+    for prefix, companions in client.get("with", {"": []}).items():
+        if group := sorted(release for release in releases if release.startswith(prefix)):
+            folder = Path(scratch).resolve() / f"{name.replace('/', '-')}-{prefix}"
+            commands.update(installer(name, client, group, companions, folder))
+    return commands
 
-    marker = folder / "installed"
-    if not marker.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        for step in steps:
-            subprocess.run(step, check=True, capture_output=True, text=True)
-        marker.touch()
-    if client["registry"] == "npm":
-        for script in ADAPTERS.glob("*.mjs"):  # Node looks for packages beside the script.
-            shutil.copy(script, folder)
-    return [str(word) for word in command]
+
+def _from_npm(name, client, releases, companions, folder):
+    # One run of npm installs them all, each under an alias, and they share what they can.
+    homes = {release: folder / "node_modules" / f"release-{release}" for release in releases}
+    if missing := [release for release, home in homes.items() if not home.exists()]:
+        flags = [
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--legacy-peer-deps",
+            "--save-exact",
+        ]
+        aliases = [f"release-{release}@npm:{name}@{release}" for release in missing]
+        place = ["--prefix", folder, "--before", DEPENDENCIES_OF]
+        _run(shutil.which("npm"), "install", *place, *flags, *aliases, *companions)
+    # A script inside a package that imports the package's name gets that very release.
+    for home in homes.values():
+        for script in ADAPTERS.glob("*.mjs"):
+            shutil.copy(script, home)
+    return {release: ["node", str(home / client["adapter"])] for release, home in homes.items()}
+
+
+def _from_pypi(name, client, releases, companions, folder):
+    commands = {}
+    for release in releases:
+        home = folder.with_name(f"{name}-{release}")
+        python = home / ("Scripts" if os.name == "nt" else "bin") / "python"
+        if not (home / "installed").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            package = f"{client.get('package', name)}=={release}"
+            place = ["--python", python, "--exclude-newer", DEPENDENCIES_OF]
+            _run("uv", "venv", "--python", sys.executable, home)
+            _run("uv", "pip", "install", *place, package, *companions)
+            (home / "installed").touch()
+        commands[release] = [str(python), str(ADAPTERS / client["adapter"])]
+    return commands
+
+
+def _run(*command):
+    subprocess.run(command, check=True, capture_output=True, text=True)
