@@ -177,8 +177,10 @@ class _Answer:
         return None
 
     def _outcome(self, stream: Stream, error: BaseException | None) -> Reply | None:
+        """Return what a stream that is over has brought, whole or not."""
         reply = display.outcome(stream)
-        if reply and reply.finish_reason and error and not isinstance(error, GeminiError):
+        we_left = isinstance(error, (KeyboardInterrupt, BrokenPipeError))
+        if we_left and reply is not None and reply.finish_reason:
             # We left the stream after the model had finished. A `partial` is never `ok`, so judge
             # it as the stream would have, or --resume would buy the last hop again.
             resumed = bool(self._earlier_text)
@@ -202,26 +204,28 @@ class _Answer:
             self._media.save_new(reply)
             if reply.continuation_token and not reply.ok:
                 saved.pause(text, reply.continuation_token, self._media.entries)
-        more_to_buy = saved.token is not None and not (reply and reply.ok)
+        is_whole = reply is not None and reply.ok
+        more_to_buy = saved.token is not None and not is_whole
 
         if self._args.json:
             self._json = self._json or self._as_json(reply, error, more_to_buy)
             output = self._json
         else:
             output = display.with_lines(text, self._media.unsaved())
+        # Invariant 2. A short answer that needed no file so far does not get one now.
         may_wait = self._holds_back and len(output) > _PIPE_BUFFER
         if reply and not more_to_buy and (saved.path or may_wait):
             saved.end(self._earlier_text, reply, self._media.entries)
 
         if self._printer.finish(output):
-            if not more_to_buy:
+            if not more_to_buy:  # Invariant 3.
                 saved.remove()
         else:
             self._rescue(output, reply, more_to_buy)
         return self._report(reply, error or self._printer.failure)
 
     def _rescue(self, output: str, reply: Reply | None, more_to_buy: bool) -> None:
-        """Keep an answer that standard output did not take."""
+        """Keep an answer that standard output did not take (invariant 4)."""
         if reply is None or not (reply.parts or self._earlier_text):
             return
         if not more_to_buy:
@@ -252,7 +256,9 @@ class _Answer:
         if not reply.ok:
             terminal.complain(f"the answer is not complete ({reply.stop}): {_why(reply)}")
             return 1
-        return int(self._media.has_failed)
+        if self._media.has_failed:
+            return 1
+        return 0
 
     def _how_to_resume(self, reply: Reply | None) -> str:
         args = self._args

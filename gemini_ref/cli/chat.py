@@ -170,7 +170,11 @@ class _Talk:
             with_thoughts = bool(self._options.get("include_thoughts"))
             display.follow(stream, printer.write, with_thoughts=with_thoughts)
             self._deliver(stream, printer, media)
-        except (GeminiError, KeyboardInterrupt):
+        except GeminiError:
+            self._deliver(stream, printer, media)
+            raise
+        except KeyboardInterrupt:
+            self._save()  # The chat may have taken the exchange just before.
             self._deliver(stream, printer, media)
             raise
         if printer.failure is not None:
