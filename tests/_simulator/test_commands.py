@@ -71,11 +71,14 @@ def test_lint_names_what_it_cannot_read_and_keeps_keys_as_text(lint):
     assert lint({}, "missing.json")[0] == 2 and "missing.json" in lint.err
 
 
-@pytest.mark.parametrize("name", ["report.json", "report.txt"])
-def test_serve_reports_on_all_its_traffic_with_no_urllib3(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "flags", "stop"),
+    [("report.json", ["-S"], "kill"), ("report.txt", [], "terminate")],  # -S hides urllib3.
+)
+def test_serve_reports_on_all_its_traffic_however_it_is_stopped(tmp_path, name, flags, stop):
     path = tmp_path / name
     path.write_text("An older report")
-    command = [sys.executable, "-S", "-m", "gemini_ref", "serve", "--report", str(path)]
+    command = [sys.executable, *flags, "-m", "gemini_ref", "serve", "--report", str(path)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen(command, **pipes) as server, urllib3.PoolManager() as pool:
         try:
@@ -92,7 +95,7 @@ def test_serve_reports_on_all_its_traffic_with_no_urllib3(tmp_path, name):
             assert post({"cachedContent": "cachedContents/a"}) == 403
             assert post({f"key{number}": 1 for number in range(30)}) == 400
         finally:
-            server.kill()
+            getattr(server, stop)()
     text = path.read_text()
     assert "my-secret" not in text
     if name.endswith(".txt"):
