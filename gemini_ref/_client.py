@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._chat.chat import Chat
 from ._errors import ProtocolError
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._jobs.job import Job
+    from ._jobs.results import JobProgress
 
+_Row = TypeVar("_Row")
 _Item = str | Mapping[str, Any] | os.PathLike[str]
 Contents = _Item | Sequence[_Item]
 
@@ -185,17 +187,17 @@ class Client:
     def map(
         self,
         model: str,
-        items: Iterable[Any],
-        prompt: Callable[[Any], Contents] | None = None,
+        items: Iterable[_Row],
+        prompt: Callable[[_Row], Contents] | None = None,
         journal: str | os.PathLike[str] | None = None,
         concurrency: int = 8,
         requests_per_minute: float | None = None,
         tokens_per_minute: float | None = None,
         max_cost: float | Decimal | None = None,
         batch: bool = False,
-        progress: Callable[[Any], object] | None = None,
+        progress: Callable[[JobProgress], object] | None = None,
         **options: Unpack[Options],
-    ) -> Job:
+    ) -> Job[_Row]:
         """Ask a model about each of many items, and return a `Job` that yields the results.
 
         `items` is any iterable, and is read lazily. `prompt` turns an item into contents; without
@@ -212,10 +214,13 @@ class Client:
         - `max_cost`: dollars for the whole journal, over restarts. No row starts beyond it.
         - `batch`: True runs the job on Google's Batch service, at half the price. That needs a
           journal and the Developer API, and takes no `max_cost`.
-        - `progress`: a function that is told of the rows done, failed and reused, and the cost.
+        - `progress`: a function that gets a `JobProgress`: the rows done, failed and reused, and
+          the cost.
 
         Raises `InvalidRequest` if an argument is wrong. Iterating raises `JobStopped` at
-        `max_cost`, or on a fault that every row would share, such as a bad key.
+        `max_cost`, or on a fault that every row would share, such as a bad key. Nothing is sent
+        until you iterate, except with `batch=True`: then this call hands the rows to Google, and
+        can raise `JobStopped` itself.
         """
         from ._jobs.job import start  # It needs sqlite3 and threads, which most programs do not.
 

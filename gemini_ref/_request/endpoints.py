@@ -226,33 +226,38 @@ class Vertex(Endpoint):
 
         url = names.read_base_url(base_url or f"https://{_host(location or 'global')}")
         self.location = _agreed("location", location, _location_in(url)) or "global"
-        project_in_url = _project_in(url)
-        project = _agreed("project", project, project_in_url)
+        project = _agreed("project", project, _project_in(url))
         self._parent = None
         if project is not None:
             self._parent = Parent(project, self.location)
-        names_location = project is not None or (base_url and _location_in(url))
-        if api_key is not None and self.location != "global" and not names_location:  # URL-8
+        has_place_for_location = project is not None or (base_url and _location_in(url))
+        if api_key is not None and self.location != "global" and not has_place_for_location:
             raise InvalidRequest("express mode is global; for another location, give project= too")
+        self._read_address(url, is_express=api_key is not None)
 
-        # `_root` is the URL up to the API's version. It is None if `base_url` hides that.
-        self._root: str | None
+    def _read_address(self, url: str, is_express: bool) -> None:
+        """Find the gateway and the root in a base URL, in one of the three ways above."""
+        self._root: str | None  # The URL up to the API's version, or None if that is hidden.
         models = _under(self._parent, _GOOGLE_MODELS)  # URL-2, AUTH-4
-        whole = url.removesuffix(f"/{_GOOGLE_MODELS}") + f"/{_GOOGLE_MODELS}"
-        if whole == url and project != project_in_url:  # URL-8
-            raise InvalidRequest("base_url has no place for the project; give one or the other")
-        if (whole == url or project_in_url) and whole.endswith(f"/{models}"):
-            self._root = whole.removesuffix(f"/{models}")
-            self.gateway = _split_version(self._root, "v1")[0]
+        if self._parent is not None and url.endswith(f"/{self._parent.path}"):
+            url += f"/{_GOOGLE_MODELS}"
+        names_project = _project_in(url) is not None
+
+        if url.endswith(f"/{models}"):
+            self.base_url, self._root = url, url.removesuffix(f"/{models}")
+            self.gateway, _ = _split_version(self._root, "v1")
             if self.gateway == self._root:
                 self._hidden_path = "/v1"
-        elif project_in_url is None and (project is not None or api_key is not None):
+        elif url.endswith(f"/{_GOOGLE_MODELS}") and not names_project:  # URL-8
+            raise InvalidRequest("base_url has no place for the project; give one or the other")
+        elif (self._parent is not None or is_express) and not names_project:
             self.gateway, version = _split_version(url, "v1")
             self._root = f"{self.gateway}/{version}"
+            self.base_url = f"{self._root}/{models}"
         else:
-            self._root, self.gateway = None, url
+            self.base_url = self.gateway = url
+            self._root = None
             self._hidden_path = f"/v1/projects/-/locations/{self.location}/{_GOOGLE_MODELS}"
-        self.base_url = url if self._root is None else self._url(models)
 
     def model_name(self, model: str) -> str:
         name = names.read_model(model)

@@ -28,6 +28,8 @@ def accepted(client: g.Client) -> None:
     client.generate(MODEL, "Hi", response_schema=list[Row] | int)
     client.generate(MODEL, "Hi", response_schema={"type": "string"})
     client.chat(MODEL, tools=[accepted, g.tools.google_search()], response_schema=Row)
+    for result in client.map(MODEL, [Row("a")], prompt=lambda row: row.name, max_cost=1):
+        print(result.item.name)
     client.files.upload(file=io.BytesIO(b"a"), mime_type="text/plain")
     client.caches.create(MODEL, "Hi", ttl="3600s")
     g.Client.vertex(api_key="key", timeout=30)
