@@ -16,7 +16,6 @@ from .names import Parent
 
 _DEVELOPER_URL = "https://generativelanguage.googleapis.com"
 _GOOGLE_MODELS = "publishers/google/models"
-_VERSION = r"v1(?:alpha1?|beta1?)?"
 _NO_KEY = (
     "no API key: set GEMINI_API_KEY (or GOOGLE_API_KEY), or pass api_key=. "
     "Get one at https://aistudio.google.com/apikey"
@@ -140,7 +139,7 @@ class Developer(Endpoint):
         elif not self.is_diverted:
             raise InvalidRequest(_NO_KEY)
         url = base_url or _variable("GOOGLE_GEMINI_BASE_URL") or _DEVELOPER_URL
-        self.gateway, self._version = _split_version(names.read_base_url(url), "v1beta")
+        self.gateway, self._version = names.split_version(names.read_base_url(url), "v1beta")
         self.base_url = f"{self.gateway}/{self._version}"
 
     def model_name(self, model: str) -> str:
@@ -225,12 +224,12 @@ class Vertex(Endpoint):
             raise InvalidRequest("Vertex needs project= (an id or a number) or base_url=")
 
         url = names.read_base_url(base_url or f"https://{_host(location or 'global')}")
-        self.location = _agreed("location", location, _location_in(url)) or "global"
-        project = _agreed("project", project, _project_in(url))
+        self.location = _agreed("location", location, names.location_in(url)) or "global"
+        project = _agreed("project", project, names.project_in(url))
         self._parent = None
         if project is not None:
             self._parent = Parent(project, self.location)
-        has_place_for_location = project is not None or (base_url and _location_in(url))
+        has_place_for_location = project is not None or (base_url and names.location_in(url))
         if api_key is not None and self.location != "global" and not has_place_for_location:
             raise InvalidRequest("express mode is global; for another location, give project= too")
         self._read_address(url, is_express=api_key is not None)
@@ -241,17 +240,17 @@ class Vertex(Endpoint):
         models = _under(self._parent, _GOOGLE_MODELS)  # URL-2, AUTH-4
         if self._parent is not None and url.endswith(f"/{self._parent.path}"):
             url += f"/{_GOOGLE_MODELS}"
-        names_project = _project_in(url) is not None
+        names_project = names.project_in(url) is not None
 
         if url.endswith(f"/{models}"):
             self.base_url, self._root = url, url.removesuffix(f"/{models}")
-            self.gateway, _ = _split_version(self._root, "v1")
+            self.gateway, _ = names.split_version(self._root, "v1")
             if self.gateway == self._root:
                 self._hidden_path = "/v1"
         elif url.endswith(f"/{_GOOGLE_MODELS}") and not names_project:  # URL-8
             raise InvalidRequest("base_url has no place for the project; give one or the other")
         elif (self._parent is not None or is_express) and not names_project:
-            self.gateway, version = _split_version(url, "v1")
+            self.gateway, version = names.split_version(url, "v1")
             self._root = f"{self.gateway}/{version}"
             self.base_url = f"{self._root}/{models}"
         else:
@@ -284,7 +283,7 @@ class Vertex(Endpoint):
             return self._url(name)
         # The publishers' models belong to no project, and only v1beta1 lists them.
         url = self._url(name[name.index("publishers/") :])
-        return re.sub(rf"/{_VERSION}/(?=publishers/)", "/v1beta1/", url)
+        return re.sub(rf"/{names.VERSION}/(?=publishers/)", "/v1beta1/", url)
 
     def catalogue_headers(self) -> dict[str, str]:
         if self._parent is None or self._key_header != "authorization":
@@ -401,13 +400,6 @@ def _checked_credential(what: str, value: object) -> str:
     return value.strip()
 
 
-def _split_version(url: str, default: str) -> tuple[str, str]:
-    """Return a URL without the API version at its end, and that version or the default (URL-6)."""
-    if match := re.fullmatch(rf"(.+[^/])/({_VERSION})", url):
-        return match[1], match[2]
-    return url, default
-
-
 def _host(location: str) -> str:
     """Return Vertex's host for a location (URL-3)."""
     if location == "global":
@@ -415,22 +407,6 @@ def _host(location: str) -> str:
     if location in ("us", "eu"):
         return f"aiplatform.{location}.rep.googleapis.com"
     return f"{location}-aiplatform.googleapis.com"
-
-
-def _project_in(url: str) -> str | None:
-    found = re.search(rf"/projects/({names.PROJECT})/locations/", urlsplit(url).path)
-    return found and found[1]
-
-
-def _location_in(url: str) -> str | None:
-    """Return the location that a URL's path or regional host names, if any."""
-    address = urlsplit(url)
-    found = (
-        re.search(rf"/locations/({names.LOCATION})(/|$)", address.path)
-        or re.match(rf"({names.LOCATION})-aiplatform\.googleapis\.", address.netloc)
-        or re.match(rf"aiplatform\.({names.LOCATION})\.rep\.", address.netloc)
-    )
-    return found and found[1]
 
 
 def _agreed(what: str, given: str | None, in_url: str | None) -> str | None:

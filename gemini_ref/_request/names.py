@@ -3,12 +3,13 @@
 import functools
 import re
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from .._errors import InvalidRequest
 
 PROJECT = r"[A-Za-z0-9_][A-Za-z0-9_.:-]*"  # An id, perhaps after a domain and a colon, or a number.
 LOCATION = r"[a-z][a-z0-9-]*"
+VERSION = r"v1(?:alpha1?|beta1?)?"
 _PARENT = rf"projects/(?P<project>{PROJECT})/locations/(?P<location>{LOCATION})/"
 _ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
@@ -85,6 +86,30 @@ def read_base_url(url: object) -> str:
     raise InvalidRequest(
         "base_url must look like https://host[:port][/path], with no credentials or query"
     )
+
+
+def split_version(url: str, default: str) -> tuple[str, str]:
+    """Return a URL without the API version at its end, and that version or the default (URL-6)."""
+    if match := re.fullmatch(rf"(.+[^/])/({VERSION})", url):
+        return match[1], match[2]
+    return url, default
+
+
+def project_in(url: str) -> str | None:
+    """Return the project that a URL's path names, if any."""
+    found = re.search(rf"/projects/({PROJECT})/locations/", urlsplit(url).path)
+    return found and found[1]
+
+
+def location_in(url: str) -> str | None:
+    """Return the location that a URL's path or regional host names, if any."""
+    address = urlsplit(url)
+    found = (
+        re.search(rf"/locations/({LOCATION})(/|$)", address.path)
+        or re.match(rf"({LOCATION})-aiplatform\.googleapis\.", address.netloc)
+        or re.match(rf"aiplatform\.({LOCATION})\.rep\.", address.netloc)
+    )
+    return found and found[1]
 
 
 def is_loopback(host: str) -> bool:
