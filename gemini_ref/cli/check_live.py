@@ -39,6 +39,7 @@ _PROMPT = "Reply with one short sentence."
 _QUESTION = {"role": "user", "parts": [{"text": "What is the time in Oslo?"}]}
 _GET_TIME = {"functionCall": {"name": "get_time", "args": {"city": "Oslo"}}}
 _UNSIGNED_CALL = {"role": "model", "parts": [_GET_TIME]}
+_MUST_CALL = {"functionCallingConfig": {"mode": "ANY"}}
 _LIMITS: Json = {"thinking_level": "minimal", "max_output_tokens": 1000, "max_retries": 0}
 _BLACK_SQUARE = base64.b64decode(  # A PNG of 32 by 32 pixels.
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAADElEQVR42mNgGNwAAACgAAGO+7G0AAAAAElFTkSuQmCC"
@@ -142,8 +143,7 @@ class _Checks:
     def _answer_a_call(self, value: object) -> bool:
         declared = [tools.declaration(get_time)]
         if self._call is None:  # One call serves every check that answers it.
-            must_call = {"functionCallingConfig": {"mode": "ANY"}}
-            self._call = self._ask([_QUESTION], tools=declared, tool_config=must_call)
+            self._call = self._ask([_QUESTION], tools=declared, tool_config=_MUST_CALL)
         if self._call.stop is not Stop.TOOL_USE:
             return False
         results = [tool_result(call, value) for call in self._call.tool_calls]
@@ -179,7 +179,7 @@ def _body(*contents: Json, **config: Any) -> Json:
 
 
 def _doubtful_bodies() -> dict[str, Json]:
-    """Return bodies that the client refuses or rewrites for some model or back end."""
+    """Return bodies that we think some model or back end refuses."""
     signed = {**_GET_TIME, "thoughtSignature": "skip_thought_signature_validator"}
     call = {"role": "model", "parts": [signed]}
     audio = {"inlineData": {"mimeType": "audio/wav", "data": base64.b64encode(_silence()).decode()}}
@@ -195,6 +195,13 @@ def _doubtful_bodies() -> dict[str, Json]:
         "the level MINIMAL": _body(_QUESTION, thinkingConfig={"thinkingLevel": "MINIMAL"}),
         "a thinking budget of 0": _body(_QUESTION, thinkingConfig={"thinkingBudget": 0}),
         "a level beside a budget": _body(_QUESTION, thinkingConfig=both),
+        "a second candidate": _body(_QUESTION, candidateCount=2),
+        "an empty entry in tools": {**_body(_QUESTION), "tools": [{}]},
+        "JSON output beside a forced call": {
+            **_body(_QUESTION, responseMimeType="application/json"),
+            "tools": [{"functionDeclarations": [tools.declaration(get_time)]}],
+            "toolConfig": _MUST_CALL,
+        },
     }
 
 

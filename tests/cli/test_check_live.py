@@ -16,7 +16,7 @@ def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, mode
     monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
     flags = ["--vertex", "test-project", "--base-url", gemini.vertex_url] if vertex else []
     status, output, _ = run("check-live", "-m", model, *flags)
-    total = 22 if vertex else 23
+    total = 25 if vertex else 26
     assert (status, failed(output)) == (0, []) and gemini.url in output
     assert f"{total} of {total} hold. At list price: $0.0" in output
     calls = [request for request in gemini.requests if "enerateContent" in request.path]
@@ -26,7 +26,7 @@ def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, mode
 def test_each_check_can_fail(gemini, run):
     gemini.answer_with(lambda request: gemini.reply("Cut", finish_reason="SAFETY"))
     status, output, _ = run("check-live")
-    assert status == 1 and len(failed(output)) == 11 and "12 of 23 hold" in output
+    assert status == 1 and len(failed(output)) == 11 and "15 of 26 hold" in output
 
 
 def test_a_server_that_takes_what_we_think_it_refuses(gemini, run, monkeypatch):

@@ -278,3 +278,18 @@ def test_main_can_run_in_a_thread(gemini, run):
 
     with ThreadPoolExecutor() as pool:
         assert pool.submit(main, ["models"]).result() == 0
+
+
+def test_media_that_cannot_be_decoded_costs_no_text(gemini, run):
+    broken = {"inlineData": {"mimeType": "image/png", "data": "A"}}
+    gemini.raw(events(chunk([{"text": WHOLE}, broken], "STOP")))
+    status, output, errors = run("ask", "Draw")
+    assert (status, output) == (1, WHOLE + "\n") and "not base64" in errors
+
+
+def test_without_readline_an_arrow_key_is_not_sent(gemini, run, monkeypatch):
+    monkeypatch.setattr("gemini_ref.cli._keyboard._start_readline", lambda: False)
+    monkeypatch.setattr("gemini_ref.cli._keyboard.is_interactive", lambda: True)
+    monkeypatch.setattr("gemini_ref.cli._keyboard._more_is_waiting", lambda: False)
+    status, _, errors = run("chat", stdin=b"\x1b[A\n")
+    assert (status, gemini.requests) == (0, []) and "> gemini-ref: this terminal has no" in errors
