@@ -180,7 +180,8 @@ def is_aimed_at(part, call):
 
 
 def passes(clients, name, command, cases):
-    results = clients.grade(name, command, *(f"--case={case}" for case in cases))
+    """Return those of the cases that an adapter passes."""
+    results = clients.grade(name, command, "--jobs=1", *(f"--case={case}" for case in cases))
     return [result["case"] for result in results if result["status"] == "passed"]
 
 
@@ -192,14 +193,17 @@ def main():
     clients.install()
     paths = sorted(HERE.parent.glob("cases/*.json"))
     calls = {path.stem: json.loads(path.read_bytes())["call"] for path in paths}
+    aimed = {}
+    for part in ("text", "history", "tool loop"):
+        aimed[part] = [name for name, call in calls.items() if is_aimed_at(part, call)]
 
     rows = ["| Client | Text | History | Tool loop |", "| --- | --- | --- | --- |"]
     unnoticed = []
     for client in args.client or ADAPTERS:
         command, cells = clients.adapter(client), [client]
+        whole = passes(clients, "whole", command, set().union(*aimed.values()))
         for part, fault in BREAKS[client].items():
-            aimed = [name for name, call in calls.items() if is_aimed_at(part, call)]
-            before = passes(clients, "whole", command, aimed)
+            before = [name for name in whole if name in aimed[part]]
             after = passes(clients, f"broken-{part}", broken(command, fault), before)
             cells.append(f"{len(before)} to {len(after)}")
             if len(after) == len(before):
