@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 from .. import _errors, _files
 from .._errors import GeminiError, InvalidRequest
 from .._rules.tables import Tables
-from .._turn.reply import Reply
+from .._turn.reply import Reply, bills_of
+from .._turn.saved import bills_as_json
 from ..pricing import Cost, Item
 
 FORMAT = 1
@@ -96,7 +97,7 @@ class Journal:
                 location = os.path.abspath(path)  # So that ":memory:" is a file like any other.
             try:
                 self._db = sqlite3.connect(
-                    location, 0, isolation_level=None, check_same_thread=False
+                    location, timeout=0, isolation_level=None, check_same_thread=False
                 )
                 resources.callback(self._db.close)
                 self._set_up(temporary=path is None)
@@ -169,7 +170,7 @@ class Journal:
         """Store a row, and return the size of its reply. `added` is what is new in its cost."""
         reply_text = error_text = None
         if saved.reply is not None:
-            reply_text = _encode(saved.reply.to_dict())
+            reply_text = _encode(_reply_to_dict(saved.reply))
         if saved.error is not None:
             error_text = _encode(_error_to_dict(saved.error))
         values = (key, saved.settled, _encode(saved.cost.items), reply_text, error_text)
@@ -287,6 +288,27 @@ def _items_from(text: str) -> Iterator[Item]:
             yield Item(name, quantity, unit, None, None)
         else:
             yield Item(name, quantity, unit, Decimal(rate), Decimal(amount))
+
+
+def _reply_to_dict(reply: Reply) -> dict[str, Any]:
+    """Return the part of `reply.to_dict()` that `from_dict` reads, which is far quicker to make.
+
+    The costs are left out, since the row has its own. `reply.cost()` works them out again, at the
+    rates of the day of the request.
+    """
+    bill, discarded = bills_of(reply)
+    return {
+        "format": 1,
+        "stop": reply.stop.value,
+        "error_message": reply.error_message,
+        "model": bill.terms.model,
+        "hops": reply.hops,
+        "continuation_token": reply.continuation_token,
+        "cost": None,
+        "discarded_cost": None,
+        "billing": bills_as_json(bill, discarded),
+        "raw": reply.raw,
+    }
 
 
 def _error_to_dict(error: GeminiError) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from .._http.loop import drive, new_turn
 from .._http.session import Session
 from .._request.prepare import Request
 from .._rules import lookup
-from .._turn.reply import Reply
+from .._turn.reply import Reply, bills_of
 from .._turn.turn import Retries
 from ..pricing import Cost
 from . import faults
@@ -155,9 +155,11 @@ class Workers:
                 self.exhausted = True
                 return
             row = self._rows.make(item)
-        except (
-            Exception
-        ) as error:  # The caller's own. As with `map`, the rows before it come first.
+        except JournalError as error:
+            self._stop_for("the journal has failed", error)
+            return
+        except Exception as error:
+            # The caller's own. As with the built-in `map`, the rows before it come first.
             self._input_error = error
             return
         with self._lock:
@@ -344,7 +346,7 @@ class Workers:
     def _note(self, row: Row, saved: Saved, added: Cost) -> None:
         """Tell the scheduler how a row went, and stop if the job cannot go on."""
         if saved.settled:
-            reports = saved.reply.usage_metadata if saved.reply else ()
+            reports = bills_of(saved.reply)[0].requests if saved.reply else ()
             prompts = [count for report in reports if (count := report.get("promptTokenCount"))]
             with self._lock:
                 self._scheduler.answered(row, prompts)

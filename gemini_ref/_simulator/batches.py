@@ -161,9 +161,11 @@ class Batches:
             response = self._generate(
                 Request("POST", target, batch.headers, encode(row["request"]), connection=0)
             )
-            answer = json.loads(b"".join(s for s in response.steps if isinstance(s, bytes)))
         except Refusal as refusal:
-            answer = error_body(refusal.code, str(refusal))
+            response = document(error_body(refusal.code, str(refusal)))
+        data = b"".join(step for step in response.steps if isinstance(step, bytes))
+        try:
+            answer = json.loads(data)
         except ValueError:  # A scripted drop. No row of a batch has a connection to lose.
             answer = error_body(500, "The row could not be finished.")
         if "error" in answer:

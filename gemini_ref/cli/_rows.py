@@ -134,13 +134,14 @@ class Input:
             try:
                 line = self._text.readline(_MAX_LINE + 1)
             except UnicodeError:
-                line = "\0"
+                line = "\udcff"
             if not line:
                 return
-            if _UNDECODED.search(line):
+            if found := _UNDECODED.search(line):
+                why = " (it holds a NUL byte)" if found[0] == "\0" else ""
                 raise self._fault(
                     number,
-                    f"this is not {self._encoding} text; name the file's encoding, "
+                    f"this is not {self._encoding} text{why}; name the file's encoding, "
                     "as in --encoding cp1252 or --encoding utf-16",
                 )
             if len(line) > _MAX_LINE:

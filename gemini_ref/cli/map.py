@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
             terminal.note("the input has no rows")
             return 0
         client = stack.enter_context(inputs.client(args))
-        prompt: Callable[[Row], Any] = functools.partial(_text, template)
+        prompt: Callable[[Row], Any] = functools.partial(_prompt, template)
         if args.each:
             prompt = functools.partial(_with_attachment, template, client)
         meter = _Meter(len(items), args.batch)
@@ -172,6 +172,13 @@ def _files(args: argparse.Namespace, template: Template) -> list[Row]:
 
 def _text(template: Template, row: Row) -> str:
     return template.fill(functools.partial(rows.field_text, row))
+
+
+def _prompt(template: Template, row: Row) -> str:
+    # A row of totals, or a blank cell, would buy an answer to a question with nothing in it.
+    if not any(rows.field_text(row, name).strip() for name in template.names):
+        raise InvalidRequest(f"nothing was sent, since {template.names[0]!r} is empty in this row")
+    return _text(template, row)
 
 
 def _with_attachment(template: Template, client: Client, row: Row) -> list[Json]:

@@ -76,8 +76,8 @@ def test_a_table_as_people_save_it_gives_the_same_result(run, content, flags):
         ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\t"open\n', ['"Hi" she said', '"open']),
         (
             "a.jsonl",
-            '\ufeff{"Text": 1.10}\n\n{"text": [null]}\n{"text": NaN}',
-            ["1.10", "[null]", ""],
+            '\ufeff{"Text": 1.10}\n\n{"text": [null]}\n{"text": {"a": NaN}}',
+            ["1.10", "[null]", '{"a": null}'],
         ),
         ("-", '{"text": "a\u2028b"}\n', ["a\u2028b"]),
         ("-", "id;text\n1;a\n", ["a"]),
@@ -151,6 +151,12 @@ def test_a_mistake_in_the_command(gemini, run, arguments):
     saved(CLEAN)
     assert run("map", *arguments)[:2] == (2, "") and not gemini.requests
     assert Path("rows.csv").read_bytes() == CLEAN.encode()
+
+
+def test_a_row_with_nothing_to_ask_about_is_not_bought(gemini, run):
+    status, output, _ = run("map", "Classify: {text}", saved("id,text\n1,a\nTotal,\n"))
+    assert status == 1 and len(gemini.requests) == 1
+    assert "'text' is empty" in objects(output)[1]["error"]["message"]
 
 
 def test_each_attaches_one_file_to_each_row(gemini, run):
