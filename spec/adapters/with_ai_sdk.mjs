@@ -15,7 +15,7 @@ const FEATURES = `developer generate stream chat history media file_uri tool_his
   tool_error typed_tool streamed unary timeout max_retries leave_after report.thoughts
   report.usage report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
   report.explanation report.error.code report.error.details report.call_ids report.parsed
-  report.sources report.urls report.code report.code_output report.media report.response_id
+  report.sources report.queries report.urls report.code report.code_output report.media report.response_id
   report.served_tier
   ${VERTEX ? "vertex stream_arguments" : ""}`;
 const FINISHES = { stop: "stop", "tool-calls": "stop", length: "length", "content-filter": "refusal" };
@@ -145,6 +145,7 @@ async function read(result, report) {
     code: calls.filter(isCode).map((each) => each.input.code),
     code_output: (await result.toolResults).filter(isCode).map((each) => each.output.output ?? ""),
     sources: (await result.sources).map((source) => source.url ?? source.title),
+    queries: (metadata.groundingMetadataPerRequest ?? [metadata.groundingMetadata]).flatMap((each) => each?.webSearchQueries ?? []),
     urls: metadata.urlContextMetadata?.urlMetadata?.map((each) => each.retrievedUrl),
     media: (await result.files).map((file) => ({ mimeType: file.mediaType, data: file.base64 })),
     response_id: (await result.response).id,

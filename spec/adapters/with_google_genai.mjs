@@ -12,7 +12,7 @@ const FEATURES = `developer vertex generate stream count chat history media file
   timeout leave_after report.thoughts report.usage report.usage.cached report.usage.reasoning
   report.usage.tool_use report.usage.total report.raw_finish report.explanation report.error.code
   report.call_ids report.sources report.citations report.code report.code_output report.media
-  report.response_id
+  report.response_id report.queries
   ${since("0.15") ? "tool_result tool_error url_context report.urls" : ""}
   ${since("1.30") ? "thinking_level file_search maps max_retries" : ""}
   ${genai.ServiceTier ? "service_tier" : ""}
@@ -106,6 +106,7 @@ function read(response, report) {
   for (const chunk of candidate.groundingMetadata?.groundingChunks ?? []) {
     for (const { uri, title } of Object.values(chunk)) add("sources", uri ?? title);
   }
+  for (const query of candidate.groundingMetadata?.webSearchQueries ?? []) add("queries", query);
   for (const { uri } of candidate.citationMetadata?.citations ?? []) if (uri) add("citations", uri);
   for (const { retrievedUrl } of candidate.urlContextMetadata?.urlMetadata ?? []) add("urls", retrievedUrl);
   if (candidate.finishReason) {

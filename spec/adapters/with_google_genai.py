@@ -1,6 +1,9 @@
-"""The adapter for google-genai, from release 1.0 on."""
+"""The adapter for google-genai, from release 1.0 on. With `--async`, it grades `client.aio`."""
 
+import asyncio
 import contextlib
+import inspect
+import sys
 
 import pydantic
 from adapter_loop import media_report, models, pick, serve, tool_for, turns
@@ -15,7 +18,7 @@ FEATURES = """developer vertex generate stream count chat history media file_uri
     tool_result tool_error typed_tool streamed keep_going unary timeout leave_after
     report.thoughts report.usage report.usage.cached report.usage.total report.raw_finish
     report.explanation report.error.code report.error.details report.call_ids report.parsed
-    report.sources report.citations report.code report.code_output report.media"""
+    report.sources report.queries report.citations report.code report.code_output report.media"""
 # Features that older releases lack, and the field that each came with.
 LATER_FEATURES = {
     "thinking_level": (types.ThinkingConfig, "thinking_level"),
@@ -35,6 +38,8 @@ LATER_FEATURES = {
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}
 HOSTED_SETTINGS = {"fileSearch": {"fileSearchStoreNames": ["fileSearchStores/test"]}}
 Stop, Trip = models(pydantic.BaseModel)
+ASYNC = "--async" in sys.argv
+LOOP = asyncio.new_event_loop()
 
 
 def connect(call, options):
@@ -125,7 +130,9 @@ def read(response, report):
             add("code", [code["code"]])
         elif result := part.get("code_execution_result"):
             add("code_output", [result.get("output", "")])
-    for chunk in candidate.get("grounding_metadata", {}).get("grounding_chunks", []):
+    grounding = candidate.get("grounding_metadata", {})
+    add("queries", grounding.get("web_search_queries", []))
+    for chunk in grounding.get("grounding_chunks", []):
         add("sources", [source.get("uri") or source.get("title") for source in chunk.values()])
     cited = candidate.get("citation_metadata", {}).get("citations", [])
     add("citations", [each["uri"] for each in cited if "uri" in each])
@@ -150,33 +157,53 @@ def read(response, report):
         }
 
 
+def wait(result):
+    """Return a call's result, waiting for it if the call was asynchronous."""
+    return LOOP.run_until_complete(result) if inspect.isawaitable(result) else result
+
+
+def chunks(stream):
+    """Yield the chunks of a stream, blocking or asynchronous."""
+    stream = wait(stream)
+    if not ASYNC:
+        yield from stream
+        return
+    try:
+        while (chunk := wait(anext(stream, None))) is not None:
+            yield chunk
+    finally:
+        wait(stream.aclose())
+
+
 def converse(chat, call, report):
     for message, guard in turns(call):
         report.clear()
         report.update(id=call["id"], text="", thoughts="")
         with guard:
             if call["options"].get("streamed"):
-                for chunk in chat.send_message_stream(message):
+                for chunk in chunks(chat.send_message_stream(message)):
                     read(chunk, report)
             else:
-                read(chat.send_message(message), report)
+                read(wait(chat.send_message(message)), report)
 
 
 def handle(call, report):
     options = call["options"]
     request = {"model": call["model"], "config": configure(options)}
-    client = connect(call, options)
-    with client if hasattr(client, "close") else contextlib.nullcontext():
+    blocking = connect(call, options)
+    client = blocking.aio if ASYNC else blocking
+    with blocking if hasattr(blocking, "close") else contextlib.nullcontext():
         if call["op"] == "chat":
             converse(client.chats.create(**request), call, report)
             return
         request["contents"] = call["contents"]
         if call["op"] == "count":
-            report["total_tokens"] = client.models.count_tokens(**request).total_tokens
+            report["total_tokens"] = wait(client.models.count_tokens(**request)).total_tokens
         elif call["op"] == "generate":
-            read(client.models.generate_content(**request), report)
+            read(wait(client.models.generate_content(**request)), report)
         else:
-            for number, chunk in enumerate(client.models.generate_content_stream(**request), 1):
+            stream = client.models.generate_content_stream(**request)
+            for number, chunk in enumerate(chunks(stream), 1):
                 read(chunk, report)
                 if number == options.get("leave_after"):
                     break

@@ -15,15 +15,17 @@ def install(name, client, releases, scratch):
     """Install the releases that `scratch` lacks, and return each one's adapter command.
 
     `client` is the client's entry in bugs.json. Its `with` names the packages to install beside
-    the releases that start with each prefix. Raises `subprocess.CalledProcessError` on failure.
+    the releases that start with each prefix; the first that fits counts. Raises
+    `subprocess.CalledProcessError` on failure.
     """
     installer = _from_npm if client["registry"] == "npm" else _from_pypi
     commands = {}
     for prefix, companions in client.get("with", {"": []}).items():
-        if group := sorted(release for release in releases if release.startswith(prefix)):
+        waiting = sorted(set(releases) - commands.keys())
+        if group := [release for release in waiting if release.startswith(prefix)]:
             folder = Path(scratch).resolve() / f"{name.replace('/', '-')}-{prefix}"
             commands.update(installer(name, client, group, companions, folder))
-    return commands
+    return {release: [*words, *client.get("arguments", [])] for release, words in commands.items()}
 
 
 def _from_npm(name, client, releases, companions, folder):
