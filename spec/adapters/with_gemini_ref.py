@@ -16,8 +16,8 @@ FEATURES = """developer vertex generate stream count chat history media file_uri
     unary timeout max_retries retry_rate_limits automatic_continuation token_function leave_after
     report.thoughts report.usage report.usage.cached report.usage.reasoning report.usage.tool_use
     report.usage.total report.raw_finish report.explanation report.error.code report.error.details
-    report.call_ids report.parsed report.sources report.citations report.urls report.code
-    report.code_output report.media report.response_id report.served_tier"""
+    report.call_ids report.parsed report.sources report.queries report.citations report.urls
+    report.code report.code_output report.media report.response_id report.served_tier"""
 # Our client has these options under the same names.
 SAME_OPTIONS = """system max_output_tokens stop_sequences temperature top_p top_k seed
     thinking_level thinking_budget include_thoughts safety_settings cached_content labels
@@ -143,6 +143,7 @@ def read_native_fields(reply, report):
     report["response_id"] = reply.raw.get("responseId")
     for counts in reply.usage_metadata:
         report["served_tier"] = counts.get("serviceTier") or counts.get("trafficType")
+    report["queries"] = (reply.grounding_metadata or {}).get("webSearchQueries", [])
     fetched = (reply.url_context_metadata or {}).get("urlMetadata", [])
     report["urls"] = [each.get("retrievedUrl") for each in fetched]
     recited = reply.raw["candidates"][0].get("citationMetadata", {})
