@@ -23,7 +23,8 @@ SECTIONS = {
     "Streams and chats": "Stream Chat tool_result",
     "Events": "Text Thought Part Progress Checkpoint ToolResult Summarized Done",
     "Jobs": "Job JobResult JobProgress",
-    "Errors": """GeminiError InvalidRequest APIError NetworkError ProtocolError SchemaError StopError
+    "Errors": """GeminiError InvalidRequest APIError NetworkError ProtocolError SchemaError
+    StopError
         ToolError JobStopped""",
     "Tables": "Tables Profile profile cost thinking_config",
 }

@@ -9,11 +9,14 @@ Make a `Client`, and call `generate`, `stream`, `chat` or `map` on it:
 
 Every public name is here, or in a module whose name has no underscore. To read the source, start
 at `_client.py`, and follow a call through `_request/`, `_http/` and `_turn/`.
+
+Five modules are called leaves: `wire`, `sse`, `response`, `thinking` and `pricing`. Each needs only
+the standard library, so it can be copied alone, and the client is built on them.
 """
 
+from typing import TYPE_CHECKING
+
 from . import pricing, response, sse, thinking, tools, wire
-from ._chat.chat import Chat
-from ._chat.results import tool_result
 from ._client import Client
 from ._errors import (
     APIError,
@@ -27,7 +30,6 @@ from ._errors import (
     ToolError,
 )
 from ._http.stream import Stream
-from ._jobs.job import Job, JobProgress, JobResult
 from ._request.media import part
 from ._request.options import Options
 from ._rules.lookup import cost, thinking_config
@@ -49,6 +51,34 @@ from ._turn.reply import Media, Reply, Stop, ToolCall
 from ._turn.usage import Usage
 from ._version import __version__
 from .pricing import Cost
+
+# Chats and jobs are imported when they are first used, so a program without them starts sooner.
+_LATE = {
+    "Chat": "._chat.chat",
+    "tool_result": "._chat.results",
+    "Job": "._jobs.job",
+    "JobProgress": "._jobs.results",
+    "JobResult": "._jobs.results",
+}
+
+if TYPE_CHECKING:
+    from ._chat.chat import Chat
+    from ._chat.results import tool_result
+    from ._jobs.job import Job
+    from ._jobs.results import JobProgress, JobResult
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
+
+        value = globals()[name] = getattr(import_module(_LATE[name], __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})
+
 
 __all__ = [
     "APIError",

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._chat.chat import Chat
 from ._errors import ProtocolError
 from ._http.session import Session
 from ._http.stream import Stream, stream_of
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
+    from ._chat.chat import Chat
     from ._jobs.job import Job
     from ._jobs.results import JobProgress
 
@@ -181,6 +181,8 @@ class Client:
         requests. With `summarize_at`, older turns are replaced by a summary once the context holds
         that many tokens. The options are those of `generate`, and hold for every message.
         """
+        from ._chat.chat import Chat  # Not at the top: most programs start sooner without it.
+
         merged = combine(self._defaults, options)
         return Chat(self._session, model, merged, history, max_rounds, summarize_at)
 

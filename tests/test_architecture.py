@@ -96,6 +96,7 @@ opened = []
 sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
 import gemini_ref
 unwanted = {"urllib3", "asyncio", "gemini_ref._simulator", "gemini_ref.cli", "inspect"}
+unwanted |= {"gemini_ref._chat", "gemini_ref._jobs"}
 assert not unwanted & sys.modules.keys()
 assert opened and not [path for path in opened if path.endswith(".json")]
 """

@@ -1,4 +1,4 @@
-"""The assembler alone. Its vectors run in test_leaves.py, and the recordings in test_recordings.py."""
+"""The assembler alone. test_leaves.py runs its vectors, and test_recordings.py the rest."""
 
 import copy
 
@@ -90,12 +90,22 @@ def piece(path, **value):
 @pytest.mark.parametrize(
     ("parts", "args"),
     [
-        ([call(name="f", args={"a": {"b": 1}}), piece("$.a.c", numberValue=2)], {"a": {"b": 1, "c": 2}}),
+        (
+            [call(name="f", args={"a": {"b": 1}}), piece("$.a.c", numberValue=2)],
+            {"a": {"b": 1, "c": 2}},
+        ),
         ([call(name="f"), call()], None),
         ([call(name="f", willContinue=True), piece("$[0]", numberValue=1)], {}),
-        ([call(name="f"), piece("$.a[999999999]", numberValue=1), piece("$.a[0].b", numberValue=2)], {"a": [{"b": 2}]}),
+        (
+            [
+                call(name="f"),
+                piece("$.a[999999999]", numberValue=1),
+                piece("$.a[0].b", numberValue=2),
+            ],
+            {"a": [{"b": 2}]},
+        ),
     ],
-)  # fmt: skip
+)
 def test_odd_pieces_of_a_call(parts, args):
     before = copy.deepcopy(parts)
     answer = assembled([chunk(parts, "STOP")])

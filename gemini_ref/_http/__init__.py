@@ -1,1 +1,6 @@
-"""The only network I/O: the loop that drives a turn, the stream, and urllib3."""
+"""The client's only network I/O.
+
+`loop.py` carries out what a turn decides, and `stream.py` shows that to the caller. `session.py`
+adds the credential to each request. Below it, `transport.py` and `connection.py` send it with
+urllib3, through the proxy and with the certificates that `environment.py` finds.
+"""

@@ -20,8 +20,8 @@ from .._request.policy import Policy, call_policy
 from .._request.prepare import secrets_in, with_diversion
 from .._rules.tables import Tables
 from .._turn.parsing import parse
+from .._turn.retries import Retries
 from .._turn.status import api_error, retry_after_seconds
-from .._turn.turn import Retries
 from .._version import __version__
 from ..wire import Json
 

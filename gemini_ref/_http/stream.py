@@ -39,8 +39,15 @@ class Stream:
         self._reply: Reply | None = None
         self._error: GeminiError | None = None
         self._used = False
+        self._handed_over = False  # The caller's loop has had everything, so nothing is partial.
 
     def __iter__(self) -> Iterator[Event]:
+        yield from self._until_reply()
+        done = Done(self.reply)  # This raises if the stream was closed under the loop.
+        self._handed_over = True
+        yield done
+
+    def _until_reply(self) -> Iterator[Event]:
         if self._used:
             raise InvalidRequest("this stream is closed or in use; it can be iterated only once")
         self._used = True
@@ -49,7 +56,6 @@ class Stream:
         except GeminiError as error:
             self._error = error
             raise
-        yield Done(self.reply)  # This raises if the stream was closed under the loop.
 
     def iter_text(self) -> Iterator[str]:
         """Yield the text of the answer, piece by piece.
@@ -57,7 +63,7 @@ class Stream:
         If the answer is cut off or refused, `StopError` is raised after the last piece. In a chat,
         a blank line separates the text of two rounds that would otherwise run together.
         """
-        events = iter(self)
+        events = self._until_reply()
         last = ""
         between_rounds = False
         try:
@@ -76,6 +82,7 @@ class Stream:
             raise
         if self.reply.stop is not Stop.PROVIDER_PAUSE:  # The caller asked for that pause.
             self.reply.raise_for_stop()  # OUT-11
+        self._handed_over = True
 
     def read(self) -> Reply:
         """Run to the end, passing over the events, and return the reply."""
@@ -97,10 +104,12 @@ class Stream:
         """The answer so far, while the stream runs and after it failed or was left.
 
         It is never `ok`. If it has a `continuation_token`, that resumes the answer exactly where
-        its text ends. It is None before the request is sent, and once there is a `reply`.
+        its text ends. It is None before the request is sent, and after a whole loop.
         """
-        if self._reply is not None:
+        if self._handed_over:
             return None
+        if self._reply is not None and not self._reply.ok:
+            return self._reply
         return self._work.partial
 
     def cost(self, at: date | datetime | None = None) -> Cost:

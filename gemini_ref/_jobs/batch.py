@@ -26,12 +26,20 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import IO, Any, NamedTuple, TypeVar
 
-from .._errors import APIError, GeminiError, InvalidRequest, JobStopped, NetworkError, ProtocolError
+from .._errors import (
+    APIError,
+    GeminiError,
+    InvalidRequest,
+    JobStopped,
+    NetworkError,
+    ProtocolError,
+    Redactor,
+)
 from .._http.session import log
 from .._rules.bills import Terms
+from .._turn.batch_row import reply_from_response
 from .._turn.parsing import parse
 from .._turn.reply import Reply, as_failure
-from .._turn.turn import reply_from_response
 from ..wire import Json
 from . import faults
 from .batch_service import BatchService, Status
@@ -342,7 +350,7 @@ class Batches:
                 return None, self._service.row_error(described)
             return None, ProtocolError("the batch's line has neither a response nor an error")
         try:
-            return reply_from_response(line["response"], terms), None
+            return reply_from_response(line["response"], terms, Redactor()), None
         except GeminiError as error:
             return error.partial, error
 

@@ -10,8 +10,8 @@ from typing import IO, Any, NamedTuple
 from .._errors import APIError, NetworkError, ProtocolError
 from .._http.session import Session
 from .._resources.collections import Files
+from .._turn.retries import Retries
 from .._turn.status import api_error
-from .._turn.turn import Retries
 from ..wire import Json
 
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")

@@ -23,7 +23,7 @@ from .._http.session import Session
 from .._request.prepare import Request
 from .._rules import lookup
 from .._turn.reply import Reply, bills_of
-from .._turn.turn import Retries
+from .._turn.retries import Retries
 from ..pricing import Cost
 from . import faults
 from .journal import JournalError, Saved

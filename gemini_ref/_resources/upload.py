@@ -18,7 +18,7 @@ from .._errors import GeminiError, InvalidRequest, ProtocolError
 from .._http.session import Session
 from .._request import media
 from .._request.encoding import serialize
-from .._turn.turn import Retries
+from .._turn.retries import Retries
 from ..wire import Json
 
 Uploadable = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]

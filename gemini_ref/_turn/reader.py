@@ -9,7 +9,7 @@ from .. import sse
 from .._errors import ProtocolError, Redactor
 from .parsing import parse
 
-_HEAD_BYTES = 16_384
+_OPENING_BYTES = 16_384
 _SSE_STARTS = (b"data:", b":", b"event:", b"id:", b"retry:", b"{", b"[")
 _KEEP_ALIVE_TYPES = ("ping", "keepalive", "keep-alive", "heartbeat")
 
@@ -23,19 +23,19 @@ class StreamReader:
     def __init__(self, max_bytes: int, redactor: Redactor) -> None:
         self._decoder = sse.Decoder(max_bytes)
         self._redactor = redactor
-        self._head: bytes | None = b""  # The start of the body, until there has been an event.
+        self._opening: bytes | None = b""  # The start of the body, until there has been an event.
 
     def read(self, data: bytes) -> Iterator[Any]:
         """Take a piece of the body."""
         return self._chunks(data)
 
-    def end(self, clean: bool) -> Iterator[Any]:
-        """Take the end of the body. Whether it was `clean` makes no difference to a stream."""
+    def end(self, dropped: bool) -> Iterator[Any]:
+        """Take the end of the body. A whole last event counts, `dropped` connection or not."""
         yield from self._chunks(None)
-        if self._head is not None:  # END-6: perhaps a gateway's page.
-            head = self._head.lstrip(b"\xef\xbb\xbf \t\r\n")
-            if not any(start.startswith(head[: len(start)]) for start in _SSE_STARTS):
-                excerpt = self._redactor.excerpt(head.decode("utf-8", "replace"))
+        if self._opening is not None:  # END-6: perhaps a gateway's page.
+            opening = self._opening.lstrip(b"\xef\xbb\xbf \t\r\n")
+            if not any(start.startswith(opening[: len(start)]) for start in _SSE_STARTS):
+                excerpt = self._redactor.excerpt(opening.decode("utf-8", "replace"))
                 raise ProtocolError(f"the response is not an event stream: {excerpt}")
 
     def _chunks(self, data: bytes | None) -> Iterator[Any]:
@@ -44,9 +44,9 @@ class StreamReader:
         except sse.SSEError as error:
             raise ProtocolError(str(error)) from None
         if events:
-            self._head = None
-        elif data and self._head is not None:
-            self._head += data[: _HEAD_BYTES - len(self._head)]
+            self._opening = None
+        elif data and self._opening is not None:
+            self._opening += data[: _OPENING_BYTES - len(self._opening)]
         for text, kind in events:
             if kind != "message" or text[:1] != "{":  # Google's own events are never like this.
                 if kind == "error" and not _looks_like_json(text):
@@ -73,14 +73,14 @@ class UnaryReader:
         self._body += data
         return iter(())
 
-    def end(self, clean: bool) -> Iterator[Any]:
-        """Take the end of the body. If that was not `clean`, the body may stop anywhere."""
+    def end(self, dropped: bool) -> Iterator[Any]:
+        """Take the end of the body. If the connection `dropped`, the body may stop anywhere."""
         text = self._body.decode("utf-8-sig", "replace")
         self._body = bytearray()
         try:
             value = parse(text, self._redactor)
         except ProtocolError:
-            if not clean and (_looks_like_json(text) or not text.strip()):
+            if dropped and (_looks_like_json(text) or not text.strip()):
                 return  # END-2: it is cut short, which is the network's fault and not the server's.
             raise
         if type(value) is list:

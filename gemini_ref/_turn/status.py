@@ -6,9 +6,9 @@ import re
 from datetime import timezone
 from typing import Any
 
-from .._errors import APIError, Redactor
+from .._errors import APIError, GeminiError, ProtocolError, Redactor
 from .._rules.tables import BUNDLED, Tables
-from ..response import Json, objects
+from ..response import Json, ResponseError, objects
 
 _SECONDS = r"[0-9]{1,12}(\.[0-9]{1,9})?"
 # RETRY-5: how a 429 says that waiting a minute will not help. Money that has run out is named only
@@ -116,3 +116,10 @@ def _longest_wait(fields: Json, header_wait: float | None) -> float | None:
         if delay:
             waits.append(float(delay[1]))
     return max(waits, default=None)
+
+
+def translated(error: ResponseError, redactor: Redactor, tables: Tables) -> GeminiError:
+    """Return this package's error for one that `response.py` raised."""
+    if error.error is not None:  # ERR-4
+        return api_error({"error": error.error}, redactor, tables=tables)
+    return ProtocolError(str(error))  # END-6

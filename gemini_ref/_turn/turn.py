@@ -36,7 +36,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .. import response
-from .._errors import APIError, GeminiError, NetworkError, ProtocolError, Redactor
+from .._errors import GeminiError, NetworkError, ProtocolError, Redactor
 from .._request.policy import Policy
 from .._rules.bills import Bill, Terms
 from ..response import Assembler, Json, ResponseError, Snapshot
@@ -45,44 +45,11 @@ from .events import Checkpoint, Event, Progress, events_for
 from .ledger import Ledger
 from .reader import StreamReader, UnaryReader
 from .reply import Reply, Stop, as_failure, bills_of
-from .status import api_error
+from .retries import Retries
+from .status import translated
 
 MAX_HOPS = 1024  # A full window takes 32 hops at most.
-MAX_WAIT = 60  # Seconds. A server that asks for more gets an error raised instead (RETRY-4).
 _UNFINISHED = "the stream has not ended, or was closed before its end"
-
-
-class Retries:
-    """Decides whether a failed request is sent again, and when. `jitter` gives 0 to 1."""
-
-    def __init__(
-        self, policy: Policy, clock: Callable[[], float], jitter: Callable[[], float]
-    ) -> None:
-        self.failures = 0
-        self.expires = clock() + policy.deadline
-        self._policy, self._clock, self._jitter = policy, clock, jitter
-
-    def expired(self, after: float = 0) -> bool:
-        """Whether the deadline will have passed `after` so many seconds."""
-        return self._clock() + after >= self.expires
-
-    def wait_after(self, error: GeminiError, limit: int) -> float | None:
-        """Return the seconds to wait before the next attempt, or None to give up."""
-        curable = error.retryable  # RETRY-2
-        asked = 0.0
-        if isinstance(error, APIError):
-            asked = error.retry_after or 0.0  # RETRY-3
-            if error.rate_limited and self._policy.retry_rate_limits:  # RETRY-5
-                curable = True
-        if not curable or self.failures >= limit or asked > MAX_WAIT:
-            return None
-        # The backoff comes on top of what was asked, because Google rounds its delays down.
-        longest: float = self._policy.backoff * 2 ** min(self.failures, 5)
-        wait = min(asked + longest * (1 + self._jitter()) / 2, MAX_WAIT)
-        if self.expired(wait):
-            return None
-        self.failures += 1
-        return wait
 
 
 class _Attempt:
@@ -95,7 +62,7 @@ class _Attempt:
         self.tier: str | None = None  # The service tier that the headers report.
         self.fault: GeminiError | None = None  # Found in the body.
         self.released = 0  # How many of its parts have been turned into events.
-        self.delivered = False  # The caller has output that no checkpoint covers.
+        self.delivered_uncommitted = False  # The caller has output that no checkpoint covers.
 
     def snapshot(self) -> Snapshot:
         snapshot = self.assembler.snapshot()
@@ -106,6 +73,8 @@ class _Attempt:
 
 
 class _Checkpoint(NamedTuple):
+    """A token, and the response as it stood when that token arrived."""
+
     token: str
     snapshot: Snapshot
 
@@ -148,7 +117,7 @@ class Turn:
         self._table = terms.tables["outcomes"]
         self._head = head
         self._resumed = token is not None
-        self._delivers = delivers
+        self._has_listener = delivers
         self._live = policy.delivery == "live"
         self._sent_tokens: set[int] = set()  # Hashes, since a token can be 100 KB.
         self._state = _State(Ledger(token))
@@ -234,16 +203,18 @@ class Turn:
     def end(self, error: GeminiError | None = None, *, delimited: bool = True) -> list[Event]:
         """End the attempt, because of `error` or because the body is over.
 
-        `delimited` is false if the end of that body looks the same as a lost connection.
+        `delimited` is false if the body has neither a length nor chunks. Its end then looks the
+        same as a lost connection, and so counts as a drop.
         """
         attempt = self._attempt()
+        dropped = error is not None or not delimited
         events = []
         if attempt.fault is None and (error is None or isinstance(error, NetworkError)):
-            events = self._take(attempt, attempt.reader.end(clean=error is None and delimited))
+            events = self._take(attempt, attempt.reader.end(dropped))
         error = attempt.fault or error
         self.wait = 0.0
 
-        if attempt.assembler.is_whole(dropped=error is not None or not delimited):
+        if attempt.assembler.is_whole(dropped=dropped or error is not None):
             if isinstance(error, NetworkError):
                 error = None  # END-3: losing the connection after the finish reason loses nothing.
             return events + self._end_hop(attempt, error)
@@ -280,15 +251,17 @@ class Turn:
                 if assembler.token is not None:
                     events += self._commit(attempt)
         except ResponseError as error:
-            attempt.fault = _translated(error, self.redactor, self._terms)
+            attempt.fault = translated(error, self.redactor, self._terms.tables)
         except ProtocolError as error:
             attempt.fault = error
         if self._live:
             uncommitted = self._release(attempt)
             if uncommitted:
-                attempt.delivered = True
+                attempt.delivered_uncommitted = True
                 events += uncommitted
-        elif arrived and self._delivers:  # LONG-7: the output is held back, so show a sign of life.
+        elif (
+            arrived and self._has_listener
+        ):  # LONG-7: the output is held back, so show a sign of life.
             events.append(self._progress(assembler.usage_metadata))
         return events
 
@@ -298,9 +271,9 @@ class Turn:
         if checkpoint is None:
             return []
         self._state = self._state._replace(checkpoint=checkpoint)
-        attempt.delivered = False
+        attempt.delivered_uncommitted = False
         events = self._release(attempt)
-        if self._delivers and self._stop(attempt) != "stop":  # A finished answer has no rest.
+        if self._has_listener and self._stop(attempt) != "stop":  # A finished answer has no rest.
             events.append(Checkpoint(checkpoint.token))
         return events
 
@@ -315,7 +288,7 @@ class Turn:
 
     def _release(self, attempt: _Attempt) -> list[Event]:
         """Return the events for the parts that have had none yet."""
-        if not self._delivers:
+        if not self._has_listener:
             return []
         parts = attempt.assembler.parts
         new, attempt.released = parts[attempt.released :], len(parts)
@@ -332,12 +305,14 @@ class Turn:
     # What an attempt adds to the ledger. These change nothing.
 
     def _kept_whole(self, state: _State, attempt: _Attempt) -> Ledger:
+        """Return the ledger with all of an attempt that has a finish reason."""
         token = attempt.assembler.token
         if self._stop(attempt) in ("stop", None):
             token = None
         return state.ledger.keeping(attempt.snapshot(), token)
 
     def _kept_to_checkpoint(self, state: _State, attempt: _Attempt, *, last: bool) -> Ledger:
+        """Return the ledger with what a failed attempt committed. No retry follows the `last`."""
         if not attempt.accepted:
             return state.ledger
         everything = attempt.snapshot()
@@ -397,7 +372,7 @@ class Turn:
         else:
             reply = self._reply_of(ledger, finish_reason, None)
             self._state = _State(ledger, over=True, reply=reply)
-            if self._delivers and reply.stop is Stop.TOOL_USE:
+            if self._has_listener and reply.stop is Stop.TOOL_USE:
                 events += events_for(self._streamed_calls(ledger, reply))
         return events
 
@@ -438,7 +413,7 @@ class Turn:
         too_slow = timed_out and attempt.accepted and state.checkpoint is None
 
         wait = None
-        if not attempt.delivered and not too_slow:  # RETRY-6
+        if not attempt.delivered_uncommitted and not too_slow:  # RETRY-6
             wait = self.retries.wait_after(error, limit)
         ledger = self._kept_to_checkpoint(state, attempt, last=wait is None)
         if wait is None:
@@ -472,31 +447,3 @@ class Turn:
             head=self._head,
             resumed=self._resumed,
         )
-
-
-def reply_from_response(parsed: Any, terms: Terms) -> Reply:
-    """Return the reply for a whole response that came some other way, such as a row of a batch.
-
-    It is judged as a unary call's would be, and may raise the same errors. No hop is followed.
-    """
-    table, redactor = terms.tables["outcomes"], Redactor()
-    assembler = Assembler(table)
-    try:
-        assembler.add(parsed)
-    except ResponseError as error:
-        raise _translated(error, redactor, terms) from None
-    finish_reason = assembler.finish_reason
-    resumable = finish_reason is not None and response.stop_for(table, finish_reason) != "stop"
-    ledger = Ledger().keeping(assembler.snapshot(), assembler.token if resumable else None)
-    if assembler.is_whole():
-        return ledger.reply(terms, redactor, finish_reason=finish_reason)
-    unfinished = ProtocolError("the response has no finish reason")  # END-5
-    unfinished.partial = ledger.reply(terms, redactor, finish_reason=None, failure=str(unfinished))
-    raise unfinished
-
-
-def _translated(error: ResponseError, redactor: Redactor, terms: Terms) -> GeminiError:
-    """Return this package's error for one of the leaf's."""
-    if error.error is not None:  # ERR-4
-        return api_error({"error": error.error}, redactor, tables=terms.tables)
-    return ProtocolError(str(error))  # END-6

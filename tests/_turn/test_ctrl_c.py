@@ -93,7 +93,7 @@ def test_a_stream(client, delivery):
         stream.close()
         partial = stream.partial
         if partial is None:
-            assert not seen or stream.reply.ok
+            assert not seen
             return True
         assert not partial.ok and partial.text.startswith("".join(seen))
         if partial.continuation_token:

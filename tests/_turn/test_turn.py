@@ -14,6 +14,7 @@ from gemini_ref._errors import Redactor
 from gemini_ref._request.policy import Policy
 from gemini_ref._rules.bills import Terms
 from gemini_ref._turn import turn as turns
+from gemini_ref._turn.batch_row import reply_from_response
 
 PROMPT = 7
 TERMS = Terms(ARGON, datetime.datetime(2026, 12, 31, tzinfo=datetime.timezone.utc))
@@ -406,7 +407,7 @@ def test_an_error_after_a_hop_is_retried_from_its_token_or_raised_with_it():
 
 def test_a_whole_response_is_judged_as_a_unary_one():
     def read(response):
-        return turns.reply_from_response(response, TERMS._replace(tier="batch"))
+        return reply_from_response(response, TERMS._replace(tier="batch"), Redactor())
 
     reply = read(chunk("a", "STOP", counts(10), "T"))
     assert (reply.ok, reply.continuation_token) == (True, None)

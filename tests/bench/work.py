@@ -168,7 +168,7 @@ def reversed_replay(ours, count):
 
 
 def simulator(client, messages):
-    """Time a server in this process: ours, or one that parses the request and writes fixed bytes."""
+    """Time a server in this process: ours, or one that only parses and writes fixed bytes."""
     import http.server
     import threading
 
