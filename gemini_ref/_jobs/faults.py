@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from .._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError
+from .results import JobResult
 
 _ROW_CODES = (400, 413, 422)  # The request itself is wrong, and would be refused again.
 _SHARED_CODES = (401, 402, 403, 404, 405, 407, 429)
 # Google answers a bad key, a barred country and a wrong cache with a 400, like a bad prompt.
 _SHARED_400 = re.compile(r"api.?key|location is not supported|cached.?content|model name", re.I)
 _ABOUT_A_FILE = re.compile(r"\bfiles?\b|\bobjects?\b|\bbucket\b|gs://|\bur[il]\b|\bvideo\b", re.I)
+_FIRST_ROWS = 25
 
 
 def is_shared(error: GeminiError, body: bytes) -> bool:
@@ -36,3 +39,21 @@ def is_final(error: GeminiError, body: bytes = b"") -> bool:
     if isinstance(error, APIError):
         return error.code in _ROW_CODES and not is_shared(error, body)
     return isinstance(error, ProtocolError) and error.over_limit
+
+
+class FirstRows:
+    """Notices a 400 that is about the options, such as a schema that Google cannot serve.
+
+    Its words do not say so. But the first rows that a run sends are then all refused with them.
+    """
+
+    def __init__(self) -> None:
+        self._refusals: list[str | None] = []  # None for a row that was not refused.
+
+    def all_refused_alike(self, result: JobResult[Any]) -> bool:
+        """Take the next result in order, and return whether it is the one that shows the fault."""
+        error, refusals = result.error, self._refusals
+        if len(refusals) == _FIRST_ROWS or result.reused or isinstance(error, InvalidRequest):
+            return False
+        refusals.append(str(error) if isinstance(error, APIError) and error.code == 400 else None)
+        return refusals[0] is not None and refusals.count(refusals[0]) == _FIRST_ROWS

@@ -26,6 +26,7 @@ Money is a whole number of some small unit, so that sums are exact.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -54,8 +55,8 @@ class Limits(NamedTuple):
 class Budget(NamedTuple):
     """A cap on spending, and the prices by which the rows in flight are expected to reach it.
 
-    Until a row has been paid for, each is expected to cost `worst_answer`; after that, as much as
-    the dearest so far. Its input comes on top, at `token_price` a token.
+    `worst_answer` is the price of the longest answer that a row can get, and `token_price` that of
+    one token of input.
     """
 
     cap: int
@@ -128,7 +129,7 @@ class Scheduler(Generic[_Row]):
     ) -> None:
         self.spent = spent
         self.stopped = False
-        self.in_flight = 0
+        self.in_flight: dict[_Row, float] = {}  # When each was started, the oldest first.
         self.waiting: deque[_Row] = deque()  # Added, and not yet started.
         self.window: deque[_Row] = deque()  # Added, and not yet delivered.
         self._limits = limits
@@ -136,7 +137,9 @@ class Scheduler(Generic[_Row]):
         self._bytes_held = 0
 
         self._budget = budget
+        self._paid = 0  # How many rows of this run have cost something.
         self._dearest = 0
+        self._slowest = 0.0  # The seconds that the last request of such a row took, at most.
         self._tokens_in_flight = 0
 
         self._requests = _Rate(limits.requests_per_minute)
@@ -188,13 +191,27 @@ class Scheduler(Generic[_Row]):
 
     def can_start(self) -> bool:
         """Whether a row is waiting and may start, once the rate limits allow it."""
-        if self.stopped or not self.waiting or self.in_flight >= self._limits.concurrency:
+        if self.stopped or not self.waiting or len(self.in_flight) >= self._limits.concurrency:
             return False
-        if self._budget is None:
-            return True
-        expected = self.in_flight * (self._dearest or self._budget.worst_answer)
-        expected += self._tokens_in_flight * self._budget.token_price
-        return self.spent + expected < self._budget.cap
+        budget = self._budget
+        return budget is None or self.spent + self._expected_cost(budget) < budget.cap
+
+    def _expected_cost(self, budget: Budget) -> int:
+        """Return what the rows in flight are expected to cost (JOB-7).
+
+        Each row that was paid for vouches for one in flight, which is taken to cost as much as the
+        dearest so far. The others are taken at their worst. So is a row that has run twice as long
+        as any before it: short answers arrive first, and say nothing of a long one.
+        """
+        long_ago = self._clock() - 2 * self._slowest
+        overdue = itertools.takewhile(lambda start: start < long_ago, self.in_flight.values())
+        usual = min(self._paid, len(self.in_flight) - len(list(overdue)))
+        unknown = len(self.in_flight) - usual
+        return (
+            usual * self._dearest
+            + unknown * max(self._dearest, budget.worst_answer)
+            + self._tokens_in_flight * budget.token_price
+        )
 
     def delay(self, row: _Row) -> float:
         """Return the seconds until a request for `row` may be sent."""
@@ -209,7 +226,7 @@ class Scheduler(Generic[_Row]):
         """Put the first waiting row in flight, and count its first request."""
         row = self.waiting.popleft()
         row.tokens = self._estimate(row)
-        self.in_flight += 1
+        self.in_flight[row] = self._clock()
         self._tokens_in_flight += row.tokens
         self.repeat(row)
         return row
@@ -269,10 +286,13 @@ class Scheduler(Generic[_Row]):
         self.stop()
 
     def _land(self, row: _Row, cost: int) -> None:
-        self.in_flight -= 1
+        del self.in_flight[row]
         self._tokens_in_flight -= row.tokens
         self.spent += cost
-        self._dearest = max(self._dearest, cost)
+        if cost:
+            self._paid += 1
+            self._dearest = max(self._dearest, cost)
+            self._slowest = max(self._slowest, self._clock() - row.sent_at)
 
     def stop(self) -> None:
         """Start nothing more."""

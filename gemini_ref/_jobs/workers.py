@@ -119,6 +119,7 @@ class Workers:
         self._left_behind = False  # The rows in flight are being saved in the background.
         self._why_stopped: BaseException | None = None
         self._input_error: Exception | None = None
+        self._first_rows = faults.FirstRows()
         self._pool = concurrent.futures.ThreadPoolExecutor(self._concurrency, "gemini_ref job")
 
     # The caller's thread
@@ -138,6 +139,9 @@ class Workers:
                 self._read()
             self._hire()
             if row is not None:
+                assert row.result is not None
+                if self._first_rows.all_refused_alike(row.result):
+                    self._stop_for("every row is refused in the same words", row.result.error)
                 yield row.result
             elif all_delivered or stuck:
                 self._end(all_delivered)
@@ -175,7 +179,7 @@ class Workers:
             return
         scheduler = self._scheduler
         with self._lock:
-            wanted = min(self._concurrency, scheduler.in_flight + len(scheduler.waiting))
+            wanted = min(self._concurrency, len(scheduler.in_flight) + len(scheduler.waiting))
             new = max(wanted - self._hired, 0) if scheduler.can_start() else 0
             self._hired += new
         for _ in range(new):
@@ -350,9 +354,7 @@ class Workers:
             prompts = [count for report in reports if (count := report.get("promptTokenCount"))]
             with self._lock:
                 self._scheduler.answered(row, prompts)
-        elif (
-            row.earlier is None
-        ):  # Rows that fail in every run must not keep the rest from running.
+        elif row.earlier is None:  # Rows that fail in every run must not keep the rest waiting.
             with self._lock:
                 outage = self._scheduler.failed()
             if outage:

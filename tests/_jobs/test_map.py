@@ -179,6 +179,14 @@ def test_a_fault_that_every_row_would_share_stops_the_job(gemini, client, script
     assert [r.reused for r in client.map(FLASH, prompts(4), journal=journal)] == [1, 1, 0, 0]
 
 
+def test_a_400_for_each_of_the_first_rows_is_every_rows_fault(gemini, client, script):
+    script.update(dict.fromkeys(prompts(200), lambda: gemini.error(400, "Too many states.")))
+    results, stopped = until_stopped(client.map(FLASH, prompts(200), concurrency=2))
+    assert 25 <= len(results) < 50 and stopped.error.message == "Too many states."
+    del script["p3"]
+    assert sum(result.ok for result in client.map(FLASH, prompts(60))) == 1
+
+
 def test_a_file_that_one_row_cannot_read_is_that_rows_fault(gemini, client, script):
     script["a"] = lambda: gemini.error(403, "You do not have permission to access the File abc.")
     file = g.part("https://example.com/v1beta/files/abc", "image/png")
@@ -248,6 +256,20 @@ def test_the_cap_covers_every_run(gemini, client, script, journal, concurrency):
         assert (stopped.spent.total, stopped.rows_left) == (rows * ROW_COST, 60 - rows)
         assert f"Spent: {stopped.spent}" in str(stopped) and stopped.error is None
     assert len(list(client.map(FLASH, prompts(15), max_cost=0, **options))) == 15
+
+
+def test_a_cheap_first_answer_does_not_let_every_worker_overrun_the_cap(gemini, client):
+    dear = counts(5, 60_000)
+
+    def answer(request):
+        if request.prompt == "p0":
+            return gemini.reply("", finish_reason="SAFETY", usage=counts(5, 0))
+        return gemini.reply("An essay.", usage=dear, pause=0.05)
+
+    gemini.answer_with(answer)
+    row_cost = g.cost(FLASH, dear).total
+    _, stopped = until_stopped(client.map(FLASH, prompts(60), max_cost=row_cost, concurrency=50))
+    assert stopped.spent.total < 3 * row_cost
 
 
 def test_failed_attempts_count_against_the_cap(gemini, client, journal):

@@ -206,6 +206,23 @@ def test_an_abandoned_row_is_paid_for_and_stops_the_job():
     assert scheduler.spent == 12 and scheduler.stuck() and scheduler.deliver() is None
 
 
+def test_a_cheap_row_vouches_for_one_more_and_a_slow_row_is_taken_at_its_worst():
+    scheduler, clock = make(Limits(50), Budget(cap=100, worst_answer=100, token_price=0))
+    for _ in range(100):
+        scheduler.add(entry())
+    for step in range(4):
+        rows = []
+        while scheduler.can_start():
+            rows.append(scheduler.start())
+        clock.now += 1
+        assert len(rows) == 2**step
+        for row in rows[step == 3 :]:  # One of the last eight goes on.
+            scheduler.finish(row, 1, 0)
+    assert scheduler.can_start()
+    clock.now += 1.5
+    assert not scheduler.can_start() and not scheduler.stuck()
+
+
 def test_a_large_prompt_in_flight_counts_against_the_cap():
     scheduler, _ = make(Limits(2), Budget(cap=1000, worst_answer=1, token_price=1))
     scheduler.add(entry(guess=1000))
