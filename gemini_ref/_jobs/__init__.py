@@ -2,6 +2,8 @@
 
 `job.py` is the public face. It reads the items, and hands their rows to `workers.py` (requests
 from this machine) or to `batch.py` (Google's Batch service). `scheduler.py` decides when a request
-may start, and does no I/O. What holds everywhere here: an answer is in the journal before anyone
-sees it, and a row that the journal has settled is never bought again. The rules: spec/jobs.md.
+may start, and does no I/O. The rules are in spec/jobs.md.
+
+What holds everywhere here: an answer is in the journal before anyone sees it, and a row that the
+journal has settled is never bought again.
 """

@@ -15,39 +15,23 @@ journal.
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
 import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
-from .._errors import (
-    APIError,
-    GeminiError,
-    InvalidRequest,
-    JobStopped,
-    NetworkError,
-    ProtocolError,
-    Redactor,
-)
+from .._errors import APIError, GeminiError, InvalidRequest, JobStopped, NetworkError, ProtocolError
 from .._http.session import log
-from .._rules.bills import Terms
-from .._turn.batch_row import reply_from_response
-from .._turn.parsing import parse
-from .._turn.reply import Reply, as_failure
-from ..wire import Json
-from . import faults
+from .batch_results import Collector
 from .batch_service import BatchService, Status
-from .journal import Batch, Journal, Saved
+from .journal import Batch, Journal
 from .results import JobResult
-from .rows import Row, Rows, price
-
-_T = TypeVar("_T")
+from .rows import Row, Rows
 
 # JOB-18: Google's limits.
 MAX_FILE_BYTES = 2_000_000_000
@@ -59,6 +43,7 @@ MAX_TOKENS = 2_000_000
 _LOOK_FOR_BACKOFFS, _LOOK_FOR_AT_LEAST = 60, 2.0
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 60
 _MAX_FAILED_POLLS = 10
+_RESULTS_SECONDS = 600  # How long a batch that has succeeded may take to name its results.
 _CANCEL_SECONDS = 30
 
 
@@ -97,6 +82,8 @@ class Batches:
         self._unsent: deque[_Part] = deque()
         self._requests: IO[bytes] | None = None
         self._full = False  # Google takes no more until one of our batches ends.
+        self._failed_polls = 0  # In a row.
+        self._succeeded: dict[str, float] = {}  # Since when a batch's results have been due.
         self._cancelled = threading.Event()
         self._lock = threading.RLock()  # `cancel` may come from another thread.
 
@@ -110,11 +97,13 @@ class Batches:
         """Read every item, and send those that the journal has neither settled nor sent."""
         self._requests = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         try:
-            self._guarded(self._confirm_all)
+            with _stopping_the_job():
+                self._confirm_all()
             for item in items:
                 self._add(self._rows.make(item), self._requests)
             self.exhausted = True
-            self._guarded(self._send_parts)
+            with _stopping_the_job():
+                self._send_parts()
         except BaseException:
             self.close()
             raise
@@ -158,7 +147,12 @@ class Batches:
         """Try to make a batch of `part`, and return whether there now is one."""
         label = "gemini-ref-" + os.urandom(12).hex()
         self._journal.begin_upload(label)
-        file = self._upload(part, label)
+        try:
+            file = self._upload(part, label)
+        except APIError as error:
+            if not self._waits_for_room(error):  # Files have a quota too.
+                raise
+            return False
         tools = ",".join(sorted(part.hosted_tools))
         batch = Batch(label, self._rows.model, tools, file, time.time())
         self._journal.begin_batch(batch, part.keys)
@@ -186,9 +180,7 @@ class Batches:
 
     def _after_refusal(self, part: _Part, error: GeminiError) -> None:
         """Decide what follows a request that made no batch: wait for room, try again, or raise."""
-        over_quota = isinstance(error, APIError) and error.code == 429
-        if over_quota and self._open_batches():
-            self._full = True
+        if self._waits_for_room(error):
             return
         part.attempts += 1
         curable = _may_have_acted(error) or (isinstance(error, APIError) and error.rate_limited)
@@ -197,6 +189,12 @@ class Batches:
         if isinstance(error, APIError):  # A 429 has been reported with nothing waiting.
             asked = min(error.retry_after or 0, _LONGEST_POLL)
             self._rows.session.sleep(asked + self._policy.backoff * 2 ** min(part.attempts, 5))
+
+    def _waits_for_room(self, error: GeminiError) -> bool:
+        """JOB-18: after a 429, send no more until one of our own batches ends, if there is one."""
+        over_quota = isinstance(error, APIError) and error.code == 429
+        self._full = over_quota and bool(self._open_batches())
+        return self._full
 
     def _confirm_all(self) -> None:
         for batch in self._open_batches():
@@ -232,19 +230,20 @@ class Batches:
     def results(self) -> Iterator[JobResult[Any] | None]:
         """Yield each result in order, and None after each look at the batches."""
         began = time.monotonic()
-        failed_polls = index = 0
+        index = 0
         while self._items:
             with self._lock:
                 if self._cancelled.is_set():
                     return
                 result = self._result(index, self._items[0])
                 if result is None:
-                    failed_polls = self._guarded(functools.partial(self._poll, failed_polls))
+                    with _stopping_the_job():
+                        self._poll()
                     result = self._result(index, self._items[0])
             if result is None:
                 yield None
                 waited = time.monotonic() - began
-                self._cancelled.wait(min(max(waited / 4, _SHORTEST_POLL), _LONGEST_POLL))
+                self._pause(min(max(waited / 4, _SHORTEST_POLL), _LONGEST_POLL))
                 continue
             self._items.popleft()
             self._rows.count(result)
@@ -253,6 +252,13 @@ class Batches:
         with self._lock:
             if not self._cancelled.is_set():
                 self._clear_away()
+
+    def _pause(self, seconds: float) -> None:
+        """Wait, in naps, so that Ctrl-C on Windows and closing the client are noticed too."""
+        end = time.monotonic() + seconds
+        while not self._rows.session.closed and (left := end - time.monotonic()) > 0:
+            if self._cancelled.wait(min(left, 1)):
+                return
 
     def _result(self, index: int, waiting: _Waiting) -> JobResult[Any] | None:
         """Return an item's result, or None while its batch has not been collected."""
@@ -264,114 +270,42 @@ class Batches:
         assert found is not None
         return self._rows.judge(index, waiting.item, found[0], reused=waiting.reused)
 
-    def _poll(self, failed_polls: int) -> int:
-        """Collect the batches that have ended, and send more. Return the failed polls in a row."""
-        try:
-            for batch in self._open_batches():
-                status = self._status(batch)
-                if status.ended:
-                    self._collect(batch, status)
-        except GeminiError as error:
-            # A wait of a day must outlast a bad minute of the network's or of Google's.
-            passing = error.retryable or (isinstance(error, APIError) and error.rate_limited)
-            if not passing or failed_polls + 1 >= _MAX_FAILED_POLLS:
+    def _poll(self) -> None:
+        """Collect the batches that have ended, and send more."""
+        for batch in self._open_batches():
+            try:
+                self._look_at(batch)
+            except GeminiError as error:
+                self._failed_polls += 1
+                # A wait of a day must outlast a bad minute of the network's or of Google's.
+                if _is_passing(error) and self._failed_polls < _MAX_FAILED_POLLS:
+                    return
+                if _is_out_of_reach(error):  # It is paid for, so only the caller gives it up.
+                    advice = f"try {batch.name} again later"
+                    if isinstance(error, APIError):
+                        advice = f"{batch.name} is not visible: use the key that created it"
+                    error.args = (f"{error} ({advice}, or cancel the job to give it up)",)
                 raise
-            return failed_polls + 1
+        self._failed_polls = 0
         self._send_parts()
-        return 0
 
-    def _status(self, batch: Batch) -> Status:
+    def _look_at(self, batch: Batch) -> None:
         assert batch.name is not None
-        try:
-            return self._service.get(batch.name)
-        except APIError as error:
-            if error.code in (403, 404):  # It may be alive, and paid for, under another key.
-                error.args = (
-                    f"{error} ({batch.name} is not visible to this key: use the key that created "
-                    "it, or cancel the job to give it up)",
-                )
-            raise
+        status = self._service.get(batch.name)
+        if status.ended:
+            self._collect(batch, status)
+        elif status.state == "SUCCEEDED":
+            since = self._succeeded.setdefault(batch.name, time.monotonic())
+            if time.monotonic() - since > _RESULTS_SECONDS:
+                raise ProtocolError("the batch has succeeded, but names no file of results")
 
     def _open_batches(self) -> list[Batch]:
         return [batch for batch in self._journal.batches() if not batch.ended]
 
-    # Collecting
-
     def _collect(self, batch: Batch, status: Status) -> None:
-        """Save every row of a batch that has ended."""
-        if status.results is None:
-            self._save_all(batch, status, iter(()))
-        else:
-            self._service.download(status.results, functools.partial(self._save_all, batch, status))
+        Collector(self._journal, self._service, self._rows.session.tables, batch, status).collect()
         self._full = False
         self._clear_away()
-
-    def _save_all(self, batch: Batch, status: Status, lines: Iterator[bytes]) -> None:
-        """JOB-16: match the lines to the rows by key. Their order means nothing."""
-        terms = Terms(
-            batch.model,
-            datetime.fromtimestamp(batch.sent_at, timezone.utc),
-            hosted_tools=frozenset(batch.hosted_tools.split(",")) - {""},
-            tables=self._rows.session.tables,
-            tier="batch",  # JOB-17: the rows claim the standard tier.
-        )
-        strays = 0
-        with self._journal.transaction():
-            for line in lines:
-                if line.strip() and not self._save_line(batch, terms, line):
-                    strays += 1
-            for key in self._journal.unanswered(batch.label):
-                self._save(key, None, self._missing(status))
-            self._journal.end_batch(batch.label)
-        if strays:
-            log.warning("%d lines in the results of %s belong to no row", strays, status.name)
-
-    def _save_line(self, batch: Batch, terms: Terms, line: bytes) -> bool:
-        """Save one line of results, and return whether it belongs to a row of the batch."""
-        try:
-            found = parse(line.decode("utf-8-sig", "replace"), self._service.redactor)
-        except ProtocolError:
-            return False
-        if not isinstance(found, dict) or not isinstance(found.get("key"), str):
-            return False
-        answers = found["key"].isascii() and self._journal.note_answer(batch.label, found["key"])
-        if not answers:
-            return False
-        reply, error = self._read_line(found, terms)
-        if answers > 1:  # Nothing says which of the answers is this row's. All are billed.
-            error = ProtocolError(f"the batch's results hold this row's key {answers} times")
-        self._save(found["key"], reply, error)
-        return True
-
-    def _read_line(self, line: Json, terms: Terms) -> tuple[Reply | None, GeminiError | None]:
-        if not isinstance(line.get("response"), dict):
-            described = line.get("error") or line.get("status")
-            if described:
-                return None, self._service.row_error(described)
-            return None, ProtocolError("the batch's line has neither a response nor an error")
-        try:
-            return reply_from_response(line["response"], terms, Redactor()), None
-        except GeminiError as error:
-            return error.partial, error
-
-    def _missing(self, status: Status) -> GeminiError:
-        if status.state == "SUCCEEDED":
-            return ProtocolError(f"the results of {status.name} lack this row")
-        text = f"{status.name} ended as {status.state} with no answer for this row"
-        if status.state == "FAILED" and status.problem:
-            text += ": " + self._service.redactor.excerpt(status.problem)
-        error = APIError(text)
-        error.status, error.message, error.retryable = status.state, text, True
-        return error
-
-    def _save(self, key: str, reply: Reply | None, error: GeminiError | None) -> None:
-        cost = added = price(reply)
-        if earlier := self._journal.load(key):
-            cost = earlier[0].cost + added
-        if reply is not None and error is not None:
-            reply = as_failure(reply, str(error))
-        settled = error is None or faults.is_final(error)
-        self._journal.save(key, Saved(settled, cost, reply, error), added)
 
     def _clear_away(self) -> None:
         """Delete the input of the batches that have ended. If that fails, a later run tries."""
@@ -398,14 +332,8 @@ class Batches:
                 for batch in self._open_batches():
                     self._ask_to_cancel(batch)
                 give_up = time.monotonic() + _CANCEL_SECONDS
-                pause = _SHORTEST_POLL
-                self._unsent.clear()
-                # A batch that takes longer to end stays in the journal, for the next run.
-                while self._poll(0) or self._open_batches():
-                    if time.monotonic() > give_up:
-                        break
-                    self._rows.session.sleep(pause)
-                    pause = min(2 * pause, 3)
+                for batch in self._open_batches():
+                    self._see_out(batch, give_up)
             finally:
                 if was_closed:
                     self._journal.close()
@@ -415,11 +343,30 @@ class Batches:
         try:
             self._service.cancel(batch.name)
         except APIError as error:
-            if error.code in (403, 404):
-                log.warning("%s is not visible to this key, and is given up", batch.name)
-                self._collect(batch, Status(batch.name, "CANCELLED", None, ""))
-            elif not self._service.get(batch.name).ended:
+            if _is_out_of_reach(error):
+                self._give_up(batch, error)
+            elif not self._service.get(batch.name).done:
                 raise
+
+    def _see_out(self, batch: Batch, give_up: float) -> None:
+        """Collect a cancelled batch. One that is slow to end stays in the journal."""
+        assert batch.name is not None
+        pause = _SHORTEST_POLL
+        while not (status := self._service.get(batch.name)).ended and time.monotonic() < give_up:
+            self._rows.session.sleep(pause)
+            pause = min(2 * pause, 3)
+        try:
+            if status.done:
+                self._collect(batch, status)
+        except GeminiError as error:
+            if not _is_out_of_reach(error):
+                raise
+            self._give_up(batch, error)
+
+    def _give_up(self, batch: Batch, error: GeminiError) -> None:
+        """Free the rows of a batch that cannot be had, or it would block the journal for good."""
+        log.warning("%s is given up: %s", batch.name, str(error))
+        self._collect(batch, Status(str(batch.name), "CANCELLED", None, ""))
 
     def close(self, *, interrupted: bool = False) -> None:
         """Let go of the journal. The batches go on at Google."""
@@ -429,14 +376,27 @@ class Batches:
                 self._requests.close()
             self._journal.close()
 
-    def _guarded(self, step: Callable[[], _T]) -> _T:
-        """Run a step whose failure is no row's own, so that it stops the job."""
-        try:
-            return step()
-        except GeminiError as error:
-            stopped = JobStopped(f"the batch cannot go on: {error}")
-            stopped.error = error
-            raise stopped from None
+
+@contextlib.contextmanager
+def _stopping_the_job() -> Iterator[None]:
+    """Surround a step whose failure is no row's own."""
+    try:
+        yield
+    except GeminiError as error:
+        stopped = JobStopped(f"the batch cannot go on: {error}")
+        stopped.error = error
+        raise stopped from None
+
+
+def _is_passing(error: GeminiError) -> bool:
+    return error.retryable or (isinstance(error, APIError) and error.rate_limited)
+
+
+def _is_out_of_reach(error: GeminiError) -> bool:
+    """Whether a batch or its results are gone, another key's, or not what Google would send."""
+    if isinstance(error, APIError):
+        return error.code in (403, 404)
+    return isinstance(error, ProtocolError) and not error.over_limit
 
 
 def _may_have_acted(error: GeminiError) -> bool:

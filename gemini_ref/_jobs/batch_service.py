@@ -46,9 +46,14 @@ class Status(NamedTuple):
     problem: str
 
     @property
+    def done(self) -> bool:
+        """Whether Google has stopped working on it. JOB-15: only the state says so."""
+        return self.state in _ENDED
+
+    @property
     def ended(self) -> bool:
-        """JOB-15: go by the state. SUCCEEDED can come before the file of results does."""
-        return self.state in _ENDED and (self.state != "SUCCEEDED" or self.results is not None)
+        """Whether it can be collected. SUCCEEDED can come before the file of results does."""
+        return self.done and (self.state != "SUCCEEDED" or self.results is not None)
 
 
 def read_status(operation: Json) -> Status:
@@ -155,10 +160,12 @@ class BatchService:
             yield from whole
             unfinished += rest
             if len(unfinished) > limit:
-                raise ProtocolError(
+                error = ProtocolError(
                     f"a row of the batch is over the limit of {limit:,} bytes; "
                     "max_response_bytes sets another"
                 )
+                error.over_limit = True
+                raise error
         if unfinished.strip() and not unfinished.rstrip().endswith(b"}"):
             raise NetworkError("the batch's results ended in the middle of a row")
         yield bytes(unfinished)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 import urllib3
-from support import FLASH, ROOT, counts
+from support import FLASH, ROOT, counts, document
 
 import gemini_ref as g
 from gemini_ref._jobs import batch as batch_module
 from gemini_ref._jobs.batch_service import read_status
 from gemini_ref._jobs.journal import Journal
-from gemini_ref.testing import DUMMY_KEY
+from gemini_ref.testing import DUMMY_KEY, Simulator
 
 USAGE = counts(1000, 200)
 HALF = g.cost(FLASH, USAGE).total / 2
@@ -110,6 +110,7 @@ def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, c
     job = start("abcdef")
     results = list(job)
     assert texts(results) == "A--D--" and job.cost().total == 4 * HALF
+    assert not results[2].cost.complete  # Google may have billed the row that it left out.
     assert "2 times" in str(results[1].error) and not results[1].reply.ok
     assert "lack this row" in str(results[2].error) and "2 lines" in caplog.text
     batches.faults.edit_results = None
@@ -227,6 +228,56 @@ def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(ba
     assert not batches.made
     job.cancel()
     assert texts(start("ab")) == "AB"
+
+
+@pytest.mark.parametrize("page", [[], [b"<html>", b"Please sign in.", b"</html>"]])
+def test_a_download_that_is_not_the_results_does_not_lose_them(batches, start, page):
+    real = []
+    batches.faults.edit_results = lambda rows: real.extend(rows) or page
+    with pytest.raises(g.JobStopped, match="none of its rows"):
+        list(start("ab"))
+    [batch] = batches.made.values()
+    batch.results = real
+    assert texts(start("ab")) == "AB" and len(batches.made) == 1
+
+
+@pytest.mark.parametrize("results", ["expired", "never named", "garbled"])
+def test_results_that_cannot_be_had_stop_the_job_until_it_is_cancelled(
+    gemini, batches, start, monkeypatch, results
+):
+    monkeypatch.setattr(batch_module, "_RESULTS_SECONDS", 0)
+    monkeypatch.setattr(batch_module, "_CANCEL_SECONDS", 0)
+    job = start("ab")
+    if results == "expired":
+        monkeypatch.setattr(batches, "_download", lambda batch: document({"error": {}}, 404))
+    elif results == "never named":
+        batches.faults.late_results = 10**6
+    else:
+        batches.faults.edit_results = lambda rows: [b"?"]
+    with pytest.raises(g.JobStopped, match="cancel the job to give it up"):
+        list(job)
+    job.cancel()
+    assert len(batches.made) == 1 and not gemini.store.files
+    start("ab")
+    assert sent(batches) == ["ab", "ab"]
+
+
+def test_an_upload_over_the_quota_waits_for_a_batch_to_end(gemini, batches, start, monkeypatch):
+    start_upload = gemini.store._start_upload
+
+    def one_file_at_a_time(*arguments):
+        return document({"error": {}}, 429) if gemini.store.files else start_upload(*arguments)
+
+    monkeypatch.setattr(gemini.store, "_start_upload", one_file_at_a_time)
+    monkeypatch.setattr(batch_module, "MAX_TOKENS", 30)
+    assert texts(start("abcde")) == "ABCDE" and sent(batches) == ["ab", "cd", "e"]
+
+
+def test_a_mistake_in_the_simulators_script_is_not_taken_for_a_rows_error(tmp_path):
+    with pytest.raises(ValueError, match="'a'"), Simulator() as gemini, gemini.client() as client:
+        gemini.answer_with(lambda request: int(request.prompt))
+        with pytest.raises(g.JobStopped):
+            list(client.map(FLASH, ["a"], journal=tmp_path / "job.db", batch=True))
 
 
 @pytest.mark.parametrize(
