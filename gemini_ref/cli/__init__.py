@@ -22,11 +22,15 @@ from ._parser import build_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    terminal.prepare_streams()
+    with terminal.waiting_streams():
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(words: list[str]) -> int:
     command = words[0] if words else None
     # If the arguments cannot be parsed, this guess stands.
     wants_json = "--json" in itertools.takewhile(lambda word: word != "--", words)
-    terminal.prepare_streams()
     try:
         with _ending_signals_raised():
             args = build_parser(only=command).parse_args(words)

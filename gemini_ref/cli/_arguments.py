@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 DEFAULT_MODEL = "gemini-3.8-flash"
+STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0")
 
 
 class Attachment(NamedTuple):
@@ -48,7 +49,7 @@ def add_prompt(parser: argparse.ArgumentParser) -> None:
 def add_connection(parser: argparse.ArgumentParser) -> None:
     """Add the model and the server, which `_inputs.client` reads."""
     add = parser.add_argument
-    add("-m", "--model", default=DEFAULT_MODEL, help="default: %(default)s")
+    add("-m", "--model", default=DEFAULT_MODEL, help=f"default: {DEFAULT_MODEL}")
     add("--vertex", metavar="PROJECT", help="use Vertex, with the token in GEMINI_REF_VERTEX_TOKEN")
     add("--location", help="the Vertex location; default: global")
     add(
@@ -56,7 +57,7 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="use Vertex's express mode, with the key in GEMINI_REF_VERTEX_KEY",
     )
-    add("--base-url", metavar="URL", help="another server")
+    add("--base-url", type=not_empty, metavar="URL", help="another server")
     add("--timeout", type=float, metavar="SECONDS", help="for one request; default: 1200")
     add_tables(parser)
 
@@ -67,7 +68,7 @@ def add_generation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     system = parser.add_mutually_exclusive_group()
     system.add_argument("-s", "--system", metavar="TEXT", help="the system instruction")
-    system.add_argument("--system-file", type=Path, metavar="FILE", help="the same, from a file")
+    system.add_argument("--system-file", metavar="FILE", help="the same, from a file")
     add("-t", "--thinking", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
     add("--max-tokens", type=count, metavar="N", help="the budget for thinking and output")
     add("--schema", help="answer in JSON that fits this JSON Schema: a file, or the schema itself")
@@ -121,12 +122,23 @@ class _Attach(argparse.Action):
         if len(names) > 1 and names[-1].isalpha() and not prompt_is_clear:
             message = f"{names[-1]!r} could be a file or a word of the prompt; {advice}"
             raise argparse.ArgumentError(self, message)
-        if words and re.fullmatch(r"\S*\.[A-Za-z]\w*|\S*[*/]\S*", words[0]):
+        if words and (args.prompt or _may_open_with_a_file(words, names)):
             message = f"{words[0]!r} does not exist. If it is no file's name, {advice}"
             raise argparse.ArgumentError(self, message)
 
         args.attach = [*args.attach, *map(Attachment, names)]
         args.prompt = [*args.prompt, *words]
+
+
+def _may_open_with_a_file(words: list[str], attached: list[str]) -> bool:
+    """Whether the first of the words after the attachments may be a file's name with a slip."""
+    looks_like_one = re.fullmatch(r"\S*\.[A-Za-z]\w*|\S*[*/]\S*", words[0])
+    # A prompt is one word in quotes, or several without, and the files come before it.
+    is_partly_quoted = len(words) > 1 and any(" " in word for word in words)
+    has_more_files = any(
+        os.path.isfile(word) and not word.isalpha() and word not in attached for word in words
+    )
+    return bool(looks_like_one) or is_partly_quoted or has_more_files
 
 
 class _AttachAs(argparse.Action):
@@ -159,6 +171,13 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
 count = whole_number(0, 10**15)
 positive = whole_number(1, 3600)
 port = whole_number(0, 65535)
+
+
+def not_empty(text: str) -> str:
+    """The argument type that refuses an unset shell variable, which would mean the default."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
 
 
 def day(text: str) -> date:

@@ -5,6 +5,7 @@ There are two steps, so that every attachment is checked before the first is upl
 
 from __future__ import annotations
 
+import codecs
 import functools
 import io
 import os
@@ -19,7 +20,7 @@ from .._errors import InvalidRequest
 from .._request import media
 from ..wire import Json
 from . import _terminal as terminal
-from ._arguments import Attachment, is_uri
+from ._arguments import STANDARD_INPUT, Attachment, is_uri
 
 _UPLOAD_ABOVE = 15_000_000  # Bytes of attachments. Beyond it, a retry would resend too much.
 
@@ -45,7 +46,7 @@ class Loaded(NamedTuple):
 
 def load(attachments: Sequence[Attachment]) -> list[Loaded]:
     """Check the attachments, and read those that are pipes."""
-    if [name for name, _ in attachments].count("-") > 1:
+    if sum(name in STANDARD_INPUT for name, _ in attachments) > 1:
         raise InvalidRequest("standard input can be attached only once")
     loaded = [_load(name, mime_type) for name, mime_type in attachments]
     # `-a *.py` often takes in an empty file. Alone, or from a pipe, emptiness is a mistake.
@@ -81,23 +82,36 @@ def as_parts(loaded: Sequence[Loaded], client: Client, *, can_upload: bool) -> l
 
 
 def piped_bytes() -> bytes:
-    """Return all of standard input, or nothing if it is a terminal."""
-    if sys.stdin is None or sys.stdin.isatty():
+    """Return what is left of standard input, or nothing if it is a terminal or closed."""
+    if not terminal.has_piped_input():
         return b""
     return _read_pipe(sys.stdin.buffer, "the piped input")
+
+
+def read_bytes(name: str) -> bytes:
+    """Return all of a file, a named pipe, or standard input under any of its names."""
+    if name in STANDARD_INPUT:
+        return piped_bytes()
+    with media.open_file(name) as file:
+        return _read_pipe(file, name)
 
 
 def _load(name: str, mime_type: str | None) -> Loaded:
     if is_uri(name):
         return Loaded(name, name, mime_type, 0)
-    if name == "-":
-        return _from_pipe(name, piped_bytes(), mime_type)
+    is_pipe = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
+    if name in STANDARD_INPUT or is_pipe:  # Such as the /dev/fd/63 of <(...).
+        return _from_pipe(name, read_bytes(name), mime_type)
     if os.path.isdir(name):
         raise InvalidRequest(f"{name!r} is a folder; attach its files, as in -a {name}/*")
-    if os.path.exists(name) and not os.path.isfile(name):  # Such as the /dev/fd/63 of <(...).
-        with media.open_file(name) as pipe:
-            return _from_pipe(name, _read_pipe(pipe, name), mime_type)
     size = media.file_size(name)
+    if size <= len(codecs.BOM_UTF8):
+        # Only reading tells whether it is empty. It may hold just a BOM, and files in /proc have
+        # content but no size.
+        data = read_bytes(name)
+        if data.removeprefix(codecs.BOM_UTF8):
+            return _from_pipe(name, data, mime_type)
+        size = 0
     return Loaded(name, Path(name), media.file_type(name, mime_type), size)
 
 

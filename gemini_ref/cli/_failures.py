@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import signal
 
-from .._errors import APIError, GeminiError, InvalidRequest
+from .._errors import APIError, GeminiError, InvalidRequest, SchemaError, StopError
 from .._request.options import Options
+from .._turn.reply import Reply, Stop
 from ..wire import Json
 
 # The library's messages advise a Python programmer. These two tables give the shell's equivalents.
@@ -81,9 +82,19 @@ def message(error: BaseException) -> str:
         return "stopped by Ctrl-C"
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, APIError) or not isinstance(error, GeminiError):
-        return str(error)  # These are not our words.
+    if isinstance(error, StopError) and error.partial is not None:
+        return why_not_ok(error.partial)
+    if isinstance(error, (APIError, SchemaError)) or not isinstance(error, GeminiError):
+        return str(error)  # These hold words that are not ours.
     return with_flags(str(error))
+
+
+def why_not_ok(reply: Reply) -> str:
+    """Return what is wrong with a reply that is not `ok`."""
+    why = reply.error_message
+    if reply.stop is Stop.LENGTH:
+        why = "the budget for thinking and output ran out; raise --max-tokens"
+    return f"the answer is not complete ({reply.stop}): {why}"
 
 
 def with_flags(text: str) -> str:

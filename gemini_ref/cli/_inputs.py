@@ -19,6 +19,7 @@ from .._rules.tables import Tables
 from ..wire import Json
 from . import _attachments as attachments
 from . import _terminal as terminal
+from ._arguments import STANDARD_INPUT
 from ._failures import flag_for
 
 # Options for which a value such as 42 or true is text. Only a JSON string, list or object is not.
@@ -35,6 +36,10 @@ def tables(args: argparse.Namespace) -> Tables:
     if not found:
         expected = ", ".join(path.name for path in paths.values())
         raise InvalidRequest(f"{args.tables} holds none of {expected}")
+    for other in args.tables.glob("*.[jJ][sS][oO][nN]*"):
+        for name in paths.keys() - found.keys():
+            if other.name.lower().startswith(name.removesuffix("s")):  # Such as price.json.
+                raise InvalidRequest(f"{other} would not be read; name it {name}.json, or move it")
     return Tables(**found)
 
 
@@ -71,7 +76,9 @@ def options(args: argparse.Namespace) -> Json:
     """Return the options of the call, from their own flags and from -o, under their main names."""
     given: Json = {}
     if args.system_file is not None:
-        given["system"] = media.read_text(args.system_file)
+        given["system"] = media.decode_text(
+            attachments.read_bytes(args.system_file), args.system_file
+        )
     if args.system is not None:
         given["system"] = argument_text(args.system, "--system")
     if args.thinking is not None:
@@ -85,7 +92,8 @@ def options(args: argparse.Namespace) -> Json:
         name = typed_name.replace("-", "_")
         if name == "response_schema":
             raise InvalidRequest("give the schema with --schema")
-        if name in given or (name == "timeout" and args.timeout is not None):
+        flags_given = [flag_for(earlier) for earlier in given]
+        if flag_for(name) in flags_given or (name == "timeout" and args.timeout is not None):
             raise InvalidRequest(f"{flag_for(name)} is given twice; give it once")
         given[name] = _option_value(name, argument_text(text, f"-o {name}"))
 
@@ -122,8 +130,8 @@ def _option_value(name: str, text: str) -> Any:
 
 
 def _schema(given: str) -> Json:
-    if os.path.exists(given):
-        schema = read_json(Path(given))
+    if given in STANDARD_INPUT or os.path.exists(given):
+        schema = _parse_json(attachments.read_bytes(given), given)
     elif "{" in given:
         schema = _parse_json(argument_text(given, "--schema"), "--schema")
     else:
@@ -143,6 +151,8 @@ def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Js
     """
     check(args, client, options)
     prompt = argument_text(" ".join(args.prompt), "the prompt")
+    if prompt == "-":  # It asks for the piped input, which is read in any case.
+        prompt = ""
     loaded = attachments.load(args.attach)
     if len(loaded) > 1:
         terminal.inform(f"attached {len(loaded)} files")

@@ -38,10 +38,10 @@ def is_interactive() -> bool:
 class Keyboard:
     """Iterate over it for the entries, up to the end of the input."""
 
-    def __init__(self, commands: Collection[str]) -> None:
-        self._commands = commands
+    def __init__(self, commands: Collection[str], with_arguments: Collection[str]) -> None:
+        self._commands, self._with_arguments = commands, with_arguments
         self._interactive = is_interactive()
-        self._ended = sys.stdin is None
+        self._ended = not (self._interactive or terminal.has_piped_input())
         self._has_readline = self._interactive and _start_readline()
         if isinstance(sys.stdin, io.TextIOWrapper):
             # Bytes that cannot be decoded are kept, so that only their message is refused.
@@ -54,22 +54,29 @@ class Keyboard:
         while not self._ended:
             lines: list[str] = []
             for line in self._lines_together("> "):
-                command = _COMMAND.fullmatch(line.rstrip())
-                if command and command[1] in self._commands:
-                    yield from self._message(lines)
-                    yield Entry(command[1], command[2] or "")
-                    lines = []
-                else:
+                command = self._command(line)
+                if command is None or _is_open_block(lines):
                     lines.append(line)
-            if lines == [FENCE]:
+                else:
+                    yield from self._message(lines)
+                    yield command
+                    lines = []
+            if _is_open_block(lines):
                 lines += self._rest_of_block()
             yield from self._message(lines)
+
+    def _command(self, line: str) -> Entry | None:
+        """Return the command that a line gives. "/undo that change" is none, and undoes nothing."""
+        found = _COMMAND.fullmatch(line.rstrip())
+        if found and found[1] in (self._with_arguments if found[2] else self._commands):
+            return Entry(found[1], found[2] or "")
+        return None
 
     def _message(self, lines: list[str]) -> Iterator[Entry]:
         if len(lines) > 1 and lines[0] == lines[-1] == FENCE:
             lines = lines[1:-1]
-        elif self._interactive and len(lines) == 1 and (typo := _COMMAND.fullmatch(lines[0])):
-            yield Entry(typo[1], "")  # A mistyped command is not worth a request.
+        elif self._interactive and len(lines) == 1 and _COMMAND.fullmatch(lines[0]):
+            yield Entry(lines[0], "")  # A mistyped command is not worth a request.
             return
         text = "\n".join(lines).strip("\n").rstrip()
         if "\n" not in text:  # In several lines, the first one's indent may matter.
@@ -107,6 +114,10 @@ class Keyboard:
         if not line:
             raise EOFError
         return line.removesuffix("\n")
+
+
+def _is_open_block(lines: list[str]) -> bool:
+    return lines[:1] == [FENCE] and FENCE not in lines[1:]
 
 
 def checked(text: str) -> str:

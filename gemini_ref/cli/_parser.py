@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from .._errors import InvalidRequest
 from .._version import __version__
+from . import _terminal as terminal
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,6 +21,10 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InvalidRequest(f"{message} (see '{self.prog} --help')")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        terminal.end_output()  # The text of --help can meet a full disk or a closed pipe too.
+        super().exit(status, message)
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ command. A failure of standard output is an `OSError` from `write`.
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import io
 import json
@@ -47,6 +48,33 @@ def prepare_streams() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
+@contextlib.contextmanager
+def waiting_streams() -> Iterator[None]:
+    """Make the three streams wait for their other end during the block.
+
+    A parent process can leave a pipe or a terminal non-blocking. A pause in the input then looks
+    like its end, and a slow reader like a failure. The parent may share the mode, so we restore it.
+    """
+    with contextlib.ExitStack() as restore:
+        for descriptor in range(3) if os.name == "posix" else ():
+            with contextlib.suppress(OSError):  # It is closed.
+                if not os.get_blocking(descriptor):
+                    os.set_blocking(descriptor, True)
+                    restore.callback(os.set_blocking, descriptor, False)
+        yield
+
+
+def has_piped_input() -> bool:
+    """Return whether standard input is a pipe or a file that can be read."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    try:
+        os.read(sys.stdin.fileno(), 0)
+    except OSError as error:
+        return error.errno != errno.EBADF  # `nohup` leaves it open for writing only.
+    return True
+
+
 def visible(text: str) -> str:
     """Return `text` with its control characters spelled out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
@@ -62,8 +90,12 @@ def write(text: str) -> None:
             text = visible(text)
             _mid_line = not text.endswith("\n")
         _cut_short = True
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        try:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+        except OSError as error:
+            error.filename = "standard output"
+            raise
         _cut_short = False
 
 

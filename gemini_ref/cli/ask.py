@@ -35,6 +35,7 @@ from . import _failures as failures
 from . import _inputs as inputs
 from . import _terminal as terminal
 from ._saving import MediaFiles, SavedAnswer
+from ._schema import AnswerCheck
 
 ABOUT = "ask one question; usage and cost go to standard error"
 EXAMPLES = [
@@ -74,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_generation(parser)
     arguments.add_json(parser)
     parser.add_argument("--resume", type=Path, metavar="FILE", help="finish an interrupted answer")
+    parser.set_defaults(model=None)  # So that --resume can tell whether -m was given.
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,6 +86,8 @@ def run(args: argparse.Namespace) -> int:
     body = {name: options.pop(name) for name in body_options() if name in options}
     with contextlib.ExitStack() as stack:
         if args.resume is None:
+            if args.model is None:
+                args.model = arguments.DEFAULT_MODEL
             client = stack.enter_context(inputs.client(args))
             contents = inputs.contents(args, client, {**body, **options})
             back_end = {name: getattr(args, name) for name in _BACK_END}
@@ -102,7 +106,7 @@ def _reopen(args: argparse.Namespace, changes: Json) -> SavedAnswer:
     """Open the file of --resume, and point `args` at the model and back end that it names."""
     saved = SavedAnswer.open(args.resume)
     request = saved.request
-    other_model = args.model not in (arguments.DEFAULT_MODEL, request["model"])
+    other_model = args.model not in (None, request["model"])
     other_back_end = any(getattr(args, n) not in (None, False, request[n]) for n in _BACK_END)
     other_options = changes.keys() - {"max_output_tokens"}
     if args.prompt or args.attach or other_model or other_back_end or other_options:
@@ -121,6 +125,7 @@ class _Answer:
         self._sending = sending  # The options that are not in the saved request.
         self._tables = inputs.tables(args)
         self._earlier_text = saved.text  # What earlier runs bought.
+        self._check = AnswerCheck(saved.request["options"])
         self._media = MediaFiles(saved.media)
         self._printer = display.Printer()
         self._holds_back = False
@@ -206,6 +211,8 @@ class _Answer:
                 saved.pause(text, reply.continuation_token, self._media.entries)
         is_whole = reply is not None and reply.ok
         more_to_buy = saved.token is not None and not is_whole
+        if misfit := self._check.misfit(reply, text):
+            reply, error = misfit.partial, error or misfit
 
         if self._args.json:
             self._json = self._json or self._as_json(reply, error, more_to_buy)
@@ -249,12 +256,11 @@ class _Answer:
             display.report(reply)
         if error is not None:
             if not is_quiet_end:
-                where = "standard output: " if isinstance(error, OSError) else ""
-                terminal.complain(where + failures.message(error))
+                terminal.complain(failures.message(error))
             return failures.exit_status(error)
         assert reply is not None
         if not reply.ok:
-            terminal.complain(f"the answer is not complete ({reply.stop}): {_why(reply)}")
+            terminal.complain(failures.why_not_ok(reply))
             return 1
         if self._media.has_failed:
             return 1
@@ -289,12 +295,6 @@ class _Answer:
         if more_to_buy and self._saved.path is not None:
             shown["resume_file"] = str(self._saved.path)
         return terminal.json_text(shown)
-
-
-def _why(reply: Reply) -> str:
-    if reply.stop is Stop.LENGTH:
-        return "the budget for thinking and output ran out; raise --max-tokens"
-    return str(reply.error_message)
 
 
 def _reply_json(reply: Reply, earlier_text: str) -> Json:

@@ -29,6 +29,7 @@ from . import _inputs as inputs
 from . import _keyboard as keyboard
 from . import _terminal as terminal
 from ._saving import MediaFiles
+from ._schema import AnswerCheck
 
 ABOUT = "hold a conversation; /help lists its commands"
 EXAMPLES = ["gemini-ref chat", 'gemini-ref chat trip.json -s "You plan journeys."']
@@ -57,7 +58,8 @@ def run(args: argparse.Namespace) -> int:
         talk = _Talk(args, stack.enter_context(inputs.client(args)), history)
         if keyboard.is_interactive():
             earlier = f", {len(history)} earlier messages" if history else ""
-            terminal.inform(f"{args.model}{earlier}. /help lists the commands; /exit ends.")
+            kept = f"saved in {str(args.file)!r}" if args.file else "not saved"
+            terminal.inform(f"{args.model}{earlier}, {kept}. /help lists the commands; /exit ends.")
         try:
             return talk.converse()
         finally:
@@ -83,6 +85,7 @@ class _Talk:
         self._options = inputs.options(args)
         self._chats: list[Chat] = []  # /undo starts another. The earlier ones hold their costs.
         inputs.check(args, client, self._options)
+        self._check = AnswerCheck(self._options)
         try:
             self._start_chat(history)
         except InvalidRequest as error:
@@ -94,7 +97,7 @@ class _Talk:
 
     def converse(self) -> int:
         """Act on each entry, and return the exit status."""
-        for command, text in keyboard.Keyboard(_COMMANDS):
+        for command, text in keyboard.Keyboard(_COMMANDS, with_arguments=["/attach"]):
             if command == "/exit":
                 break
             try:
@@ -114,6 +117,8 @@ class _Talk:
                 terminal.note("stopped; /exit ends the chat")
             if self._file_is_behind and not keyboard.is_interactive():
                 return 1
+        if self._waiting:
+            terminal.note("the attachments were not sent, since no message followed them")
         if self._file_is_behind and not self._save():
             return 1
         return 0
@@ -152,18 +157,22 @@ class _Talk:
         if self._waiting:
             self._waiting = []
             terminal.inform("dropped the attachments")
-            return
+        elif self._drop_last_exchange():
+            terminal.inform("dropped the last exchange")
+        else:
+            terminal.note("there is nothing to undo")
+
+    def _drop_last_exchange(self) -> bool:
         history = self._chats[-1].history
         questions = [index for index, message in enumerate(history) if _is_question(message)]
-        if not questions:
-            terminal.note("there is nothing to undo")
-            return
-        self._start_chat(history[: questions[-1]])
-        self._save()
-        terminal.inform("dropped the last exchange")
+        if questions:
+            self._start_chat(history[: questions[-1]])
+            self._save()
+        return bool(questions)
 
     def _send(self, text: str) -> None:
-        stream = self._chats[-1].stream([*self._waiting, {"text": text}])
+        attached = self._waiting
+        stream = self._chats[-1].stream([*attached, {"text": text}])
         self.has_sent = True
         printer, media = display.Printer(), MediaFiles()
         try:
@@ -179,7 +188,11 @@ class _Talk:
             raise
         if printer.failure is not None:
             raise printer.failure
-        stream.reply.raise_for_stop()
+        reply = stream.reply.raise_for_stop()
+        if misfit := self._check.misfit(reply, reply.text):
+            self._drop_last_exchange()
+            self._waiting = attached
+            raise misfit
 
     def _deliver(self, stream: Stream, printer: display.Printer, media: MediaFiles) -> None:
         """Save and show what came, whole or not. If Ctrl-C cuts this short, it can run again."""

@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a body as JSON; - reads standard input")
-    add("-m", "--model", help=f"default: the body's own, or {arguments.DEFAULT_MODEL}")
+    about = f"default: the body's own, or {arguments.DEFAULT_MODEL}"
+    add("-m", "--model", type=arguments.not_empty, help=about)
     add("--vertex", action="store_true", help="check for Vertex, not the Developer API")
     method = parser.add_mutually_exclusive_group().add_argument
     method("--stream", action="store_true", help="the body is for streamGenerateContent")
@@ -63,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _read(name: str) -> bytes:
     if name == "-":
+        if sys.stdin is None:
+            raise InvalidRequest("cannot read -: standard input is closed")
         return sys.stdin.buffer.read()
     try:
         return Path(name).read_bytes()

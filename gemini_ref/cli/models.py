@@ -15,7 +15,8 @@ EXAMPLES = ["gemini-ref models", "gemini-ref models gemini-3.5-flash --vertex --
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand's arguments."""
-    parser.add_argument("models", nargs="*", metavar="MODEL", help="default: every model")
+    about = "default: every model"
+    parser.add_argument("models", nargs="*", type=arguments.not_empty, metavar="MODEL", help=about)
     arguments.add_offline(parser)
 
 

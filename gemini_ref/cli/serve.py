@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+from .._errors import InvalidRequest
 from .._files import check_writable, write_atomically
 from .._simulator import validate
 from .._simulator.call import Finding
@@ -15,6 +16,7 @@ from .._simulator.report import Report
 from .._simulator.server import Refusal, Request, Response
 from .._simulator.simulator import Simulator
 from . import _arguments as arguments
+from . import _failures as failures
 from . import _terminal as terminal
 
 ABOUT = "run the simulator on loopback, for any client"
@@ -45,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
                     report.save()
     finally:
         if report:
-            report.save()
+            report.close()
 
 
 class _ReportFile:
@@ -56,6 +58,7 @@ class _ReportFile:
         self._path = path
         self._report = Report(_MAX_PLACES)
         self._stale = not path.exists()
+        self._is_failing = False
         self._lock = threading.RLock()
 
     def add(self, origin: str, findings: list[Finding]) -> None:
@@ -66,15 +69,29 @@ class _ReportFile:
                 self.save()
 
     def save(self) -> None:
+        """Bring the file up to date. A failure is reported, and fails no client's request."""
         with self._lock:
             if not self._stale:
                 return
-            if self._path.suffix.lower() == ".json":
-                text = json.dumps(self._report.as_json(), indent=2)
-            else:
-                text = self._report.as_text()
-            write_atomically(self._path, text, private=False)
-            self._stale = False
+            try:
+                write_atomically(self._path, self._text(), private=False)
+                self._stale = False
+            except (InvalidRequest, OSError) as error:
+                if not self._is_failing:
+                    terminal.complain(f"the report is not saved: {failures.message(error)}")
+            self._is_failing = self._stale
+
+    def close(self) -> None:
+        """Save the report for the last time, or else write it to standard error."""
+        with self._lock:
+            self.save()
+            if self._is_failing:
+                terminal.note_lines(self._text())
+
+    def _text(self) -> str:
+        if self._path.suffix.lower() == ".json":
+            return json.dumps(self._report.as_json(), indent=2)
+        return self._report.as_text()
 
 
 class _WatchedSimulator(Simulator):

@@ -17,7 +17,7 @@ EXAMPLES = ["gemini-ref thinking gemini-3.8-flash minimal", "gemini-ref thinking
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand's arguments."""
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", type=arguments.not_empty, metavar="MODEL")
     parser.add_argument("level", nargs="?", metavar="LEVEL", help="default: every level")
     parser.add_argument("--force", choices=("level", "budget"), help="the field to send")
     arguments.add_tables(parser)
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     """Print the `thinkingConfig` for one level or for all, and the row that decided it."""
     tables = inputs.tables(args)
     levels = ["off", *tables["thinking"]["levels"]]
-    if args.level:
+    if args.level is not None:
         levels = [args.level.lower()]
     sends = {
         level: lookup.thinking_config(args.model, level, force=args.force, tables=tables)

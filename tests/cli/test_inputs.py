@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -53,6 +54,10 @@ def test_every_file_of_a_pattern_is_attached_after_its_name(gemini, run, sources
     [
         ("-a a.py typo.py b.py review", "'typo.py' does not exist"),
         ("-a a.py *.md review", "'*.md' does not exist"),
+        ("review -a a.py Makefil", "'Makefil' does not exist"),
+        ("-a a.py Makefil b.py review", "'Makefil' does not exist"),
+        ("-a a.py 'my typo.py' 'review it'", "'my typo.py' does not exist"),
+        ("review -a - /dev/stdin", "only once"),
         ("-a a.py Makefile review", "could be a file or a word"),
         ("review -a a.py .", "is a folder"),
         ("review -a - -", "only once"),
@@ -61,7 +66,7 @@ def test_every_file_of_a_pattern_is_attached_after_its_name(gemini, run, sources
     ],
 )
 def test_doubtful_attachments_are_refused(gemini, run, sources, line, said):
-    status, _, errors = run("ask", *line.split())
+    status, _, errors = run("ask", *shlex.split(line))
     assert (status, gemini.requests) == (2, []) and said in errors
 
 
@@ -104,6 +109,38 @@ def test_process_substitution(gemini, run):
         os.close(int(Path(name).name))
     assert result[:2] == (0, "1\n")
     assert sent(gemini) == [f"File: {names[0]}\n", ("text/plain", b"one"), "Go"]
+
+
+def test_only_reading_tells_whether_a_file_is_empty(gemini, run, sources):
+    Path("notepad.txt").write_bytes(b"\xef\xbb\xbf")
+    assert run("ask", "Go", "-a", "notepad.txt", "a.py")[0] == 0
+    assert sent(gemini)[0] == "File: notepad.txt (empty)\n"
+    if (sizeless := Path("/proc/version")).exists():
+        assert run("ask", "Go", "-a", sizeless, "a.py")[0] == 0
+        assert sent(gemini)[1] == ("text/plain", sizeless.read_bytes())
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+@pytest.mark.parametrize("flag", ["-a", "--system-file", "--schema"])
+def test_standard_input_is_sent_once_under_any_name(gemini, run, flag, name):
+    assert run("ask", "Go", flag, name, stdin=b'{"title": "once"}')[0] == 0
+    body = {**gemini.requests[0].body, "contents": sent(gemini)}
+    assert str(body).count("once") == 1
+
+
+def test_a_dash_is_no_prompt(gemini, run):
+    assert run("ask", "-", stdin=b"Piped")[0] == 0
+    assert sent(gemini) == ["Piped"]
+
+
+def test_a_table_with_a_slip_in_its_name_is_not_passed_over(run):
+    bundled = Path(__file__).parents[2] / "spec" / "tables"
+    Path("models.json").write_bytes((bundled / "models.json").read_bytes())
+    Path("package.json").write_text("{}")
+    assert run("cost", "--tables", ".")[0] == 0
+    Path("price.json").write_text("{}")
+    status, _, errors = run("cost", "--tables", ".")
+    assert status == 2 and "name it prices.json" in errors
 
 
 def test_text_has_one_rule_on_every_route(gemini, run):
@@ -188,6 +225,8 @@ def test_express_mode(gemini, run, monkeypatch):
         ("-o tools 1 --search", "-o tools"),
         ("-t low -o thinking_budget 5", "--thinking or -o thinking_budget"),
         ("-t low -o thinking_level high", "--thinking is given twice"),
+        ("--max-tokens 5 -o max_tokens 6", "--max-tokens is given twice"),
+        ("--base-url=", "--base-url: it is empty"),
         ("-t lots", "minimal, low"),
         ("--max-tokens 999999", "--max-tokens"),
         ("--timeout 0", "--timeout"),

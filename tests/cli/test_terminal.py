@@ -12,6 +12,7 @@ import pytest
 from support import ARGON, FLASH, chunk, counts, events, user
 
 import gemini_ref as g
+from gemini_ref.cli import main
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs terminals and signals")
 PIPE = subprocess.PIPE
@@ -126,6 +127,35 @@ def test_full_and_closed_outputs(gemini, run):
     assert (done.returncode, done.stdout, len(gemini.requests)) == (0, b"Paid for\n", 3)
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_help_on_a_full_disk():
+    with open("/dev/full", "w") as full, start("ask", "--help", stdout=full) as process:
+        errors = process.communicate()[1]
+    assert process.returncode == 1 and errors.startswith(b"gemini-ref: standard output: No space")
+
+
+def test_the_input_that_nohup_leaves_is_no_input(gemini, run, monkeypatch):
+    with os.fdopen(os.open(os.devnull, os.O_WRONLY)) as unreadable:
+        monkeypatch.setattr(sys, "stdin", unreadable)
+        assert (main(["ask", "Hi"]), main(["chat"]), len(gemini.requests)) == (0, 0, 1)
+
+
+def test_pipes_that_do_not_block_lose_nothing(gemini):
+    question, answer = "q" * 1_000_000, "a" * 1_000_000  # Each fills a pipe many times.
+    gemini.reply(answer)
+    (their_input, ours_to_write), (ours_to_read, their_output) = os.pipe(), os.pipe()
+    os.set_blocking(their_input, False)
+    os.set_blocking(their_output, False)
+    with start("ask", "-q", stdin=their_input, stdout=their_output) as process:
+        os.close(their_input)
+        os.close(their_output)
+        with open(ours_to_write, "w") as pipe:
+            pipe.write(question)
+        with open(ours_to_read) as pipe:
+            assert (len(pipe.read()), process.wait()) == (len(answer) + 1, 0)
+    assert len(gemini.requests[0].prompt) == len(question)
+
+
 class Typist:
     """Runs `chat` on a pseudo-terminal, and types only when it shows its prompt."""
 
@@ -177,12 +207,15 @@ def test_chat_edits_lines_and_takes_a_paste_as_one_message(gemini):
         typist.type("first\r", until="... ")
         typist.type("\r", until="... ")
         typist.type('/help\r"""\r')
+        typist.type('"""\r/undo\r"""\r')  # A block, pasted.
+        assert "there is no /undo that" in typist.type("/undo that\r")
         assert "there is no /hlep" in typist.type("/hlep\r")
         typist.type(" /hlep\r")
         typist.type("\x04", until="in all: $")
         assert typist.process.wait() == 0
     assert asked(gemini) == [
-        *("abc", "abc é", "  if x:\n/exit\n\ty", "one\n\ttwo\nthree", "first\n\n/help", "/hlep")
+        *("abc", "abc é", "  if x:\n/exit\n\ty", "one\n\ttwo\nthree", "first\n\n/help"),
+        *("/undo", "/hlep"),
     ]
 
 
@@ -209,6 +242,24 @@ def test_chat_survives_ctrl_c_and_has_its_file_to_itself(gemini, run):
     assert run("chat", "c.json", stdin=b"Three\n")[0] == 0  # The kill freed the file.
     assert gemini.requests[-1].body["contents"][::2] == [user("Two"), user("Three")]
     assert os.listdir() == ["c.json"]
+
+
+def test_a_piped_line_that_only_starts_like_a_command_is_a_message(gemini, run):
+    assert run("chat", stdin=b"One\n/undo that change\n/exit codes?\n")[0] == 0
+    assert asked(gemini) == ["One", "/undo that change", "/exit codes?"]
+
+
+def test_a_report_that_cannot_be_saved_fails_no_request_and_is_not_lost(tmp_path):
+    (report := tmp_path / "report.txt").write_text("older")
+    with start("serve", "--report", report) as process:
+        with g.Client("dummy", process.stdout.readline().decode().strip()) as client:
+            report.chmod(0o444)
+            try:
+                assert client.generate(FLASH, "Hi", temperature=1, strict=False).ok
+            finally:
+                process.terminate()
+        errors = process.communicate()[1].decode()
+    assert errors.count("the report is not saved") == 1 and "IGNORE-1" in errors
 
 
 def test_serve():
