@@ -111,7 +111,7 @@ def manual(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
     Its calls wait in `chat.pending_calls` until the application answers them. `chat.run(call)`
     checks the arguments and runs one. It also works as a decorator.
     """
-    from ._schema.functions import mark_manual
+    from ._schema.layers import mark_manual
 
     if not callable(function):
         raise InvalidRequest("manual() takes a function; the calls of a dict are manual already")

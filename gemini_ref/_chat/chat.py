@@ -19,15 +19,16 @@ from .._turn.usage import Usage
 from ..pricing import Cost
 from ..wire import Json
 from . import history as histories
-from .conversation import Conversation
+from .conversation import Conversation, Setbacks
 from .loop import Exchange
+from .refusals import RefusedHistories
 from .summaries import FailedSummaries, estimated_tokens
 from .toolbox import Toolbox
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_failed_summaries: weakref.WeakKeyDictionary[Session, FailedSummaries] = weakref.WeakKeyDictionary()
+_setbacks: weakref.WeakKeyDictionary[Session, Setbacks] = weakref.WeakKeyDictionary()
 
 
 class Chat:
@@ -64,7 +65,7 @@ class Chat:
             summarize_at=summarize_at,
             signs_calls=profile.signed_calls,
             system_size=estimated_tokens([{"parts": [self._options.get("system", "")]}]),
-            failed_summaries=_failed_summaries.setdefault(session, FailedSummaries()),
+            setbacks=_setbacks.setdefault(session, Setbacks(FailedSummaries(), RefusedHistories())),
         )
         self._running: weakref.ref[Stream] | None = None
 
@@ -111,6 +112,9 @@ class Chat:
 
         The call's function must be among the chat's tools, usually as `tools.manual(function)`.
         Its arguments are checked first. If they are wrong, or it raises, the result says so.
+
+        A call runs once: a second `run` returns the same result, and the chat keeps that result
+        if you send something else. Raises `InvalidRequest` for a call that is not waiting.
         """
         toolbox = self._conversation.offered
         if not isinstance(call, ToolCall):
@@ -120,8 +124,11 @@ class Chat:
                 f"the chat has no Python function named {call.name!r}; declare one with "
                 "gemini_ref.tools.manual(function), or answer with gemini_ref.tool_result"
             )
-        part, _ = toolbox.run(call)
-        return part
+        claim = self._conversation.claim(call)
+        if claim.is_due:
+            result, _ = toolbox.run(call)
+            claim.keep(result)
+        return claim.result()
 
     def cost(self, at: date | datetime | None = None) -> Cost:
         """Return the list price of `usage`, by default at the rates when each request was made."""
@@ -133,9 +140,7 @@ class Chat:
 
     def _start(self, contents: object, given: Options, delivers: bool) -> Stream:
         """Check the arguments, so that a mistake is refused before a tool runs."""
-        earlier = self._running and self._running()
-        if earlier:
-            earlier.close()
+        self._close_last_stream()
         options, toolbox = dict(self._checked), self._toolbox
         if given:
             options = _with_files_read(combine(self._options, given))
@@ -143,9 +148,8 @@ class Chat:
                 toolbox = Toolbox(options.get("tools", ()))
             options = self._for_requests(options, toolbox)
         token = options.pop("continuation_token", None)
-        messages = [] if contents is None else histories.messages_of(contents)
 
-        plan = self._conversation.exchange(messages, toolbox, token)
+        plan = self._conversation.exchange(histories.given(contents), toolbox, token)
         exchange = Exchange(
             self._session, self.model, options, self._conversation, delivers=delivers
         )
@@ -153,13 +157,23 @@ class Chat:
         self._running = weakref.ref(stream)
         return stream
 
+    def _close_last_stream(self) -> None:
+        stream = self._running and self._running()
+        if stream:
+            try:
+                stream.close()
+            except ValueError:  # Python cannot close a generator that is running.
+                raise InvalidRequest(
+                    "the chat is still at work on a message; "
+                    "a tool or another thread needs a chat of its own"
+                ) from None
+
     def _for_requests(self, options: Mapping[str, Any], toolbox: Toolbox) -> dict[str, Any]:
         """Return the options as each request takes them, checked."""
         ready = {**options, "tools": toolbox.declared}
+        # CHAT-7: a cache declares the tools, and Google refuses them beside it.
         if "cached_content" in ready or not toolbox.declared:
-            del ready[
-                "tools"
-            ]  # CHAT-7: the cache declares them, and Google refuses them beside it.
+            del ready["tools"]
         check_options(self._session.endpoint, self._session.tables, self.model, ready)
         return ready
 

@@ -9,7 +9,8 @@ Invariants:
 1. The history is always in the form that the API accepts (CHAT-1).
 2. It gains an answer only if the reply is `ok`, and the user's message only together with it.
 3. It forgets no tool that ran, and no tool runs twice for one call. The results turn goes in
-   before the first tool starts, and says of each call what has truly become of it (CHAT-3).
+   before the first tool starts, and says of each call what has truly become of it (CHAT-3). A call
+   that the application has run keeps its result in `waiting` until then.
 4. A result is replaced only once the same request, without it, has been answered (CHAT-2). Other
    messages are replaced only by a summary that succeeded (CHAT-4).
 5. Each turn is in the account exactly once, however it ended. The turn under way is counted
@@ -35,10 +36,9 @@ from ..wire import Json
 from . import history as histories
 from . import refusals, summaries
 from .refusals import Refusal
-from .results import tool_result
+from .results import INTERRUPTED, tool_result, unmarked
 from .toolbox import Toolbox
-
-_INTERRUPTED = "This call was interrupted. It may or may not have had its effect."
+from .waiting import Claim, WaitingCalls, answers_no_call, match_results
 
 
 class Ask(NamedTuple):
@@ -91,6 +91,13 @@ class Account(NamedTuple):
         )
 
 
+class Setbacks(NamedTuple):
+    """What went wrong in a client's chats. It outlives a chat that is made for each message."""
+
+    summaries: summaries.FailedSummaries
+    refused: refusals.RefusedHistories
+
+
 class _Question(NamedTuple):
     """What a round asks, and how much of the answer there is already."""
 
@@ -104,13 +111,13 @@ class _State(NamedTuple):
     history: list[Json]
     foreign: int  # So many messages, from the start, may be another model's.
     offered: Toolbox  # The tools of the request behind the last answer.
+    waiting: WaitingCalls  # The calls in the last answer, also once they have their results.
     context_tokens: int = 0  # The server's count, which covers the first `counted` messages.
     counted: int = 0
     size_after_summary: int | None = 0  # None until the server has counted it.
     account: Account = Account()
     turn: Turn | None = None  # Not yet in the account.
     resumable: Mapping[str, _Question] = {}  # The unfinished answers to the next question.
-    was_refused: bool = False  # Of the last request.
 
 
 class Conversation:
@@ -129,17 +136,18 @@ class Conversation:
         summarize_at: int | None,
         signs_calls: bool,
         system_size: int,
-        failed_summaries: summaries.FailedSummaries,
+        setbacks: Setbacks,
     ) -> None:
         self._max_rounds = max_rounds
         self._summarize_at = summarize_at
         self._signs_calls = signs_calls
         self._system_size = system_size
-        self._failed_summaries = failed_summaries
+        self._setbacks = setbacks
         self._question: _Question | None = None  # Of the turn under way, unless that is a summary.
-        self._state = _State(history, len(history), toolbox)
-        if summary := summaries.earlier_summary(history):
-            size = system_size + summaries.estimated_tokens(summary)
+        waiting = WaitingCalls(histories.open_calls(history))
+        self._state = _State(history, len(history), toolbox, waiting)
+        if summaries.earlier_summary(history):  # It left itself, and the task that follows it.
+            size = system_size + summaries.estimated_tokens(history[:3])
             self._state = self._state._replace(size_after_summary=size)
 
     @property
@@ -162,17 +170,21 @@ class Conversation:
     def pending_calls(self) -> list[ToolCall]:
         return list(filter(self.offered.is_manual, histories.open_calls(self.history)))
 
+    def claim(self, call: ToolCall) -> Claim:
+        """Take note that the application is about to run a call, unless it already has."""
+        return self._state.waiting.claim(call, still_open=self._model_spoke_last())
+
     def watch(self, turn: Turn) -> None:
         """Take note of the turn that is about to carry out an `Ask`."""
         self._state = self._state._replace(turn=turn)
 
-    def exchange(self, given: list[Json], toolbox: Toolbox, token: str | None) -> Plan:
+    def exchange(self, given: histories.Given, toolbox: Toolbox, token: str | None) -> Plan:
         """Return the plan for sending some messages. A mistake in them is refused at once."""
         self._state = self._settled()  # The last exchange may have been left in the middle.
-        if any(message.get("role") == "model" for message in given):
+        if any(message.get("role") == "model" for message in given.messages):
             raise InvalidRequest("a chat sends the user's turns only; pass others as history=")
         if token is not None:
-            return self._rounds(self._resumed(token, given), toolbox, fresh=False)
+            return self._rounds(self._resumed(token, given.messages), toolbox, fresh=False)
         messages, results = self._sorted(given)
         return self._plan(messages, results, toolbox)
 
@@ -190,25 +202,39 @@ class Conversation:
             raise InvalidRequest("a token continues the answer to the same message; leave it out")
         return question
 
-    def _sorted(self, given: list[Json]) -> tuple[list[Json], list[Json | None]]:
-        """Return the messages to send, and for each open call its result, if one was given."""
-        results = [part for message in given for part in histories.results_in(message)]
-        messages = histories.without_results(given)
-        calls = histories.open_calls(self.history)
-        if results and not calls and self.history:
-            already_kept = set(map(json.dumps, self.history[-1]["parts"]))
-            if already_kept.issuperset(map(json.dumps, results)):
-                results = []  # The request that first carried them failed, and they were kept.
-        matched = histories.match_results(calls, results)
-        if calls and messages and not results:  # The user has changed the subject.
-            return [histories.results_turn(calls, matched), *messages], []
+    def _sorted(self, given: histories.Given) -> tuple[list[Json], list[Json | None]]:
+        """Return the messages to send, and for each open call its result, if it has one."""
+        results = [part for message in given.messages for part in histories.results_in(message)]
+        messages = histories.without_results(given.messages)
+        calls, already_run = self._state.waiting.calls, self._state.waiting.results
+        if not calls or not self._model_spoke_last():
+            self._check_without_open_calls(messages, results)
+            return messages, []
+
+        matched = match_results(calls, results, given.made_for)
+        matched = [sent or ran for sent, ran in zip(matched, already_run, strict=True)]
+        if messages and not results:  # The user has changed the subject, so nothing more is run.
+            closing = histories.results_turn(calls, matched)
+            if any(matched):  # What has run is kept, whatever becomes of the message.
+                return messages, closing["parts"]
+            return [closing, *messages], []
         for call, result in zip(calls, matched, strict=True):
             if result is None and self.offered.is_manual(call):
                 raise InvalidRequest(f"the call to {call.name} needs a result; see pending_calls")
-        model_spoke_last = not self.history or self.history[-1].get("role") == "model"
-        if model_spoke_last and not messages and not calls:
-            raise InvalidRequest("there is nothing to carry on from; give a message")
         return messages, matched
+
+    def _check_without_open_calls(self, messages: list[Json], results: list[Json]) -> None:
+        if results:
+            # They may come again: the request that first carried them failed, and they were kept.
+            kept = {json.dumps(part) for last in self.history[-1:] for part in last["parts"]}
+            for result in results:
+                if json.dumps(result) not in kept:
+                    raise answers_no_call(result)
+        if not messages and (not self.history or self._model_spoke_last()):
+            raise InvalidRequest("there is nothing to carry on from; give a message")
+
+    def _model_spoke_last(self) -> bool:
+        return bool(self.history) and self.history[-1].get("role") == "model"
 
     # The plan
 
@@ -242,7 +268,10 @@ class Conversation:
 
     def _keep(self, question: _Question, reply: Reply, toolbox: Toolbox) -> None:
         history = [*question.history, *question.messages, *histories.copy_of([reply.message])]
-        state = self._state._replace(history=history, offered=toolbox, resumable={})
+        waiting = WaitingCalls(histories.open_calls(history))
+        state = self._state._replace(
+            history=history, offered=toolbox, waiting=waiting, resumable={}
+        )
         size = reply.usage.context_tokens
         if size:
             state = state._replace(context_tokens=size, counted=len(history))
@@ -252,13 +281,14 @@ class Conversation:
 
     def _answer_calls(self, given: list[Json | None]) -> _Steps:
         """Add the results of the open calls, running those that were given none."""
-        calls = histories.open_calls(self.history)
+        calls = self._state.waiting.calls
         turn = histories.results_turn(calls, given)
         self._state = self._state._replace(history=[*self.history, turn], resumable={})
         for index, call in enumerate(calls):
             if given[index] is None:
-                turn["parts"][index] = tool_result(call, error=_INTERRUPTED)
-                turn["parts"][index], event = yield Run(call, self.offered)
+                turn["parts"][index] = unmarked(tool_result(call, error=INTERRUPTED))
+                result, event = yield Run(call, self.offered)
+                turn["parts"][index] = unmarked(result)
                 yield Show(event)
 
     def _ask_until_accepted(
@@ -270,12 +300,11 @@ class Conversation:
         question that was last asked, and its reply.
         """
         outcome, refusal = yield from self._ask(question)
-        was_refused = self._state.was_refused
-        self._state = self._state._replace(was_refused=refusal is not None)
         # One unexplained refusal proves little. The caller hears of it, and nothing is given up.
+        again = refusal is Refusal.UNEXPLAINED and self._setbacks.refused.note(question.history)
         worth_trials = refusal is Refusal.CONTENT or (refusal is not None and not fresh)
         if worth_trials and question.token is None:
-            old_too = refusal is Refusal.CONTENT or (refusal is Refusal.UNEXPLAINED and was_refused)
+            old_too = refusal is Refusal.CONTENT or again
             reason = str(outcome.error_message if isinstance(outcome, Reply) else outcome)
             for lighter in refusals.trials(question.history, reason, old_too=old_too):
                 trial = question._replace(history=lighter)
@@ -283,7 +312,6 @@ class Conversation:
                 if not still_refused:
                     yield Warn(f"a request was sent again without a tool's result: {reason}")
                     question, outcome = trial, trial_outcome
-                    self._state = self._state._replace(was_refused=False)
                     break
         if isinstance(outcome, GeminiError):
             raise outcome
@@ -325,7 +353,8 @@ class Conversation:
         if self._summarize_at is None:
             return
         size, history = self._size(), self.history
-        if size < self._threshold(self._summarize_at) or self._failed_summaries.too_soon(history):
+        due_at = summaries.next_at(self._summarize_at, self._state.size_after_summary)
+        if size < due_at or self._setbacks.summaries.too_soon(history):
             return
         if between_rounds:
             split = summaries.between_rounds(history)
@@ -337,10 +366,9 @@ class Conversation:
         self._question = None
         outcome = yield Ask(split.request(), for_summary=True)
         self._state = self._settled()
-        if isinstance(outcome, GeminiError) or not outcome.ok or not outcome.text.strip():
-            self._failed_summaries.note(history)  # CHAT-5
-            problem = outcome.error_message if isinstance(outcome, Reply) else outcome
-            yield Warn(f"the summary failed, so the history stays whole: {problem or 'no text'}")
+        if problem := summaries.problem_with(outcome):
+            self._setbacks.summaries.note(history)  # CHAT-5
+            yield Warn(f"the summary failed, so the history stays whole: {problem}")
             return
         shorter = split.history_with(outcome.text)
         own = len(history) - self._state.foreign  # These are at the end, and so is what is kept.
@@ -359,10 +387,3 @@ class Conversation:
         state = self._state
         known = state.context_tokens or self._system_size
         return known + summaries.estimated_tokens(state.history[state.counted :])
-
-    def _threshold(self, summarize_at: int) -> int:
-        size = self._state.size_after_summary
-        if size is not None and size >= summarize_at:
-            # CHAT-5: the last summary did not get below the mark, and another would not either.
-            return size + summarize_at // 2 + 1
-        return summarize_at

@@ -7,10 +7,10 @@ with no results yet.
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .. import wire
 from .._errors import InvalidRequest
@@ -18,21 +18,35 @@ from .._request import media
 from .._turn.parsing import LongNumber
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
-from .results import tool_result
+from .results import NOT_RUN, call_behind, tool_result, unmarked
+from .waiting import match_results
 
-_NOT_RUN = "This call was not run."
 _OPENING = "(The start of this conversation is left out.)"
 _SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's value for another model's calls.
 _NOT_A_HISTORY = "history must be a list of messages such as {'role': ..., 'parts': []}"
 
 
-def messages_of(contents: object) -> list[Json]:
-    """Return `contents` as messages of plain JSON that share nothing with the caller's.
+class Given(NamedTuple):
+    """What the caller gave as contents, as plain JSON that shares nothing with the caller's."""
 
-    A file among them is read here, and never again (CHAT-6).
-    """
+    messages: list[Json]
+    made_for: list[ToolCall | None]  # For each result in them, its call, if `tool_result` noted it.
+
+
+def given(contents: object) -> Given:
+    """Read the contents of a message. A file among them is read here, and never again (CHAT-6)."""
+    if contents is None:
+        return Given([], [])
+    with _refusing_bad_contents():
+        messages = wire.encode_contents(contents, media.part)
+        made_for = [call_behind(part) for message in messages for part in results_in(message)]
+        return Given(copy_of(messages), made_for)
+
+
+@contextlib.contextmanager
+def _refusing_bad_contents() -> Iterator[None]:
     try:
-        return copy_of(wire.encode_contents(contents, media.part))
+        yield
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequest(str(error)) from None
 
@@ -82,45 +96,48 @@ def load(history: Any) -> list[Json]:
         raise InvalidRequest(_NOT_A_HISTORY) from None
     if not history:
         return []
+    with _refusing_bad_contents():
+        messages = copy_of(wire.encode_contents(history, media.part))
 
     loaded: list[Json] = []
-    results: list[Json] = []  # Those that have followed the last model turn.
-    after_model = has_calls = False  # Of the last message in `loaded`.
-    for message in messages_of(history):
-        is_model = message.get("role") == "model"
-        parts = message["parts"]
-        if not (len(parts) == 1 and "text" in parts[0]):
-            if not is_model and (found := results_in(message)):
-                results += found  # Some clients save each result as a turn of its own.
-                if len(found) == len(parts):
-                    continue
-                (message,) = without_results([message])
-            calls_here = is_model and bool(_calls_in(message))
-        else:
-            calls_here = False
-        if is_model and after_model and not results:
+    calls: list[Json] = []  # Those of the last message in `loaded`.
+    results: list[Json] = []  # Those that have followed it.
+    for message in messages:
+        parts, role = message["parts"], message.get("role")
+        is_only_text = len(parts) == 1 and type(parts[0].get("text")) is str
+        if role != "model" and not is_only_text and (found := results_in(message)):
+            results += found  # Some clients save each result as a turn of its own.
+            if len(found) == len(parts):
+                continue
+            (message,) = without_results([message])
+        if role == "model" and not results and loaded and loaded[-1].get("role") == "model":
             loaded[-1]["parts"] += parts  # Some clients save each chunk as a turn of its own.
-            has_calls = has_calls or calls_here
-            continue
-        if has_calls or results:
-            loaded.append(_answering(loaded, results))
-            results = []
-        loaded.append(message)
-        after_model, has_calls = is_model, calls_here
+        else:
+            if calls or results:
+                loaded.append(_answering(calls, results))
+                calls, results = [], []
+            loaded.append(message)
+        if role == "model" and not is_only_text:
+            calls += _calls_in(message)
     if results:
-        loaded.append(_answering(loaded, results))
+        loaded.append(_answering(calls, results))
     if _calls_in(loaded[0]):
         loaded.insert(0, {"role": "user", "parts": [{"text": _OPENING}]})
     return loaded
 
 
-def _answering(history: list[Json], results: list[Json]) -> Json:
-    calls = _calls_in(history[-1]) if history else []
+def _answering(calls: list[Json], results: list[Json]) -> Json:
+    """Return the turn that answers some `functionCall`s with the results that were saved."""
+    if not calls:
+        raise InvalidRequest(
+            "the history has a tool's result that answers no call; "
+            "if you trim a history, cut it just before a message of the user's own"
+        )
     if len(calls) == len(results) == 1:  # The usual case needs no matching.
         call, answer = calls[0], field(results[0], "functionResponse")
         if call.get("name") == field(answer, "name") and call.get("id") == answer.get("id"):
             return {"role": "user", "parts": results}
-    waiting = open_calls(history)
+    waiting = list(map(tool_call, calls))
     return results_turn(waiting, match_results(waiting, results))
 
 
@@ -158,43 +175,11 @@ def open_calls(history: Sequence[Json]) -> list[ToolCall]:
     return list(map(tool_call, _calls_in(history[-1])))
 
 
-def match_results(calls: list[ToolCall], results: list[Json]) -> list[Json | None]:
-    """Return each call's result, or None. They are matched by id, or else by name and order."""
-    # The places of the calls, in order, under each key by which a result may look for one.
-    places: dict[tuple[str, str], collections.deque[int]] = collections.defaultdict(
-        collections.deque
-    )
-    for index, call in enumerate(calls):
-        places["name", str(call.name)].append(index)
-        if call.id:
-            places["id", str(call.id)].append(index)
-        else:
-            places["name of a call with no id", str(call.name)].append(index)
-
-    matched: list[Json | None] = [None] * len(calls)
-    for result in results:
-        answer = field(result, "functionResponse")
-        name, result_id = field(answer, "name"), field(answer, "id")
-        keys = [("name", str(name))]
-        if result_id:
-            keys = [("id", str(result_id)), ("name of a call with no id", str(name))]
-        for key in keys:
-            queue = places[key]
-            while queue and matched[queue[0]] is not None:
-                queue.popleft()
-            if queue:
-                matched[queue.popleft()] = result
-                break
-        else:
-            raise InvalidRequest(f"the result for {name!r} answers no call that is waiting for one")
-    return matched
-
-
-def results_turn(calls: list[ToolCall], results: list[Json | None]) -> Json:
+def results_turn(calls: Sequence[ToolCall], results: Sequence[Json | None]) -> Json:
     """Return the turn that answers `calls` (TOOL-2). One with no result was not run."""
     parts = []
     for call, result in zip(calls, results, strict=True):
-        parts.append(result or tool_result(call, error=_NOT_RUN))
+        parts.append(unmarked(result or tool_result(call, error=NOT_RUN)))
     return {"role": "user", "parts": parts}
 
 
@@ -204,6 +189,11 @@ def task_index(history: Sequence[Json]) -> int:
         if history[index].get("role") != "model" and not results_in(history[index]):
             return index
     return 0
+
+
+def fingerprint(history: Sequence[Json], length: int) -> int:
+    """Return a number by which the first `length` messages are known again after a reload."""
+    return hash((length, repr(history[max(length - 2, 0) : length])))
 
 
 def with_skip_signatures(history: list[Json], foreign: int) -> list[Json]:

@@ -8,6 +8,7 @@ only if that request is answered, so a refusal with another cause costs no resul
 
 from __future__ import annotations
 
+import collections
 import enum
 import re
 from collections.abc import Iterator
@@ -16,10 +17,9 @@ from .. import response
 from .._errors import APIError, GeminiError
 from .._turn.reply import Reply, ToolCall
 from ..wire import Json, field
-from .history import is_result
-from .results import tool_result
+from .history import fingerprint, is_result
+from .results import UNSENDABLE, tool_result, unmarked
 
-UNSENDABLE = "The tool ran, but its result cannot be sent: "
 _ABOUT_CONTENT = (
     r"too (large|long|big|many)|exceed|\bsize\b|function.?response"
     r"|mime|media|\bfile\b|image|audio|video|pdf|document"
@@ -55,6 +55,20 @@ def refusal_in(outcome: Reply | GeminiError) -> Refusal | None:
     if outcome.code in (403, 404):
         return None
     return Refusal.UNEXPLAINED
+
+
+class RefusedHistories:
+    """Remembers the histories that were refused, also for a chat that is made for each message."""
+
+    def __init__(self) -> None:
+        self._fingerprints: collections.deque[int] = collections.deque(maxlen=1000)
+
+    def note(self, history: list[Json]) -> bool:
+        """Take note of a refusal, and return whether this history has had one before."""
+        known_as = fingerprint(history, len(history))
+        again = known_as in list(self._fingerprints)  # Another thread may add to it.
+        self._fingerprints.append(known_as)
+        return again
 
 
 def trials(history: list[Json], reason: str, *, old_too: bool) -> Iterator[list[Json]]:
@@ -106,5 +120,6 @@ def _replaced(history: list[Json], places: list[_Place], reason: str) -> list[Js
     for index, position in places:
         answer = field(history[index]["parts"][position], "functionResponse")
         call = ToolCall(field(answer, "name"), {}, field(answer, "id"))
-        lighter[index]["parts"][position] = tool_result(call, error=UNSENDABLE + reason[:200])
+        replacement = tool_result(call, error=UNSENDABLE + reason[:200])
+        lighter[index]["parts"][position] = unmarked(replacement)
     return lighter

@@ -7,12 +7,14 @@ message but a `ToolError`'s.
 
 from __future__ import annotations
 
+import collections
 import enum
 import json
 import math
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -22,6 +24,11 @@ from .._request import media
 from .._schema.values import EXACT_INTEGERS, Mismatch
 from .._turn.reply import ToolCall
 from ..wire import Json
+
+# What the model is told in place of a result.
+NOT_RUN = "This call was not run."
+INTERRUPTED = "This call was interrupted. It may or may not have had its effect."
+UNSENDABLE = "The tool ran, but its result cannot be sent: "
 
 _ATTACHED = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 # Google parses a result as protobuf, whose parsers stop at 100 nested messages. One level of JSON
@@ -49,18 +56,44 @@ def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> J
     if isinstance(value, os.PathLike) and os.fsdecode(value).lower().endswith(_ATTACHED):
         value = media.part(value)
 
-    writer = _Writer()
-    if error is None:
-        response = {"output": writer.write(value)}
-    else:
-        response = {"error": writer.write(error)}
+    key = "output"
+    if error is not None:
+        key, value = "error", error
 
-    answer: Json = {"name": _text(call.name), "response": response}
+    writer = _Writer()
+    answer: Json = {"name": _text(call.name), "response": {key: writer.write(value)}}
     if call.id:
         answer["id"] = _text(call.id)
     if writer.attachments:
         answer["parts"] = writer.attachments
+    return marked({"functionResponse": answer}, call)
+
+
+class _Marked(dict[str, Any]):
+    """A `functionResponse` with no id, which knows its call so that a chat can put it in order."""
+
+    call: ToolCall | None = None
+
+
+def marked(part: Json, call: ToolCall) -> Json:
+    """Return a result that knows its call: by the id or, if there is none, by a mark."""
+    if call.id:
+        return part
+    answer = _Marked(part["functionResponse"])
+    answer.call = call
     return {"functionResponse": answer}
+
+
+def call_behind(part: Json) -> ToolCall | None:
+    """Return the call that `tool_result` made a part for, if the part has no id to say so."""
+    return getattr(part.get("functionResponse"), "call", None)
+
+
+def unmarked(part: Json) -> Json:
+    """Return a result as plain JSON, for a history."""
+    if call_behind(part) is None:
+        return part
+    return {**part, "functionResponse": dict(part["functionResponse"])}
 
 
 class _Writer:
@@ -70,6 +103,7 @@ class _Writer:
         self.attachments: list[Json] = []
         self._needs_quoting = False
         self._model: Any = None  # The pydantic value whose dump we are inside of.
+        self._dumpers: dict[type, Callable[[Any], Any] | None] = {}
 
     def write(self, value: Any) -> Any:
         """Return the JSON for a whole value."""
@@ -108,8 +142,8 @@ class _Writer:
             return f"[attachment {len(self.attachments)}]"
         if kind is dict:
             return self._object(value, depth)
-        if hasattr(kind, "__pydantic_serializer__"):
-            return self._pydantic(value, depth)
+        if dump := self._dumper(kind):
+            return self._dumped(value, dump(value), depth)
         return self._json(_simpler(value), depth)
 
     def _object(self, value: dict[Any, Any], depth: int) -> Json:
@@ -123,13 +157,21 @@ class _Writer:
             self._needs_quoting = True
         return written
 
-    def _pydantic(self, value: Any, depth: int) -> Any:
-        """RESULT-4: pydantic dumps its own values, so their serializers and secrets hold."""
-        if hasattr(value, "model_dump"):
-            dump = value.model_dump(mode="json")
-        else:
-            dump = value.__pydantic_serializer__.to_python(value, mode="json")
-        outer, self._model = self._model, value
+    def _dumper(self, kind: type) -> Callable[[Any], Any] | None:
+        """RESULT-4: return how pydantic dumps a class that uses it, so that its secrets hold."""
+        if hasattr(kind, "__pydantic_serializer__"):
+            if hasattr(kind, "model_dump"):
+                return lambda model: model.model_dump(mode="json")
+        elif "pydantic" not in sys.modules or not hasattr(kind, "__dataclass_fields__"):
+            return None
+        if kind not in self._dumpers:
+            from .._schema.delegation import dumper_for  # It is slow to import.
+
+            self._dumpers[kind] = dumper_for(kind)
+        return self._dumpers[kind]
+
+    def _dumped(self, model: Any, dump: Any, depth: int) -> Any:
+        outer, self._model = self._model, model
         written = self._json(dump, depth)
         self._model = outer
         return written
@@ -151,6 +193,8 @@ def _simpler(value: Any) -> Any:
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, collections.UserString):
+        return value.data
     if isinstance(value, (date, time)):
         return value.isoformat()
     if isinstance(value, os.PathLike):
@@ -188,9 +232,9 @@ def _simpler_container(value: Any, package: str) -> Any:
     if hasattr(type(value), "model_dump"):
         return value.model_dump()
     if package in ("pydantic", "pydantic_core"):
-        from .._schema.with_pydantic import dump
+        from .._schema.with_pydantic import dumper
 
-        return dump(value)
+        return dumper(type(value))(value)
     if hasattr(value, "cr_frame"):
         value.close()  # Otherwise Python warns that it was never awaited.
         raise InvalidRequest("the result is a coroutine; have the tool call asyncio.run on it")
@@ -239,7 +283,7 @@ def _media_in(value: Any) -> Iterator[Json]:
     children: Any = ()
     if isinstance(value, Mapping):
         children = value.values()
-    elif isinstance(value, (list, tuple)):
+    elif isinstance(value, (list, tuple, collections.deque)):
         children = value
     elif hasattr(value, "__pydantic_serializer__") or hasattr(value, "__dataclass_fields__"):
         children = (getattr(value, "__dict__", None), getattr(value, "__pydantic_extra__", None))

@@ -6,8 +6,10 @@ import collections
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._errors import GeminiError
+from .._turn.reply import Reply
 from ..wire import Json, field
-from .history import open_calls, task_index
+from .history import fingerprint, open_calls, task_index
 
 _REQUEST = (
     "Summarise our conversation so far, for your own use in continuing it. Keep every fact, "
@@ -58,6 +60,31 @@ def earlier_summary(history: list[Json]) -> list[Json]:
     if history[:1] == [_message("user", _REQUEST)]:
         return history[:2]
     return []
+
+
+def problem_with(outcome: Reply | GeminiError) -> str | None:
+    """Return why the answer to the request for a summary is not one, or None if it is."""
+    if isinstance(outcome, GeminiError):
+        return str(outcome)
+    if not outcome.ok:
+        return outcome.error_message or str(outcome.stop)
+    if outcome.tool_calls:  # A cache can offer it tools. Its text is then only "Let me look."
+        return "the model called a tool instead"
+    if not outcome.text.strip():
+        return "it has no text"
+    return None
+
+
+def next_at(summarize_at: int, size_after_last: int | None) -> int:
+    """Return the size at which a summary is due. The history must have grown since the last one.
+
+    CHAT-5: what that one could not remove, such as a large task, another would not remove either.
+    """
+    if size_after_last is None:
+        return summarize_at
+    if size_after_last >= summarize_at:
+        return size_after_last + summarize_at // 2 + 1
+    return max(summarize_at, size_after_last + summarize_at // 4)
 
 
 def estimated_tokens(messages: Iterable[Json]) -> int:
@@ -114,7 +141,7 @@ class FailedSummaries:
     def note(self, history: list[Json]) -> None:
         earlier = self._latest(history)
         pause = _FIRST_PAUSE if earlier is None else 2 * earlier.pause
-        self._failures.append(_Failure(len(history), _fingerprint(history, len(history)), pause))
+        self._failures.append(_Failure(len(history), fingerprint(history, len(history)), pause))
 
     def too_soon(self, history: list[Json]) -> bool:
         earlier = self._latest(history)
@@ -123,9 +150,5 @@ class FailedSummaries:
     def _latest(self, history: list[Json]) -> _Failure | None:
         failures = list(self._failures)  # Another thread may add to it.
         lengths = {failure.length for failure in failures if failure.length <= len(history)}
-        ours = {(length, _fingerprint(history, length)) for length in lengths}
+        ours = {(length, fingerprint(history, length)) for length in lengths}
         return next((f for f in reversed(failures) if (f.length, f.fingerprint) in ours), None)
-
-
-def _fingerprint(history: list[Json], length: int) -> int:
-    return hash(repr(history[max(length - 2, 0) : length]))

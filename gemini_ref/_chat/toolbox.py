@@ -10,8 +10,7 @@ from .._request import tool_entries
 from .._turn.events import ToolResult
 from .._turn.reply import ToolCall
 from ..wire import Json
-from .refusals import UNSENDABLE
-from .results import tool_result
+from .results import UNSENDABLE, tool_result
 
 _log = logging.getLogger("gemini_ref")
 

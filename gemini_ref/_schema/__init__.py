@@ -7,9 +7,10 @@
   reads it in the description.
 - A number is kept as it was written until its type is known, and is refused rather than changed.
 
-`functions` (tools) and `answers` (JSON output) are the two ways in. Both ask `shapes` to walk a
-type. It reads annotations with `hints`, and builds a shape for each part with `forms`,
-`constraints` or `with_pydantic`. `dialect` then rewrites the schema in Google's keywords, and
-`cache` keeps the result. `values` holds the rules for numbers. Nothing here does I/O, and pydantic
-is imported only for a type that uses it.
+`functions` (tools) and `answers` (JSON output) are the two ways in. A tool's parameters are found
+with `layers` and `docstrings`. Both ways ask `shapes` to walk a type. It reads annotations with
+`hints`, and builds a shape for each part with `forms`, `constraints` or `with_pydantic`. `dialect`
+then rewrites the schema in Google's keywords, and `cache` keeps the result. `values` holds the
+rules for numbers. Nothing here does I/O, and pydantic is imported only for a type that
+`delegation` leaves to it.
 """

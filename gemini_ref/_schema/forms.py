@@ -124,14 +124,16 @@ def choice(options: Sequence[Any]) -> Shape:
         raise InvalidRequest("the values of an enum or a Literal must be strings or numbers")
     # Python takes True for 1, and JSON does not.
     table = {(type(each) is bool, each): options[index] for index, each in enumerate(allowed)}
+    floats = {each for each in allowed if type(each) is float}
     problem = f"must be one of {json.dumps(allowed[:_MAX_CHOICES_SHOWN], ensure_ascii=False)}"
     if len(allowed) > _MAX_CHOICES_SHOWN:
         problem += f" or the {len(allowed) - _MAX_CHOICES_SHOWN} others"
 
     def convert(value: Any) -> Any:
-        if type(value) is Decimal:
+        if type(value) in (float, Decimal):
             nearest = values.to_float(value)
-            value = values.to_int(value) if nearest.is_integer() else nearest
+            is_for_an_int = nearest.is_integer() and nearest not in floats
+            value = values.to_int(value) if is_for_an_int else nearest
         try:
             return table[type(value) is bool, value]
         except (KeyError, TypeError):

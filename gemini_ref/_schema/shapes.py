@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from . import cache, constraints, dialect, forms, hints, values
+from . import cache, constraints, delegation, dialect, forms, hints, values
 from .forms import Member, Shape
 from .hints import Field, Scope
 from .places import Place
@@ -105,7 +105,7 @@ class Describer:
 
         if hints.unqualified(annotation) is not annotation:
             return self.shape(hints.unqualified(annotation), scope)
-        if _is_pydantic(annotation):
+        if delegation.is_pydantic_type(annotation):
             return self._pydantic(hints.resolve_all(annotation, scope, self.sources))
         if origin is typing.Annotated:
             return constraints.apply(self.shape(arguments[0], scope), arguments[1:])
@@ -231,7 +231,7 @@ class Describer:
         if hints.unqualified(annotation) is not annotation:
             return self._member(field._replace(annotation=hints.unqualified(annotation)))
         extras = getattr(annotation, "__metadata__", ())
-        if any(map(_is_pydantic_field, (field.default, *extras))):
+        if any(map(delegation.is_pydantic_field, (field.default, *extras))):
             return self._pydantic_member(field)
         if type(field.default).__name__ == "FieldInfo":
             raise InvalidRequest("its default is a Field of pydantic 1; use that of pydantic 2")
@@ -249,7 +249,9 @@ class Describer:
         member, adapter = with_pydantic.member(field.name, annotation, field.default, self.sources)
         shape = self._adopted(member.shape, annotation, adapter)
         # A key of a TypedDict, or a field with a default_factory, is optional with no default.
-        required = member.required and (field.required or _is_pydantic_field(field.default))
+        required = member.required and (
+            field.required or delegation.is_pydantic_field(field.default)
+        )
         return member._replace(shape=shape, required=required)
 
     def _pydantic(self, annotation: Any) -> Shape:
@@ -266,7 +268,7 @@ class Describer:
             extra
             for extra in extras
             if constraints.name_of(extra) in (None, "Timezone", "Unit")
-            and not _is_pydantic_extra(extra)
+            and not delegation.is_pydantic_extra(extra)
         ]
         return constraints.apply(shape._replace(schema=self._hoisted(shape.schema)), ignored)
 
@@ -324,48 +326,3 @@ def _stand_in(variable: Any) -> Any:
     if getattr(variable, "has_default", lambda: False)():
         return variable.__default__
     return variable.__bound__ or Any
-
-
-def _is_pydantic(annotation: Any) -> bool:
-    """Whether pydantic is to have all of this annotation. A part of it may still go there."""
-    if "pydantic" not in sys.modules:
-        return False
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is typing.Annotated:
-        return any(map(_is_pydantic_extra, arguments[1:]))
-    if origin in (list, dict, *_UNIONS):  # It is fastest when it reads a `list[Model]` whole.
-        others = [each for each in arguments if each not in (str, type(None))]
-        return bool(others) and all(map(_is_pydantic_model_or_list, others))
-    kind = origin or annotation
-    marks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
-    if not isinstance(kind, type):
-        return kind is not None and kind is vars(sys.modules["pydantic"]).get("JsonValue")
-    if not any(hasattr(kind, mark) for mark in marks) and not _is_from_pydantic(kind):
-        return False
-    from . import with_pydantic
-
-    return not with_pydantic.has_own_schema(kind)
-
-
-def _is_pydantic_model_or_list(annotation: Any) -> bool:
-    # The extras of an `Annotated` must pass through `shape`, since pydantic ignores some.
-    return typing.get_origin(annotation) is not typing.Annotated and _is_pydantic(annotation)
-
-
-def _is_pydantic_extra(extra: Any) -> bool:
-    hooks = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__")
-    return _is_from_pydantic(type(extra)) or any(hasattr(extra, hook) for hook in hooks)
-
-
-def _is_from_pydantic(kind: type) -> bool:
-    """Whether a class, or one of its bases, is defined by pydantic 2."""
-    modules = [each.__module__ for each in kind.__mro__]
-    if any(name.startswith("pydantic.v1") for name in modules):
-        return False
-    is_version_2 = "pydantic_core" in sys.modules
-    return is_version_2 and any(name.startswith(("pydantic.", "pydantic_core")) for name in modules)
-
-
-def _is_pydantic_field(thing: Any) -> bool:
-    is_field = any(each.__name__ == "FieldInfo" for each in type(thing).__mro__)
-    return is_field and _is_from_pydantic(type(thing))

@@ -16,6 +16,7 @@ from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticUndefined
 
 from .._errors import InvalidRequest
 from ..wire import Json
@@ -114,7 +115,9 @@ def member(name: str, annotation: Any, default: Any, sources: Sources) -> tuple[
 
     It is made the only field of a model, so that its alias and default mean what they do there.
     """
-    definition: dict[str, Any] = {_FIELD: (annotation, ... if default is NO_DEFAULT else default)}
+    definition: dict[str, Any] = {_FIELD: (annotation, default)}
+    if default is NO_DEFAULT:  # Unlike `...`, this leaves a default in `Annotated` in force.
+        definition = {_FIELD: (annotation, PydanticUndefined)}
     try:
         model = pydantic.create_model("Arguments", **definition)
     except Exception as error:
@@ -154,9 +157,9 @@ def has_own_schema(kind: Any) -> bool:
     return method not in (None, typing.cast(Any, pydantic.BaseModel.model_json_schema).__func__)
 
 
-def dump(value: Any) -> Any:
-    """RESULT-4: return the JSON form of a value of one of pydantic's own types, such as a URL."""
-    return pydantic.TypeAdapter(type(value)).dump_python(value, mode="json")
+def dumper(kind: type) -> Callable[[Any], Any]:
+    """RESULT-4: return the function that gives the JSON form of a value, such as a URL."""
+    return functools.partial(pydantic.TypeAdapter(kind).dump_python, mode="json")
 
 
 def _undescribable(error: Exception) -> InvalidRequest:

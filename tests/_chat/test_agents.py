@@ -131,6 +131,29 @@ def test_one_long_task_is_summarised_between_its_rounds(gemini, client):
     assert b"skip_thought" not in b"".join(request.data for request in gemini.requests)
 
 
+@pytest.mark.parametrize("task_tokens", [950, 2000])
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_a_large_task_is_not_summarised_in_every_round(gemini, client, reloaded, task_tokens):
+    def load(history):
+        return client.chat(FLASH, tools=[{"name": "step"}], history=history, summarize_at=1000)
+
+    gemini.answer_with(lambda request: "Fine." if is_summary(request) else gemini.call("step"))
+    chat = load([])
+    chat.send("word" * task_tokens)
+    for _ in range(8):
+        if reloaded:
+            chat = load(chat.history)
+        chat.send([g.tool_result(call, "done") for call in chat.pending_calls])
+    assert 1 <= sum(map(is_summary, gemini.requests)) <= 2
+
+
+def test_an_answer_that_calls_a_tool_is_no_summary(gemini, client):
+    gemini.reply("Let me look.", parts=[{"functionCall": {"name": "look", "args": {}}}])
+    chat = client.chat(FLASH, history=[user("Keep this."), model("Ok.")], summarize_at=1)
+    assert chat.send("More").ok and is_summary(gemini.requests[0])
+    assert chat.history[0] == user("Keep this.")
+
+
 def test_a_step_of_a_trimmed_history_can_be_summarised(gemini, client):
     call = model({"functionCall": {"name": "look", "args": {"place": "x"}}})
     result = user({"functionResponse": {"name": "look", "response": {"output": "word " * 99}}})

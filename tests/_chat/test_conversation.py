@@ -223,7 +223,7 @@ def test_many_refused_results_are_found_in_few_requests(gemini, client):
     "error",
     [
         BAD_KEY["error"],
-        {"code": 400, "message": "The image model is not in your region.", "status": "FAILED_PRECONDITION"},
+        {"code": 400, "message": "No image model in your region.", "status": "FAILED_PRECONDITION"},
         {"code": 400, "message": "Some option exceeds its limit."},
         {"code": 400, "message": "Who knows."},
         {"code": 403, "message": "Permission denied."},
@@ -245,7 +245,10 @@ def test_a_refusal_with_another_cause_costs_no_result(gemini, client, error):
     ("error", "failures"),
     [((403, "You do not have permission to access the File x."), 0), ((400, "Who knows."), 1)],
 )
-def test_a_result_that_was_once_accepted_can_give_way_too(gemini, client, error, failures):
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_a_result_that_was_once_accepted_can_give_way_too(
+    gemini, client, error, failures, reloaded
+):
     gemini.call("fetch", what="EXPIRES")
     chat = client.chat(FLASH, tools=[fetch])
     chat.send("Go")
@@ -253,6 +256,8 @@ def test_a_result_that_was_once_accepted_can_give_way_too(gemini, client, error,
     for _ in range(failures):
         with pytest.raises(g.APIError):
             chat.send("Hello?")
+        if reloaded:
+            chat = client.chat(FLASH, tools=[fetch], history=chat.history)
     assert chat.send("Hello?").ok
 
 

@@ -8,7 +8,7 @@ import json
 import uuid
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
 import pytest
@@ -43,6 +43,27 @@ def test_only_a_part_that_we_made_is_media(wrap):
         assert "parts" not in answer(wrap(lookalike))
         assert json.dumps(lookalike) in json.dumps(answer(wrap(lookalike)))
         assert answer(wrap([IMAGE, FETCHED]))["parts"] == [IMAGE]
+
+
+def test_what_pydantic_would_hide_in_a_plain_dataclass_stays_hidden():
+    class Token(pydantic.SecretStr): ...
+
+    @dataclasses.dataclass
+    class Excluded:
+        photo: Any
+        password: str = pydantic.Field("hunter2", exclude=True)
+
+    @dataclasses.dataclass
+    class Masked:
+        card: list[Annotated[str, pydantic.PlainSerializer(lambda digits: digits[-1])]]
+
+    @dataclasses.dataclass
+    class ForCheckers:
+        row: "Row"  # noqa: F821
+
+    values = [Excluded(IMAGE, "hunter2"), Masked(["1234"]), ForCheckers(1), Token("hunter2")]
+    written = [{"photo": "[attachment 1]"}, {"card": ["4"]}, {"row": 1}, "**********"]
+    assert answer(values)["response"] == {"output": written}
 
 
 def test_only_a_tool_errors_text_is_sent():

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import datetime
 import functools
 import gc
 import inspect
@@ -161,6 +162,63 @@ def test_the_model_sees_only_what_is_left_to_fill_in(tool, name):
     assert run(tool, where="w") == ["db", "t", "w"]
     with pytest.raises(Mismatch, match="unknown 'table'"):
         run(tool, where="w", table="secrets")
+
+
+def test_a_docstring_that_python_made_up_is_not_sent():
+    @dataclasses.dataclass
+    class Search:
+        key: str = "a secret"
+
+        def __call__(self, words: str):
+            """Search.
+
+            Args:
+                words: What to find.
+            """
+
+    assert g.tools.declaration(Search())["description"] == "Search."
+    Search.__doc__ = "The shop."
+    assert g.tools.declaration(Search())["description"] == "The shop."
+    assert properties(Search())["words"]["description"] == "What to find."
+    Search.__call__.__doc__ = ":param words: Some words."
+    assert properties(Search())["words"]["description"] == "Some words."
+
+
+@pytest.mark.parametrize(
+    "decorate",
+    [
+        functools.singledispatch,
+        lambda f: functools.wraps(f)(lambda *args: f(*args)),
+        lambda f: functools.wraps(f)(lambda **kwargs: f(**kwargs)),
+        lambda f: functools.wraps(f)(lambda first, *args, **kwargs: f(first, *args, **kwargs)),
+        lambda f: passing_through(functools.singledispatch(f)),
+        pydantic.validate_call,
+    ],
+)
+def test_a_decorator_is_called_in_a_way_that_it_takes(decorate):
+    def three(a: int, b: int = Field(2), c: int = 3):
+        return a, b, c
+
+    assert run(decorate(three), a=1, c=5) == (1, 2, 5)
+
+
+def test_validate_call_gets_its_aliases_and_changes_a_value_once():
+    cents = Annotated[int, pydantic.AfterValidator(lambda dollars: dollars * 100)]
+
+    @pydantic.validate_call(config={"strict": True})
+    def pay(amounts: list[cents], day: Annotated[datetime.date, Field(alias="on")]):
+        return amounts, day
+
+    assert run(pay, amounts=[1], on="2027-01-31") == ([100], datetime.date(2027, 1, 31))
+    with pytest.raises(Mismatch):
+        run(pay, amounts=["many"], on="2027-01-31")
+
+
+def test_a_default_inside_annotated_counts():
+    def page(size: Annotated[int, Field(default=4, le=9)]):
+        return size
+
+    assert run(page) == 4 and properties(page)["size"]["default"] == 4
 
 
 class Plain:

@@ -599,3 +599,27 @@ def test_any_number_arrives_as_itself_or_is_refused(wrap):
         assert parts[2] or str(exact) == str(Decimal(text))
         assert outcome(functools.partial(read, listed, as_int)) in ([], [[exact]]), text
         assert outcome(functools.partial(read, listed, as_float)) in ([], [[float(text)]]), text
+
+
+def test_a_generic_dataclass_fills_in_the_generic_model_inside_it():
+    item = typing.TypeVar("item")
+
+    class Page(pydantic.BaseModel, typing.Generic[item]):
+        items: list[item]
+
+    @dataclasses.dataclass
+    class Book(typing.Generic[item]):
+        pages: list[Page[item]]
+
+    assert read('{"pages": [{"items": [1]}]}', Book[int]).pages[0].items == [1]
+    with pytest.raises(Mismatch, match=r"pages\[0\].items\[0\]"):
+        read('{"pages": [{"items": ["x"]}]}', Book[int])
+
+
+def test_a_rounded_argument_does_not_pick_a_large_literal():
+    def pick(choice: Literal[2**60, 1e20]):
+        return choice
+
+    assert Function(pick).bind({"choice": 1e20})() == 1e20
+    with pytest.raises(Mismatch, match="too large"):
+        Function(pick).bind({"choice": float(2**60 + 1)})

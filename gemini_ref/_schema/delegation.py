@@ -1,0 +1,106 @@
+"""Decides which types and fields are left to pydantic (TYPE-8), without importing it."""
+
+from __future__ import annotations
+
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import InvalidRequest
+from . import hints
+from .cache import Sources
+
+_UNIONS = (typing.Union, types.UnionType)
+
+
+def is_pydantic_type(annotation: Any) -> bool:
+    """Whether pydantic is to have all of this annotation. A part of it may still go there."""
+    if "pydantic" not in sys.modules:
+        return False
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return any(map(is_pydantic_extra, arguments[1:]))
+    if origin in (list, dict, *_UNIONS):  # It is fastest when it reads a `list[Model]` whole.
+        others = [each for each in arguments if each not in (str, type(None))]
+        return bool(others) and all(map(_is_read_whole, others))
+    kind = origin or annotation
+    marks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
+    if not isinstance(kind, type):
+        return kind is not None and kind is vars(sys.modules["pydantic"]).get("JsonValue")
+    if not any(hasattr(kind, mark) for mark in marks) and not _is_from_pydantic(kind):
+        return False
+    from . import with_pydantic
+
+    return not with_pydantic.has_own_schema(kind)
+
+
+def _is_read_whole(annotation: Any) -> bool:
+    if getattr(annotation, "__parameters__", ()):
+        return False  # Such as `Page[T]`, whose variable we have yet to fill in.
+    # The extras of an `Annotated` must pass through `shape`, since pydantic ignores some.
+    return typing.get_origin(annotation) is not typing.Annotated and is_pydantic_type(annotation)
+
+
+def is_pydantic_extra(extra: Any) -> bool:
+    """Whether something in `Annotated[...]` is meant for pydantic."""
+    hooks = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__")
+    return _is_from_pydantic(type(extra)) or any(hasattr(extra, hook) for hook in hooks)
+
+
+def _is_from_pydantic(kind: type) -> bool:
+    """Whether a class, or one of its bases, is defined by pydantic 2."""
+    modules = [each.__module__ for each in kind.__mro__]
+    if any(name.startswith("pydantic.v1") for name in modules):
+        return False
+    is_version_2 = "pydantic_core" in sys.modules
+    return is_version_2 and any(name.startswith(("pydantic.", "pydantic_core")) for name in modules)
+
+
+def is_pydantic_field(thing: Any) -> bool:
+    """Whether this is what `pydantic.Field(...)` returns."""
+    has_the_name = any(each.__name__ == "FieldInfo" for each in type(thing).__mro__)
+    return has_the_name and _is_from_pydantic(type(thing))
+
+
+def has_validator(field: hints.Field, sources: Sources) -> bool:
+    """Whether an annotation holds something, such as an `AfterValidator`, that changes values."""
+    return any(hasattr(extra, "__get_pydantic_core_schema__") for extra in _extras(field, sources))
+
+
+def dumper_for(kind: type) -> Callable[[Any], Any] | None:
+    """RESULT-4: return the function by which pydantic dumps a class, if it has a say in it."""
+    if serializer := getattr(kind, "__pydantic_serializer__", None):
+        return lambda value: serializer.to_python(value, mode="json")
+    if not _hides_or_rewrites_a_field(kind):
+        return None
+    from . import with_pydantic
+
+    return with_pydantic.dumper(kind)
+
+
+def _hides_or_rewrites_a_field(kind: type) -> bool:
+    sources = Sources()
+    try:
+        fields = hints.fields_of(kind, (), sources)
+    except InvalidRequest:
+        return False
+    for field in fields:
+        try:
+            extras = _extras(field, sources)
+        except InvalidRequest:  # A name that exists only for type checkers.
+            extras = []
+        for extra in (field.default, *extras):
+            if is_pydantic_field(extra) and extra.exclude:
+                return True
+            if type(extra).__module__ == "pydantic.functional_serializers":
+                return True
+    return False
+
+
+def _extras(field: hints.Field, sources: Sources) -> list[Any]:
+    annotation = hints.resolve_all(field.annotation, field.scope, sources)
+    return [
+        extra for part in hints.parts(annotation) for extra in getattr(part, "__metadata__", ())
+    ]

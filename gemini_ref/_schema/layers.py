@@ -1,0 +1,149 @@
+"""Looks through the partials, methods and decorators around a tool, down to its parameters."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from . import hints
+
+_MANUAL = "__gemini_ref_manual__"
+_TAKES_ANYTHING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+def mark_manual(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that calls `tool`, and that `Function` knows as manual."""
+
+    def manual(*args: Any, **kwargs: Any) -> Any:
+        return tool(*args, **kwargs)
+
+    layers = Layers(tool)
+    manual.__name__, manual.__doc__ = layers.name, layers.doc
+    manual.__qualname__ = getattr(tool, "__qualname__", layers.name)
+    manual.__module__ = getattr(tool, "__module__", __name__)
+    # `functools.wraps` copies the mark, so a decorator on top of this does not undo it.
+    vars(manual).update({"__wrapped__": tool, _MANUAL: manual.__code__})
+    return manual
+
+
+class Layers:
+    """What lies between a tool and the code that has its parameters.
+
+    A tool may be a partial of a method of a decorated function, in any order. This looks through
+    those layers on every request, so it only gathers what is cheap to read.
+    """
+
+    name: Any = None  # TYPE-10: the outermost layer that has a name or a docstring wins.
+    doc: Any = None
+    core: Any = None  # The innermost layer.
+    host: Any = None  # The outermost function or class. It runs, and holds the cache.
+    manual = False
+    by_position = False  # A decorator would not find the arguments if they came by keyword.
+    validates = False  # One layer is pydantic's `validate_call`.
+    # For each layer that binds arguments: how many by position, and the names of the others.
+    bound: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    facts: tuple[Any, ...] = ()  # The objects that the parameters are read from.
+
+    def __init__(self, tool: Any) -> None:
+        layer = tool
+        while layer is not None:
+            self.core = layer
+            if type(layer) is FunctionType:
+                layer = self._function(layer)
+                continue
+            layer = self._other(layer)
+
+    def _function(self, function: Any) -> Any:
+        """Take note of a plain function. Return the next layer, or None."""
+        self.name = self.name or function.__name__
+        self.doc = self.doc or function.__doc__
+        attributes, code = function.__dict__, function.__code__
+        if _MANUAL in attributes:
+            self.manual = True
+            if attributes[_MANUAL] is code:
+                return function.__wrapped__
+        self.host = self.host or function
+        signature = attributes.get("__signature__")
+        # A decorator's function that names its own parameters is called with those.
+        if "__wrapped__" in attributes and code.co_flags & _TAKES_ANYTHING and not signature:
+            self._decorator(function)
+            return function.__wrapped__
+        try:
+            annotations = function.__annotations__
+        except NameError:  # From Python 3.14, for a name that exists only for type checkers.
+            annotations = {"": function.__annotate__}
+        self.facts = (code, signature, function.__doc__, function.__defaults__)
+        self.facts += (*annotations, *annotations.values())
+        if defaults := function.__kwdefaults__:
+            self.facts += (*defaults, *defaults.values())
+        return None
+
+    def _decorator(self, wrapper: Any) -> None:
+        """Take note of how a function with `*args` or `**kwargs` wants to be called."""
+        code, module = wrapper.__code__, wrapper.__globals__.get("__name__", "")
+        if module.startswith("pydantic._internal"):
+            self.validates = True
+        if code.co_flags & inspect.CO_VARARGS:
+            takes_keywords = code.co_flags & inspect.CO_VARKEYWORDS
+            names_some = code.co_argcount > sum(count for count, _ in self.bound)
+            is_singledispatch = module == "functools" and "dispatch" in vars(wrapper)
+            if not takes_keywords or names_some or is_singledispatch:
+                self.by_position = True
+
+    def _other(self, layer: Any) -> Any:
+        """Take note of any other callable. Return the next layer, or None."""
+        if isinstance(layer, functools.partial):
+            self.name = self.name or vars(layer).get("__name__")
+            self.doc = self.doc or vars(layer).get("__doc__")
+            self.bound += ((len(layer.args), tuple(layer.keywords)),)
+            return layer.func
+        if isinstance(layer, MethodType):
+            self.doc = self.doc or layer.__doc__ or inspect.getdoc(layer)  # It may be inherited.
+            self.bound += ((1, ()),)
+            return layer.__func__
+        self.name = self.name or getattr(layer, "__name__", type(layer).__name__)
+        self.doc = self.doc or _written_doc(layer)
+        if isinstance(layer, type):
+            return self._class(layer)
+        self.manual = self.manual or _MANUAL in getattr(layer, "__dict__", ())
+        if getattr(layer, "__signature__", None):
+            self.facts = (layer.__signature__,)
+            return None
+        if hasattr(layer, "__wrapped__"):  # Such as what `functools.cache` returns.
+            return layer.__wrapped__
+        call = getattr(layer, "__call__", None)  # noqa: B004
+        return call if isinstance(call, (MethodType, FunctionType)) else None
+
+    def _class(self, kind: Any) -> Any:
+        self.host = self.host or kind
+        if is_data_class(kind):
+            return None
+        for constructor in (kind.__init__, kind.__new__):
+            if isinstance(constructor, FunctionType):
+                self.bound += ((1, ()),)
+                return constructor
+        return None
+
+
+def _written_doc(thing: Any) -> Any:
+    """Return the docstring of a class or an object, unless Python made it up.
+
+    That of a dataclass is its signature, with every default, and one of those may be a key.
+    """
+    kind = thing if isinstance(thing, type) else type(thing)
+    if str(thing.__doc__).startswith(f"{kind.__name__}("):
+        return None
+    return thing.__doc__
+
+
+def is_model(kind: Any) -> bool:
+    """Whether this is a class of pydantic's."""
+    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")
+
+
+def is_data_class(kind: Any) -> bool:
+    """Whether this is a class whose fields are its parameters."""
+    return isinstance(kind, type) and (hints.is_record(kind) or is_model(kind))
