@@ -17,6 +17,7 @@ const FEATURES = `developer generate stream chat history media file_uri tool_his
   report.explanation report.error.code report.error.details report.call_ids report.parsed
   report.sources report.queries report.urls report.code report.code_output report.media report.response_id
   report.served_tier
+  ${AI >= 7 ? "thinking_off" : ""}
   ${VERTEX ? "vertex stream_arguments" : ""}`;
 const FINISHES = { stop: "stop", "tool-calls": "stop", length: "length", "content-filter": "refusal" };
 const HOSTED = {
@@ -91,7 +92,7 @@ async function configure(call, options) {
     topK: options.top_k,
     seed: options.seed,
     headers: options.headers,
-    reasoning: options.thinking_level,
+    reasoning: options.thinking_level === "off" ? "none" : options.thinking_level,
     maxRetries: options.max_retries,
     timeout: options.timeout && options.timeout * 1000,
     abortSignal: AI < 6 && options.timeout ? AbortSignal.timeout(options.timeout * 1000) : undefined,
