@@ -19,12 +19,18 @@ from gemini_ref.cli._parser import build_parser
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/**/*.md"))]
 TEXTS = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in PAGES}
+# The examples of a release's manual keep working.
+RELEASED = {
+    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
+    for path in sorted(ROOT.glob("tests/stored/manual-*/*.md"))
+}
+MANUALS = TEXTS | RELEASED
 EXAMPLE = re.compile(
     r"(?:<!-- script: (.*) -->\n)?(?:<!-- prints: (.*) -->\n)?```python\n((?s:.*?))```"
 )
 
 
-@pytest.mark.parametrize("page", [page for page, text in TEXTS.items() if "```python" in text])
+@pytest.mark.parametrize("page", [page for page, text in MANUALS.items() if "```python" in text])
 def test_the_examples_run(page, gemini, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "spec" / "tables", tmp_path, dirs_exist_ok=True)
@@ -33,8 +39,8 @@ def test_the_examples_run(page, gemini, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example"])
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
-    examples = EXAMPLE.findall(TEXTS[page])
-    assert len(examples) == TEXTS[page].count("```python")
+    examples = EXAMPLE.findall(MANUALS[page])
+    assert len(examples) == MANUALS[page].count("```python")
     for script, prints, code in examples:
         if page == "docs/recipes.md":  # Each must stand alone, and be short.
             assert len(code.splitlines()) <= 25
@@ -46,9 +52,9 @@ def test_the_examples_run(page, gemini, tmp_path, monkeypatch, capsys):
         assert prints in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", TEXTS)
+@pytest.mark.parametrize("page", MANUALS)
 def test_links_commands_and_tables_are_current(page):
-    text = TEXTS[page]
+    text = MANUALS[page]
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         linked = ((ROOT / page).parent / target if target else ROOT / page).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)

@@ -195,6 +195,20 @@ def test_a_batch_with_no_results_fails_its_rows_for_now(gemini, batches, start, 
     assert not gemini.store.files and texts(start("ab")) == "AB"
 
 
+def test_a_key_that_the_results_echo_reaches_no_error_and_no_journal(batches, start, tmp_path):
+    def echo(rows):
+        error = {"code": 3, "message": f"Rejected {DUMMY_KEY}."}
+        return [
+            {"key": rows[0]["key"], "error": error},
+            {"key": rows[1]["key"], "response": {"error": {**error, "code": 400}}},
+        ]
+
+    batches.faults.edit_results = echo
+    errors = [str(result.error) for result in start("ab")]
+    assert all("Rejected" in error and DUMMY_KEY not in error for error in errors)
+    assert DUMMY_KEY.encode() not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("when", ["at once", "while waiting", "after leaving"])
 def test_cancel(gemini, batches, start, when):
     batches.faults.hold = True
