@@ -37,8 +37,9 @@ def grade(adapter, cases, report):
 
 def describe(result):
     """Return a result's problems and the client's own error, as one line."""
-    error = (result.get("observed") or {}).get("error") or {}
-    return " ".join("; ".join([*result["problems"], error.get("message", "")]).split())
+    reports = [line for line in result.get("exchange", []) if line.startswith("actual ")]
+    errors = [line.partition('"error": ')[2] for line in reports]
+    return " ".join("; ".join([*result["problems"], *errors]).split())
 
 
 def verdict(bug, before, after):
