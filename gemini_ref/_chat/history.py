@@ -8,6 +8,7 @@ with no results yet.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -55,13 +56,25 @@ def copy_of(messages: Sequence[Json]) -> list[Json]:
     """Return a copy of some messages, as plain JSON."""
     copies = []
     for message in messages:
-        parts = message["parts"]
-        if len(parts) == 1 and len(message) == 2 and "role" in message:
-            part = parts[0]
-            if len(part) == 1 and "text" in part:  # Most messages. This is four times as quick.
-                copies.append({"role": message["role"], "parts": [{"text": part["text"]}]})
-                continue
-        copies.append(_plain(message))
+        parts = _copy_if_text(message["parts"])
+        if parts and len(message) == 2 and "role" in message:  # Most messages, and much quicker.
+            copies.append({"role": message["role"], "parts": parts})
+        else:
+            copies.append(_plain(message))
+    return copies
+
+
+def _copy_if_text(parts: Any) -> list[Json] | None:
+    """Return a copy of some parts if each is a text, with a signature at most."""
+    if type(parts) is not list:
+        return None
+    copies = []
+    for part in parts:
+        if type(part) is not dict or type(part.get("text")) is not str:
+            return None
+        if len(part) > 1 and (len(part) > 2 or type(part.get("thoughtSignature")) is not str):
+            return None
+        copies.append(part.copy())
     return copies
 
 
@@ -90,16 +103,36 @@ def load(history: Any) -> list[Json]:
     """Return a saved history, which may be trimmed or another client's, in the accepted form."""
     if not isinstance(history, (list, tuple)):
         raise InvalidRequest(_NOT_A_HISTORY)
+    start = _opening_dialogue(history)
     try:
-        history = [message for message in history if message["parts"] != []]
+        rest = [message for message in history[len(start) :] if message["parts"] != []]
     except (TypeError, LookupError):
         raise InvalidRequest(_NOT_A_HISTORY) from None
-    if not history:
-        return []
+    if not rest:
+        return start
     with _refusing_bad_contents():
-        messages = copy_of(wire.encode_contents(history, media.part))
+        return _in_accepted_form(start, copy_of(wire.encode_contents(rest, media.part)))
 
-    loaded: list[Json] = []
+
+def _opening_dialogue(history: Sequence[Any]) -> list[Json]:
+    """Return a copy of the first messages, for as long as they are text and the roles alternate.
+
+    These need nothing done to them, and many a history has no others.
+    """
+    copies: list[Json] = []
+    for message, role in zip(history, itertools.cycle(("user", "model"))):
+        if type(message) is not dict or len(message) != 2 or message.get("role") != role:
+            break
+        parts = _copy_if_text(message.get("parts"))
+        if not parts or not parts[0]["text"]:
+            break
+        copies.append({"role": role, "parts": parts})
+    return copies
+
+
+def _in_accepted_form(start: list[Json], messages: list[Json]) -> list[Json]:
+    """Return a history that opens with `start`, which has no calls, and goes on with `messages`."""
+    loaded = list(start)
     calls: list[Json] = []  # Those of the last message in `loaded`.
     results: list[Json] = []  # Those that have followed it.
     for message in messages:

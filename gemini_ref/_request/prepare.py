@@ -25,6 +25,12 @@ _SECRET_HEADER = "auth|key|token|secret|cookie"
 NO_CONTENTS = object()  # In place of contents, for a body that has none.
 
 
+class EncodedContents(NamedTuple):
+    """In place of contents: messages that `wire.encode_contents` would leave as they are."""
+
+    messages: list[Json]
+
+
 class Request(NamedTuple):
     """A request for an answer. Every retry and hop sends this, with another token at most."""
 
@@ -85,7 +91,8 @@ def check_options(
 ) -> None:
     """Refuse a model or options that `prepare` would refuse whatever the contents."""
     endpoint.model_url(model)
-    serialize(build_body(endpoint, tables, model, NO_CONTENTS, options).fields)
+    if options:
+        serialize(build_body(endpoint, tables, model, NO_CONTENTS, options).fields)
 
 
 def prepare_count(
@@ -116,6 +123,10 @@ def build_body(
     try:
         if contents is NO_CONTENTS:
             fields = wire.encode_options(convert=media.part, **arguments)
+        elif isinstance(contents, EncodedContents):
+            fields = {"contents": contents.messages}
+            if arguments:
+                fields.update(wire.encode_options(convert=media.part, **arguments))
         else:
             fields = wire.encode_request(contents, convert=media.part, **arguments)
         fields = tool_entries.allow_mixing(fields)

@@ -76,7 +76,8 @@ def excess(later: Counts, earlier: Counts) -> dict[str, Any]:
 
 
 def _prompt(counts: Counts) -> int:
-    return pricing.prompt_tokens(counts)  # USAGE-3
+    reported: int | None = counts.get("promptTokenCount")
+    return reported or pricing.prompt_tokens(counts)  # USAGE-3
 
 
 def _beside_prompt(counts: Counts) -> int:

@@ -303,6 +303,21 @@ def test_a_history_is_converted_to_plain_json_or_refused(client):
             client.chat(FLASH, history=history(bad))
 
 
+def test_a_history_shares_nothing_with_the_caller_and_a_split_answer_is_joined(client):
+    question = {"role": "user", "parts": [{"text": "Q"}]}
+    signed = {"text": "A", "thoughtSignature": "c2ln"}
+    nested = {"text": "B", "partMetadata": {"k": [1]}}
+    text = json.dumps([question, *({"role": "model", "parts": [p]} for p in (signed, nested))])
+    given = json.loads(text)
+    chat = client.chat(FLASH, history=given)
+    assert given == json.loads(text)
+    for history in (given, chat.history):
+        history[-1]["parts"][-1]["partMetadata"]["k"].clear()
+        for message in history:
+            message["parts"][0].clear()
+    assert chat.history == [question, {"role": "model", "parts": [signed, nested]}]
+
+
 def test_a_history_that_ends_with_a_question_can_be_carried_on(client):
     chat = client.chat(FLASH, history=[user("Hello?")], summarize_at=1)
     assert chat.send().ok and len(chat.history) == 2

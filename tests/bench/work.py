@@ -93,6 +93,8 @@ def schema(client):
 
 def saved_chat(client, messages, with_calls=False):
     saved = history(messages + 1)[:-1]
+    for answer in saved[1::2]:
+        answer["parts"][0]["thoughtSignature"] = "c2ln" * 60
     for index in range(0, messages if with_calls else 0, 4):
         call = {"name": "tool_0", "args": {"city": "Oslo", "days": index}, "id": f"c{index}"}
         result = {"name": "tool_0", "response": {"output": {"degrees": 4}}, "id": f"c{index}"}
