@@ -32,6 +32,7 @@ _FIELD = "gemini_ref_field"
 _SAYS_WHAT_IT_HOLDS = {"properties", "additionalProperties", "patternProperties"}
 
 # Patterns for finding numbers in JSON text, which is several times quicker than parsing it.
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789E", b"000000000e")
 _END = r"[\s,\]}]"
 _NUMBER = r"(?:NaN|Infinity|[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)"
 # An integer that a float holds, or a fraction that a float cannot round to an integer.
@@ -85,9 +86,14 @@ class Adapter:
         A false alarm, such as from a number inside a string, only costs time.
         """
         is_bare_value = not text[-100:].rstrip().endswith(("]", "}"))
-        if is_bare_value or any(pattern.search(text) for pattern in self._unsafe_numbers):
+        if is_bare_value or self._may_change_a_number(text):
             raise Mismatch("needs a closer look")
         return self.validate(text)
+
+    def _may_change_a_number(self, text: str) -> bool:
+        if not self.has_decimal and _has_only_short_numbers(text):
+            return False
+        return any(pattern.search(text) for pattern in self._unsafe_numbers)
 
     def _convert(self, value: Any) -> Any:
         return self.validate(json.dumps(self._place.mend(value, _safe_number)))
@@ -177,6 +183,15 @@ def _watch(model: Any, sources: Sources) -> None:
     has_hook = not model.__get_pydantic_json_schema__.__module__.startswith("pydantic.")
     if has_hook or any(map(callable, [*extras, model.model_config.get("json_schema_extra")])):
         sources.volatile = True
+
+
+def _has_only_short_numbers(text: str) -> bool:
+    """Whether no number in JSON text can have an exponent, or over 7 digits on a side of its point.
+
+    A float holds all such numbers, and most answers have no others.
+    """
+    outline = text.encode("ascii", "replace").translate(_DIGITS_TO_ZERO)
+    return not any(sign in outline for sign in (b"00000000", b"0e", b"NaN", b"Infinity"))
 
 
 def _unsafe_numbers(schema: Json, has_decimal: bool) -> list[re.Pattern[str]]:
