@@ -56,11 +56,13 @@ def copy_of(messages: Sequence[Json]) -> list[Json]:
     """Return a copy of some messages, as plain JSON."""
     copies = []
     for message in messages:
-        parts = _copy_if_text(message["parts"])
-        if parts and len(message) == 2 and "role" in message:  # Most messages, and much quicker.
-            copies.append({"role": message["role"], "parts": parts})
-        else:
+        if len(message) != 2 or "role" not in message:
             copies.append(_plain(message))
+            continue
+        parts = []  # For a usual message, this gives the same in much less time.
+        for part in message["parts"]:
+            parts.append(_plain(part))
+        copies.append({"role": message["role"], "parts": parts})
     return copies
 
 
