@@ -76,7 +76,7 @@ def test_every_rule_that_is_cited_exists():
 
 
 def test_only_what_the_manual_imports_has_a_public_name():
-    modules = {module.name for module in pkgutil.iter_modules([PACKAGE])}
+    modules = {module.name for module in pkgutil.iter_modules([str(PACKAGE)])}
     public = {name for name in modules if not name.startswith("_")}
     assert public == {*LEAVES, "tools", "testing", "pytest_plugin", "cli"}
 
