@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-import os
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -62,7 +63,7 @@ def _operator_differences(pattern: dict[str, Any], actual: Any, where: str) -> l
 
 def _mismatch(pattern: Any, actual: Any, where: str) -> str:
     if isinstance(pattern, str) and isinstance(actual, str):
-        same = len(os.path.commonprefix([pattern, actual]))  # noqa: RUF071 (these are no paths)
+        same = sum(itertools.takewhile(bool, map(operator.eq, pattern, actual)))
         if same > _LONGEST_STRING // 2:
             where = f"{where}, after {same:,} equal characters"
             pattern, actual = pattern[same:], actual[same:]

@@ -69,8 +69,8 @@ def decode_bytes(text: str, where: str) -> bytes:
     """Read base64 in either alphabet, padded or not. Raise `Refusal` if it is something else."""
     if not _is_base64(text):
         raise Finding("REFUSE-6", (), f"{where}: Base64 decoding failed.").refusal()
-    digits = text.rstrip("=")
-    return base64.urlsafe_b64decode(digits + "=" * (-len(digits) % 4))
+    digits = text.rstrip("=").replace("-", "+").replace("_", "/")
+    return base64.b64decode(digits + "=" * (-len(digits) % 4))
 
 
 def _is_base64(text: str) -> bool:

@@ -332,8 +332,8 @@ def bills_of(reply: Reply) -> tuple[Bill, Bill]:
 def _decoded(inline: Json) -> Media:
     try:
         # Google's JSON allows either alphabet of base64, with or without padding.
-        text = inline.get("data", "").rstrip("=")
-        data = base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+        text = inline.get("data", "").rstrip("=").replace("-", "+").replace("_", "/")
+        data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except (AttributeError, ValueError):
         raise ProtocolError("the response is not Gemini's: inlineData is not base64") from None
     return Media(data, str(inline.get("mimeType") or "application/octet-stream"))

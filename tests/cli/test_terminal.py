@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from support import ARGON, FLASH, chunk, counts, events, user
@@ -26,6 +27,12 @@ def start(*arguments, **streams):
         return subprocess.Popen([sys.executable, "-m", "gemini_ref", *arguments], **streams)
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def send_signal(process, number):
+    # Python sees a signal that comes just before a blocking call only once that call ends.
+    time.sleep(0.1)
+    process.send_signal(number)
 
 
 def on_a_terminal(*arguments, typed=b"", **options):
@@ -81,7 +88,7 @@ def test_ctrl_c_ends_quietly_or_says_how_to_resume(gemini, tmp_path, model, toke
     gemini.raw(events(chunk("A", None, counts(1, 1), token), end="hang"))
     with start("ask", "Hi", "-m", model, cwd=tmp_path) as process:
         assert process.stdout.read(1) == b"A"
-        process.send_signal(signal.SIGINT)
+        send_signal(process, signal.SIGINT)
         errors = process.communicate()[1]
     assert process.returncode == 130 and b"Traceback" not in errors
     assert b"--resume gemini-resume-" in errors if token else errors == b""
@@ -106,7 +113,7 @@ def test_a_signal_loses_nothing_that_was_bought(gemini, run, name, stage):
         gemini.raw(events(chunk("B" + rest, "STOP")))
     with start("ask", "Hi", "-m", ARGON) as process:
         assert process.stdout.read(2) == b"AB"
-        process.send_signal(number)
+        send_signal(process, number)
         status = process.wait()  # It must not wait for the reader.
         errors = process.stderr.read()
     assert status == (-number if name == "SIGKILL" else 128 + number)
@@ -176,9 +183,10 @@ class Typist:
         os.close(self.terminal)
 
     def wait_for(self, text):
-        shown = b""
+        shown, deadline = b"", time.monotonic() + 60
         while text.encode() not in shown:
-            assert select.select([self.terminal], [], [], 60)[0], shown
+            left = deadline - time.monotonic()
+            assert left > 0 and select.select([self.terminal], [], [], left)[0], shown[-2000:]
             shown += os.read(self.terminal, 4096)
         return shown.decode()
 
@@ -233,7 +241,7 @@ def test_chat_survives_ctrl_c_and_has_its_file_to_itself(gemini, run):
     gemini.stall("Half")
     with Typist("c.json") as typist:
         typist.type("One\r", until="Half")
-        typist.process.send_signal(signal.SIGINT)
+        send_signal(typist.process, signal.SIGINT)
         assert "stopped" in typist.wait_for("> ")
         assert "does not exist" in typist.type("/attach nothing.txt\r")
         typist.type("Two\r")
@@ -268,6 +276,6 @@ def test_serve():
             assert client.generate(FLASH, "Hi").ok
             with pytest.raises(g.APIError):
                 client.generate(FLASH, "Hi", extra_body={"a": 1})
-        process.send_signal(signal.SIGINT)
+        send_signal(process, signal.SIGINT)
         errors = process.communicate()[1].decode()
     assert process.returncode == 130 and " 200\n" in errors and " 400 Invalid JSON" in errors
