@@ -65,6 +65,26 @@ def test_links_commands_and_tables_are_current(page):
     assert refreshed(text) == text, "run docs/make_tables.py"
 
 
+def test_the_approval_recipe_refunds_once_although_its_request_fails(gemini, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [code] = [code for *_, code in EXAMPLE.findall(TEXTS["docs/recipes.md"]) if "chat.run" in code]
+    refunds = []
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["example", *arguments])
+        exec(code.replace('return "done"', "refunds.append(order_id)"), {"refunds": refunds})
+
+    gemini.call("refund", order_id="A17")
+    gemini.error(403)
+    gemini.reply("Refunded.")
+    run("Refund order A17.")
+    with pytest.raises(g.APIError):
+        run("yes")
+    run()
+    assert refunds == ["A17"] and not gemini.unused
+    assert [result["name"] for result in gemini.requests[-1].results] == ["refund"]
+
+
 def test_the_reference_is_current():
     page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]
     assert page() == TEXTS["docs/api.md"], "run docs/make_api.py"
