@@ -66,20 +66,6 @@ def copy_of(messages: Sequence[Json]) -> list[Json]:
     return copies
 
 
-def _copy_if_text(parts: Any) -> list[Json] | None:
-    """Return a copy of some parts if each is a text, with a signature at most."""
-    if type(parts) is not list:
-        return None
-    copies = []
-    for part in parts:
-        if type(part) is not dict or type(part.get("text")) is not str:
-            return None
-        if len(part) > 1 and (len(part) > 2 or type(part.get("thoughtSignature")) is not str):
-            return None
-        copies.append(part.copy())
-    return copies
-
-
 def _plain(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
@@ -129,6 +115,20 @@ def _opening_dialogue(history: Sequence[Any]) -> list[Json]:
         if not parts or not parts[0]["text"]:
             break
         copies.append({"role": role, "parts": parts})
+    return copies
+
+
+def _copy_if_text(parts: Any) -> list[Json] | None:
+    """Return a copy of some parts if each is a text, with a signature at most."""
+    if type(parts) is not list:
+        return None
+    copies = []
+    for part in parts:
+        if type(part) is not dict or type(part.get("text")) is not str:
+            return None
+        if len(part) > 1 and (len(part) > 2 or type(part.get("thoughtSignature")) is not str):
+            return None
+        copies.append(part.copy())
     return copies
 
 

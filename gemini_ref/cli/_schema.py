@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from .._errors import SchemaError
-from .._jobs.json_schema import Checker
 from .._turn.reply import Reply, Stop, as_failure
 from ..wire import Json
 
@@ -13,7 +12,11 @@ class AnswerCheck:
 
     def __init__(self, options: Json) -> None:
         schema = options.get("response_schema")
-        self._checker = None if schema is None else Checker(schema)
+        self._checker = None
+        if schema is not None:
+            from .._jobs.json_schema import Checker  # Most runs start sooner without it.
+
+            self._checker = Checker(schema)
 
     def misfit(self, reply: Reply | None, text: str) -> SchemaError | None:
         """Return the error if `reply` finishes an answer, `text`, that does not fit."""
