@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._client import Client
-from ._simulator import recording, replay, simulator
-from ._simulator.server import Request, Response
+from ._kit.simulator import recording, replay, simulator
+from ._kit.simulator.server import Request, Response
 
 __all__ = ["DUMMY_KEY", "Replay", "Request", "Response", "Simulator", "record"]
 

@@ -14,7 +14,7 @@ CLIENT = [
     *("_client", "_jobs", "_chat", "_resources", "_http", "_turn", "_request", "tools"),
     *("_schema", "_rules", "_files", "_errors", "_version"),
 ]
-KIT = ["_conformance", "_simulator"]
+KIT = ["_kit"]
 ORDER = ["__main__", "cli", "pytest_plugin", "testing", "__init__", *KIT, *CLIENT]
 NO_IO = {"_turn", "_schema", *LEAVES}
 
@@ -56,7 +56,7 @@ def test_layers(path):
     if name in NO_IO:
         assert not foreign & {"time", "random", "socket", "logging", "io", "threading"}
     if name in KIT:  # With the client's codec, one mistake would pass on both sides.
-        assert own <= {*KIT, "_rules", "_files", "_errors", "_version"}
+        assert own <= {*KIT, "_schema", "_rules", "_files", "_errors", "_version"}
     assert "asyncio" not in foreign
 
 
@@ -95,7 +95,7 @@ import sys
 opened = []
 sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
 import gemini_ref
-unwanted = {"urllib3", "asyncio", "gemini_ref._simulator", "gemini_ref.cli", "inspect"}
+unwanted = {"urllib3", "asyncio", "gemini_ref._kit", "gemini_ref.cli", "inspect"}
 unwanted |= {"gemini_ref._chat", "gemini_ref._jobs"}
 assert not unwanted & sys.modules.keys()
 assert opened and not [path for path in opened if path.endswith(".json")]

@@ -10,7 +10,7 @@ import urllib3
 from support import FLASH, LITE, ROOT, table, user
 
 import gemini_ref as g
-from gemini_ref._simulator.server import Server
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response
 
 VERTEX = "/v1/projects/p/locations/global/publishers/google/models"

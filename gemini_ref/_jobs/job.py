@@ -18,7 +18,7 @@ from .results import JobProgress, JobResult
 if TYPE_CHECKING:
     from .._http.session import Session
     from ..pricing import Cost
-    from .batch import Batches
+    from .batch.batches import Batches
     from .rows import Rows
     from .workers import Workers
 
@@ -138,7 +138,7 @@ def start(
 
     A batch is handed to Google here. Any other job sends nothing until it is iterated.
     """
-    from .batch import Batches
+    from .batch.batches import Batches
     from .rows import Rows
     from .scheduler import Limits
     from .workers import Workers, budget_for

@@ -13,10 +13,10 @@ from .._errors import GeminiError, InvalidRequest, SchemaError
 from .._http.session import Session
 from .._request.names import is_loopback
 from .._request.prepare import Request, prepare
+from .._schema.checker import Checker
 from .._turn.reply import Reply, as_failure, bills_of
 from ..pricing import Cost, Item
 from .journal import Journal, Saved
-from .json_schema import Checker
 from .results import JobResult
 from .scheduler import Entry
 

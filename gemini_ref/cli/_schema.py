@@ -14,7 +14,7 @@ class AnswerCheck:
         schema = options.get("response_schema")
         self._checker = None
         if schema is not None:
-            from .._jobs.json_schema import Checker  # Most runs start sooner without it.
+            from .._schema.checker import Checker  # Most runs start sooner without it.
 
             self._checker = Checker(schema)
 

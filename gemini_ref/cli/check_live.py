@@ -19,10 +19,10 @@ from .. import tools
 from .._chat.results import tool_result
 from .._client import Client
 from .._errors import APIError, GeminiError
+from .._kit.simulator import validate
+from .._kit.simulator.call import Call
 from .._request.media import part
 from .._rules import lookup
-from .._simulator import validate
-from .._simulator.call import Call
 from .._turn.reply import Reply, Stop
 from ..pricing import Cost
 from ..wire import Json

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from .._conformance import cases, explain, known_failures, pyz, reports, runner
-from .._conformance.results import Result, Run
 from .._errors import InvalidRequest
 from .._files import check_writable, write_atomically
+from .._kit.conformance import cases, explain, known_failures, pyz, reports, runner
+from .._kit.conformance.results import Result, Run
 from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InvalidRequest
-from .._simulator import validate
-from .._simulator.call import Call, Finding
-from .._simulator.report import Report
-from .._simulator.server import strict_json
+from .._kit.simulator import validate
+from .._kit.simulator.call import Call, Finding
+from .._kit.simulator.report import Report
+from .._kit.simulator.server import strict_json
 from . import _arguments as arguments
 from . import _terminal as terminal
 

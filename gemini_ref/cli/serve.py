@@ -10,11 +10,11 @@ from pathlib import Path
 
 from .._errors import InvalidRequest
 from .._files import check_writable, write_atomically
-from .._simulator import validate
-from .._simulator.call import Finding
-from .._simulator.report import Report
-from .._simulator.server import Refusal, Request, Response
-from .._simulator.simulator import Simulator
+from .._kit.simulator import validate
+from .._kit.simulator.call import Finding
+from .._kit.simulator.report import Report
+from .._kit.simulator.server import Refusal, Request, Response
+from .._kit.simulator.simulator import Simulator
 from . import _arguments as arguments
 from . import _failures as failures
 from . import _terminal as terminal

@@ -16,7 +16,7 @@ from cryptography import x509
 from support import FLASH, document
 
 import gemini_ref as g
-from gemini_ref._simulator.server import Server
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response, Simulator
 
 

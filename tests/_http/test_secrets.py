@@ -7,7 +7,7 @@ import pytest
 from support import FLASH, chunk, document, events
 
 import gemini_ref as g
-from gemini_ref._simulator.server import Server
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import Response
 
 KEY = "AIzaSy-secret/0123456789"

@@ -21,7 +21,7 @@ import pytest
 from support import ARGON, FLASH, chunk, counts, event, events
 
 import gemini_ref as g
-from gemini_ref._simulator.server import Server
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response
 
 HEAD = b"HTTP/1.1 200 OK\r\n"

@@ -9,7 +9,7 @@ import pytest
 from support import ARGON, FLASH, document, table
 
 import gemini_ref as g
-from gemini_ref._simulator.server import Server
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response, Simulator
 
 MIB = 2**20

@@ -165,7 +165,7 @@ def test_the_tables_of_release_0_1_0_still_work(gemini):
     ],
 )
 def test_the_tables_are_found_under_another_name_and_in_a_zip(tmp_path, spec, zipped):
-    app, unused = tmp_path / "app", shutil.ignore_patterns("cli", "_simulator", "_conformance")
+    app, unused = tmp_path / "app", shutil.ignore_patterns("cli", "_kit")
     shutil.copytree(ROOT / "gemini_ref", app / "vendored" / "gem", ignore=unused)
     shutil.copytree(ROOT / "spec" / "tables", tmp_path / spec / "tables")
     (app / "vendored" / "__init__.py").touch()

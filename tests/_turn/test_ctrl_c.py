@@ -8,7 +8,7 @@ import pytest
 from support import ARGON, ROOT, chunk, counts, event
 
 import gemini_ref as g
-from gemini_ref._simulator.server import Server
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response
 
 PACKAGE = ROOT / "gemini_ref"

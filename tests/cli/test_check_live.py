@@ -3,7 +3,7 @@ import re
 import pytest
 from support import chunk, counts, document
 
-from gemini_ref._simulator import validate
+from gemini_ref._kit.simulator import validate
 
 
 def failed(output):

@@ -1,0 +1,178 @@
+"""The requests of Google's Batch service on the Developer API, and the reading of their answers."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
+
+from ..._errors import APIError, NetworkError, ProtocolError
+from ..._http.session import Session
+from ..._resources.collections import Files
+from ..._turn.retries import Retries
+from ..._turn.status import api_error
+from ...wire import Json
+
+_ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
+_MAX_LINE_BYTES = 64 * 1024 * 1024
+# A row's error has a gRPC code and no status. This is the mapping of google/rpc/code.proto.
+_GRPC_CODES = {
+    1: (499, "CANCELLED"),
+    2: (500, "UNKNOWN"),
+    3: (400, "INVALID_ARGUMENT"),
+    4: (504, "DEADLINE_EXCEEDED"),
+    5: (404, "NOT_FOUND"),
+    6: (409, "ALREADY_EXISTS"),
+    7: (403, "PERMISSION_DENIED"),
+    8: (429, "RESOURCE_EXHAUSTED"),
+    9: (400, "FAILED_PRECONDITION"),
+    10: (409, "ABORTED"),
+    11: (400, "OUT_OF_RANGE"),
+    12: (501, "UNIMPLEMENTED"),
+    13: (500, "INTERNAL"),
+    14: (503, "UNAVAILABLE"),
+    15: (500, "DATA_LOSS"),
+    16: (401, "UNAUTHENTICATED"),
+}
+
+
+class Status(NamedTuple):
+    """What Google says of one batch. `state` has no prefix, and `results` names a file."""
+
+    name: str
+    state: str
+    results: str | None
+    problem: str
+
+    @property
+    def done(self) -> bool:
+        """Whether Google has stopped working on it. JOB-15: only the state says so."""
+        return self.state in _ENDED
+
+    @property
+    def ended(self) -> bool:
+        """Whether it can be collected. SUCCEEDED can come before the file of results does."""
+        return self.done and (self.state != "SUCCEEDED" or self.results is not None)
+
+
+def read_status(operation: Json) -> Status:
+    """Read the operation that creating or getting a batch returns."""
+    name = operation.get("name")
+    if not isinstance(name, str) or not re.fullmatch(r"batches/[\w-]+", name, re.ASCII):
+        raise ProtocolError("the response is not Gemini's: the batch has no name")
+    metadata = _object(operation, "metadata")
+    state = str(metadata.get("state", "")).rpartition("_STATE_")[2]
+    if operation.get("done") is True and state not in _ENDED:
+        state = "FAILED" if "error" in operation else "SUCCEEDED"
+    results = None
+    for output in (_object(metadata, "output"), _object(operation, "response")):
+        if isinstance(output.get("responsesFile"), str):
+            results = output["responsesFile"]
+    return Status(name, state, results, str(_object(operation, "error").get("message", "")))
+
+
+def _object(parent: Json, name: str) -> Json:
+    found = parent.get(name)
+    return found if isinstance(found, dict) else {}
+
+
+class BatchService:
+    """The Batch service, as one client with its options reaches it."""
+
+    def __init__(self, session: Session, options: Mapping[str, Any]) -> None:
+        self._session = session
+        self._endpoint = session.endpoint
+        self._options = options
+        self._files = Files(session, options)
+        self.redactor = session.redactor(options)
+
+    def upload(self, lines: IO[bytes], label: str) -> str:
+        """Upload a batch's input, and return the file's name."""
+        file = self._files.upload(lines, mime_type="application/jsonl", display_name=label)
+        return str(file["name"])
+
+    def delete_input(self, name: str, label: str) -> None:
+        """Delete a batch's input. If its `name` never reached us, it is found by its label."""
+        if not name:
+            for file in self._files.list():
+                if file.get("displayName") == label:
+                    self._files.delete(file)
+            return
+        try:
+            self._files.delete(name)
+        except APIError as error:
+            if error.code not in (403, 404):  # It has expired, or we have deleted it before.
+                raise
+
+    def create(self, model: str, file: str, label: str) -> Status:
+        """Ask for a batch, once. The request has no id, so a repeat would make a second batch."""
+        url = self._endpoint.model_url(model) + ":batchGenerateContent"
+        body = {"batch": {"displayName": label, "inputConfig": {"fileName": file}}}
+        options = {**self._options, "retry_rate_limits": False}
+        return read_status(self._session.call("POST", url, body, options, repeatable=False))
+
+    def find(self, file: str, label: str) -> str | None:
+        """Return the name of the batch that was made from `file` or has this label, if any."""
+        url = self._endpoint.resource_url("batches")
+        for operation in self._files._pages(url, "operations", self._options):
+            metadata = _object(operation, "metadata")
+            made_from = _object(metadata, "inputConfig").get("fileName")
+            if metadata.get("displayName") == label or made_from == file:
+                return read_status(operation).name
+        return None
+
+    def get(self, name: str) -> Status:
+        """Return a batch's state. The list cannot stand in for this: its entries are stale."""
+        url = self._endpoint.resource_url("batches", name)
+        return read_status(self._session.call("GET", url, None, self._options))
+
+    def cancel(self, name: str) -> None:
+        url = self._endpoint.resource_url("batches", name) + ":cancel"
+        self._session.call("POST", url, {}, self._options)
+
+    def download(self, file: str, take: Callable[[Iterator[bytes]], None]) -> None:
+        """Give the lines of a file of results to `take`, and anew if the download is cut."""
+        # JOB-16: without /download the server redirects, and redirects are not followed.
+        root, _, version = self._endpoint.base_url.rpartition("/")
+        name = self._endpoint.resource_name("files", file)
+        url = f"{root}/download/{version}/{name}:download?alt=media"
+        # The limit on a response's size holds for each line, not for the file.
+        policy = self._session.policy({**self._options, "max_response_bytes": 2**62})
+        headers = self._options.get("headers", {})
+
+        def attempt(retries: Retries) -> None:
+            response = self._session.open("GET", url, headers, None, policy, retries, self.redactor)
+            with contextlib.closing(response):
+                take(self._lines(response.read))
+
+        self._session.retrying(attempt, self._options, repeatable=True)
+
+    def _lines(self, read: Callable[[], bytes]) -> Iterator[bytes]:
+        """Split at line feeds only: an answer can hold any other kind of line break."""
+        limit = self._options.get("max_response_bytes", _MAX_LINE_BYTES)
+        unfinished = bytearray()
+        while data := read():
+            *whole, rest = data.split(b"\n")
+            if whole:
+                whole[0] = bytes(unfinished) + whole[0]
+                unfinished.clear()
+            yield from whole
+            unfinished += rest
+            if len(unfinished) > limit:
+                error = ProtocolError(
+                    f"a row of the batch is over the limit of {limit:,} bytes; "
+                    "max_response_bytes sets another"
+                )
+                error.over_limit = True
+                raise error
+        if unfinished.strip() and not unfinished.rstrip().endswith(b"}"):
+            raise NetworkError("the batch's results ended in the middle of a row")
+        yield bytes(unfinished)
+
+    def row_error(self, described: Any) -> APIError:
+        """Return the error of one row, with the HTTP code that the same request would have got."""
+        if isinstance(described, dict) and type(described.get("code")) is int:
+            code, status = _GRPC_CODES.get(described["code"], (described["code"], None))
+            described = {"status": status, **described, "code": code}
+        return api_error({"error": described}, self.redactor, tables=self._session.tables)

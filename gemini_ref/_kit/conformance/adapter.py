@@ -1,0 +1,186 @@
+"""Runs an adapter as a child process, and speaks the JSON-lines protocol with it.
+
+`spec/adapters/README.md` defines the protocol. Each of the three pipes has a thread of its own, so
+nothing that the adapter does, or fails to do, can block the runner beyond a time-out.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from typing import IO
+
+from ..simulator.validate import Json
+from .patterns import show
+
+PROTOCOL = 1
+FINISHES = ("stop", "length", "refusal", "pause", "other", None)
+
+_MAX_LINE_BYTES = 128 * 1024 * 1024
+_LAST_WORDS = 12  # Lines of standard error to keep: enough for the end of a stack trace.
+_REPORT_TYPES = {
+    "text": str,
+    "thoughts": str,
+    "raw_finish": str,
+    "calls": list,
+    "usage": dict,
+    "error": dict,
+}
+# A client under test must not pick up a real credential, or be sent anywhere but the case's server.
+_WITHHELD = ("GEMINI_", "GOOGLE_", "VERTEX", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+
+
+class AdapterError(Exception):
+    """The adapter broke the protocol. This says nothing about its client."""
+
+
+class NoAnswer(AdapterError):
+    """The adapter hung or exited. Once it has greeted, that counts against its client."""
+
+
+class Adapter:
+    """One running copy of an adapter. Call `greet` first and `stop` last."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.upper().startswith(_WITHHELD)
+        }
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,  # So that `stop` can end its children too.
+            )
+        except OSError as error:
+            raise AdapterError(f"cannot start {command[0]!r}: {error.strerror}") from None
+        self.calls = 0
+        self._stopping = threading.Lock()
+        self._stopped = False
+        # In both directions, an empty line stands for the end of the pipe.
+        self._input: queue.Queue[bytes] = queue.Queue()
+        self._output: queue.Queue[bytes] = queue.Queue(maxsize=1)
+        self._errors: collections.deque[bytes] = collections.deque(maxlen=_LAST_WORDS)
+        self._threads = [
+            threading.Thread(target=self._write_input, args=(self._process.stdin,), daemon=True),
+            threading.Thread(target=self._read_output, args=(self._process.stdout,), daemon=True),
+            threading.Thread(target=self._read_errors, args=(self._process.stderr,), daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def greet(self, timeout: float) -> Json:
+        """Return the adapter's name, version and features."""
+        hello = self._ask({"op": "hello", "protocol": PROTOCOL}, timeout)
+        if hello.get("protocol") != PROTOCOL:
+            raise AdapterError(f'its greeting must have "protocol": {PROTOCOL}; got {show(hello)}')
+        features = hello.get("features")
+        listed = isinstance(features, list) and all(isinstance(each, str) for each in features)
+        if not listed or not isinstance(hello.get("name"), str):
+            raise AdapterError(
+                f"its greeting needs a name and a list of features; got {show(hello)}"
+            )
+        return hello
+
+    def call(self, message: Json, timeout: float) -> Json:
+        """Have the client make one call, and return the adapter's report of it."""
+        self.calls += 1
+        self._errors.clear()
+        report = self._ask({"id": self.calls, **message}, timeout)
+        if report.get("id") != self.calls:
+            raise AdapterError(f'its report must have "id": {self.calls}; got {show(report)}')
+        for name, kind in _REPORT_TYPES.items():
+            value = report.get(name)
+            if value is not None and not isinstance(value, kind):
+                raise AdapterError(f"{name} in its report must be a {kind.__name__}: {show(value)}")
+        if report.get("finish") not in FINISHES:
+            raise AdapterError(
+                f"finish must be one of {show(FINISHES)}, not {show(report['finish'])}; "
+                "the client's own word goes in raw_finish"
+            )
+        return report
+
+    def last_words(self) -> list[str]:
+        """Return the last lines that it wrote to standard error, since the latest call began."""
+        text = b"".join(self._errors.copy()).decode("utf-8", "replace")
+        return [line for line in text.splitlines() if line.strip()]
+
+    def stop(self) -> None:
+        """End the adapter and every process that it started."""
+        with self._stopping:
+            if self._stopped:
+                return
+            self._stopped = True
+            self._input.put(b"")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.5)
+            if sys.platform == "win32":
+                kill = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
+                subprocess.run(kill, capture_output=True, check=False)
+            else:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            for thread in self._threads:
+                thread.join(2)
+
+    def _ask(self, message: Json, timeout: float) -> Json:
+        self._input.put(json.dumps(message).encode() + b"\n")
+        try:
+            line = self._output.get(timeout=timeout)
+        except queue.Empty:
+            raise NoAnswer(f"it gave no answer in {timeout:g} s") from None
+        if not line:
+            self.stop()
+            raise NoAnswer(f"it exited with status {self._process.returncode} without answering")
+        try:
+            answer = json.loads(line)
+        except (ValueError, RecursionError):
+            answer = None
+        if not isinstance(answer, dict):
+            printed = show(line[:200].decode("utf-8", "replace").strip())
+            raise AdapterError(
+                f"it printed {printed}, not a JSON object (logs go to standard error)"
+            )
+        return answer
+
+    def _write_input(self, pipe: IO[bytes]) -> None:
+        # A broken pipe needs no report: the adapter has gone, so its output ends too.
+        with contextlib.suppress(OSError), pipe:
+            while line := self._input.get():
+                pipe.write(line)
+                pipe.flush()
+
+    def _read_output(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while not self._stopped:
+                line = pipe.readline(_MAX_LINE_BYTES)
+                self._hand_over(line)
+                if not line:
+                    break
+        with contextlib.suppress(queue.Full):
+            self._output.put_nowait(b"")  # Wakes a thread that is still asking.
+
+    def _hand_over(self, line: bytes) -> None:
+        """Wait until the line is wanted. An adapter that prints without end fills no memory."""
+        while not self._stopped:
+            with contextlib.suppress(queue.Full):
+                self._output.put(line, timeout=0.05)
+                return
+
+    def _read_errors(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while line := pipe.readline(4096):
+                self._errors.append(line)

@@ -1,0 +1,191 @@
+"""Loads the cases and the rules that they cite. `spec/conformance.md` defines the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import functools
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..._rules.tables import spec_files
+from ..simulator.validate import Json
+from . import case_check
+
+FORMAT = 1
+KINDS = ("protocol", "robustness", "policy")
+DEFAULT_MODEL = "gemini-3.8-flash"
+
+# Whether a model takes these options, and how it takes them, differs from one model to the next.
+_MODEL_OPTIONS = {"thinking_level", "thinking_budget", "temperature", "top_p", "cached_content"}
+# A rule is an item of a list in spec/*.md: "- **SSE-1** (docs) Text", with indented further lines.
+_RULE = re.compile(
+    r"^- \*\*(?P<id>[A-Z]+-[0-9]+)\*\* \((?P<basis>\w+)(?P<local>, local)?\) "
+    r"(?P<text>.+(?:\n  .+)*)",
+    re.MULTILINE,
+)
+
+
+class KitError(Exception):
+    """The run cannot go on. The message says why."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One numbered rule of the spec."""
+
+    id: str
+    basis: str  # What it rests on: "docs", "traffic" or "policy".
+    local: bool  # Not visible over HTTP, so no case can test it.
+    text: str
+
+
+@dataclass(frozen=True)
+class Case:
+    """One scenario: a call to make, the server's responses, and what must come of them."""
+
+    name: str
+    about: str
+    kind: str
+    rule: str
+    call: Json
+    server: list[Json]
+    receive: list[Any]
+    accept: list[Json]
+    needs: frozenset[str]  # Every feature that the adapter must have.
+    fixed_model: bool = False
+
+
+@functools.cache
+def load_rules() -> dict[str, Rule]:
+    """Return the rules of the spec, by id."""
+    rules = {}
+    for page in _files(spec_files(), ".md"):
+        for match in _RULE.finditer(page.read_text("utf-8")):
+            text = " ".join(match["text"].split())
+            rules[match["id"]] = Rule(match["id"], match["basis"], bool(match["local"]), text)
+    return rules
+
+
+def load_cases(folder: str | Path | None = None) -> list[Case]:
+    """Return the cases in a folder, or the bundled ones, in order of name.
+
+    Raise `KitError`, naming every slip in every file, unless all of them are right.
+    """
+    if folder is None:  # The tests check these, so a run need not.
+        files = _files(spec_files("cases"), ".json")
+        return [_as_case(file.name, json.loads(file.read_bytes())) for file in files]
+
+    if not Path(folder).is_dir():
+        raise KitError(f"{folder} is not a folder of cases")
+    cases, slips = [], []
+    for file in _files(Path(folder), ".json"):
+        try:
+            cases.append(_load_checked(file))
+        except KitError as error:
+            slips.append(str(error))
+    if slips:
+        raise KitError("\n".join(slips))
+    if not cases:
+        raise KitError(f"there are no cases in {folder}: each is a file whose name ends in .json")
+    return cases
+
+
+def passed_over(folder: Path) -> list[str]:
+    """Return the names in a folder that `load_cases` does not read, hidden ones aside."""
+    read = _files(folder, ".json")
+    others = [path.name for path in folder.iterdir() if path not in read]
+    return sorted(name for name in others if not name.startswith("."))
+
+
+def select(
+    cases: list[Case], patterns: Sequence[str], kinds: Sequence[str], skip: Sequence[str] = ()
+) -> list[Case]:
+    """Return the cases that fit one of `patterns` and `kinds`, if given, and nothing in `skip`."""
+    names = [case.name for case in cases]
+    wanted = _matching(names, patterns or ["*"]) - _matching(names, skip)
+    chosen = [case for case in cases if case.name in wanted and case.kind in (kinds or KINDS)]
+    if not chosen:
+        raise KitError("--case, --kind and --skip together leave no case to run")
+    return chosen
+
+
+def with_model(case: Case, model: str) -> Case:
+    """Return the case with `model` for the default one, unless it depends on which is used."""
+    depends_on_model = (
+        case.fixed_model
+        or case.call["model"] != DEFAULT_MODEL
+        or case.call["options"].keys() & _MODEL_OPTIONS
+        or DEFAULT_MODEL in json.dumps([case.receive, case.accept])
+    )
+    if depends_on_model:
+        return case
+    # The responses name the model too, in `modelVersion`.
+    server = json.dumps(case.server).replace(json.dumps(DEFAULT_MODEL), json.dumps(model))
+    return dataclasses.replace(case, call={**case.call, "model": model}, server=json.loads(server))
+
+
+def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
+    found = set()
+    for pattern in patterns:
+        matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            hint = case_check.suggestion(pattern, names)
+            raise KitError(f"no case is named {pattern!r}{hint}; --list shows the names")
+        found.update(matches)
+    return found
+
+
+def _files(folder: Any, suffix: str) -> list[Any]:
+    """Return the files with a suffix in a folder, which may be inside a zip file."""
+    files = [
+        file
+        for file in folder.iterdir()
+        if file.name.lower().endswith(suffix) and not file.name.startswith(".")
+    ]
+    return sorted(files, key=lambda file: file.name)
+
+
+def _load_checked(path: Path) -> Case:
+    try:
+        data = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeated_fields)
+        if isinstance(data, dict):
+            data.pop("$schema", None)  # It tells an editor where case.schema.json is.
+            if data.get("format", FORMAT) != FORMAT:
+                raise KitError(f"{path} has format {data['format']!r}; this version reads {FORMAT}")
+        slips = case_check.slips(data)
+    except (OSError, ValueError, RecursionError) as error:
+        slips = [str(error)]
+    if slips:
+        raise KitError(f"{path} is not a case: {'; '.join(slips)}")
+    return _as_case(path.name, data)
+
+
+def _refuse_repeated_fields(pairs: list[tuple[str, Any]]) -> Json:
+    """Build an object as `json` does, which would keep only the last of two equal names."""
+    fields = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f'an object has the field "{name}" twice')
+        fields[name] = value
+    return fields
+
+
+def _as_case(file_name: str, data: Json) -> Case:
+    call = {"backend": "developer", "options": {}, **data["call"]}
+    return Case(
+        name=file_name.rpartition(".")[0],
+        about=data["about"],
+        kind=data["kind"],
+        rule=data["rule"],
+        call=call,
+        server=data["server"],
+        receive=data.get("receive", []),
+        accept=data["accept"],
+        needs=frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())}),
+        fixed_model=data.get("fixed_model", False),
+    )

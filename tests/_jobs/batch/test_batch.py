@@ -1,0 +1,456 @@
+"""`client.map(batch=True)`, against the simulator and against recorded exchanges."""
+
+import gc
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import urllib3
+from support import FLASH, ROOT, counts, document
+
+import gemini_ref as g
+from gemini_ref._jobs.batch import batches as batch_module
+from gemini_ref._jobs.batch.service import read_status
+from gemini_ref._jobs.journal import Journal
+from gemini_ref.testing import DUMMY_KEY, Simulator
+
+USAGE = counts(1000, 200)
+HALF = g.cost(FLASH, USAGE).total / 2
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def little_patience(monkeypatch):
+    monkeypatch.setattr(batch_module, "_LOOK_FOR_AT_LEAST", 0.06)
+    monkeypatch.setattr(batch_module, "_SHORTEST_POLL", 0.001)
+
+
+@pytest.fixture
+def batches(gemini):
+    gemini.answer_with(lambda request: gemini.reply(request.prompt.upper(), usage=USAGE))
+    return gemini.store.batches
+
+
+@pytest.fixture
+def start(client, tmp_path):
+    def start(items, model=FLASH, **options):
+        return client.map(model, list(items), journal=tmp_path / "job.db", batch=True, **options)
+
+    return start
+
+
+def texts(job):
+    return "".join(result.reply.text if result.ok else "-" for result in job)
+
+
+def sent(batches):
+    """Return the prompts of each batch."""
+    return [
+        "".join(row["request"]["contents"][0]["parts"][0]["text"] for row in batch.rows)
+        for batch in batches.made.values()
+    ]
+
+
+def test_the_same_results_at_half_the_price(gemini, client, batches, start, tmp_path):
+    reports = []
+    job = start(["a", "b\u2028", 42, "a", "c"], progress=reports.append)
+    assert sent(batches) == ["ab\u2028ac"]  # Before the job is iterated.
+    results = list(job)
+    assert texts(results) == "AB\u2028-AC" and [r.index for r in results] == [0, 1, 2, 3, 4]
+    assert results[0].reply.cost().total == HALF and job.cost().total == 4 * HALF
+    assert reports[-1][:3] == (5, 1, 0) and not gemini.store.files
+    assert not [r for r in gemini.requests if "files/batch-" in r.path and "download" not in r.path]
+
+    assert texts(start("cda")) == "CDA" and sent(batches)[1:] == ["d"]
+    [result] = client.map(FLASH, ["d"], journal=tmp_path / "job.db")
+    assert result.reused and result.reply.cost().total == HALF
+
+
+def test_each_row_is_judged(gemini, batches, start):
+    gemini.reply("[1]")
+    gemini.reply('"Google ignored the schema"')
+    gemini.reply("[1]", finish_reason="MAX_TOKENS")
+    gemini.reply("")
+    gemini.error(400)
+    gemini.error(503)
+    errors = [result.error for result in start("abcdef", response_schema={"type": "array"})]
+    kinds = [type(None), g.SchemaError, g.StopError, g.StopError, g.APIError, g.APIError]
+    assert list(map(type, errors)) == kinds
+    assert [(e.code, e.status) for e in errors[4:]] == [
+        (400, "INVALID_ARGUMENT"),
+        (503, "UNAVAILABLE"),
+    ]
+    list(start("abcdef", response_schema={"type": "array"}))
+    assert sent(batches)[1:] == ["f"]
+
+
+def test_a_row_that_ends_in_continuation_keeps_its_token(gemini, client, batches, start):
+    scripted = gemini.long_answer(40_000, token_bytes=100)
+    options = {"model": "gemini-4-carbon", "max_output_tokens": 50_000}
+    [result] = start(["Count."], **options)
+    assert not result.ok and result.error.continuation_token == result.reply.continuation_token
+    rest = client.generate(
+        contents="Count.", continuation_token=result.reply.continuation_token, **options
+    )
+    assert result.reply.text + rest.text == scripted.text
+
+
+def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, caplog):
+    def edit(rows):
+        b, d, f, a, _, e = rows
+        stray = {**a, "key": "nobody's"}
+        return [a, b, stray, b'{"key": "cut', {"key": e["key"]}, b, {**f, "response": {}}, d]
+
+    batches.faults.edit_results = edit
+    job = start("abcdef")
+    results = list(job)
+    assert texts(results) == "A--D--" and job.cost().total == 4 * HALF
+    assert not results[2].cost.complete  # Google may have billed the row that it left out.
+    assert "2 times" in str(results[1].error) and not results[1].reply.ok
+    assert "lack this row" in str(results[2].error) and "2 lines" in caplog.text
+    batches.faults.edit_results = None
+    assert texts(start("abcdef")) == "ABCDEF" and sent(batches)[1:] == ["bcef"]
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        {"late_results": 2},
+        {"cut_downloads": 4},
+        {"lost_creates": 1},
+        {"lost_creates": 1, "stale_lists": 1},
+        {"refused_creates": [503]},
+        {"refused_creates": [429, 429]},
+    ],
+    ids=str,
+)
+def test_a_passing_fault_neither_loses_nor_doubles_anything(gemini, batches, start, faults):
+    vars(batches.faults).update(faults)
+    job = start("abcde")
+    assert texts(job) == "ABCDE" and sent(batches) == ["abcde"]
+    assert job.cost().total == 5 * HALF and not gemini.store.files
+
+
+def test_a_kill_at_any_request_never_makes_a_second_batch(gemini, client, batches, tmp_path):
+    """The process dies just before each request in turn, and just after the server has acted."""
+    transport = client._session.transport
+    send = transport.send
+    for moment in range(100):
+        steps = iter(range(moment, -100, -1))
+
+        def dying(*arguments, steps=steps):
+            if next(steps) == 0:
+                raise Killed
+            response = send(*arguments)
+            if next(steps) == 0:
+                response.close()
+                raise Killed
+            return response
+
+        batches.made.clear()
+        options = {"journal": tmp_path / f"{moment}.db", "batch": True}
+        transport.send = dying
+        try:
+            list(client.map(FLASH, ["a", "b"], **options))
+            break
+        except Killed:
+            pass
+        finally:
+            del transport.send
+        job = client.map(FLASH, ["b", "a"], **options)
+        assert texts(job) == "BA" and len(batches.made) == 1, moment
+        assert job.cost().total == 2 * HALF and not gemini.store.files, moment
+    assert 12 <= moment < 99
+
+
+def test_a_lost_batch_is_found_on_a_later_page(client, batches, start, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Journal, "name_batch", lambda *_: (_ for _ in ()).throw(Killed))
+        start("a")
+    for number in range(6):
+        client.map(FLASH, ["x"], journal=tmp_path / f"{number}.db", batch=True)
+    assert texts(start("a")) == "A" and sent(batches).count("a") == 1
+
+
+def test_a_later_run_attaches_and_adds_only_what_is_new(client, batches, start, tmp_path):
+    batches.faults.hold = True
+    start("abc")
+    with pytest.raises(g.InvalidRequest, match="unfinished batch"):
+        client.map(FLASH, ["a"], journal=tmp_path / "job.db")
+    batches.faults.hold = False
+    assert texts(start("dca")) == "DCA" and sent(batches) == ["abc", "d"]
+    assert [result.reused for result in start("b")] == [True]
+
+
+@pytest.mark.parametrize("ending", ["EXPIRED", "FAILED"])
+def test_a_batch_with_no_results_fails_its_rows_for_now(gemini, batches, start, ending):
+    batches.faults.ending = ending
+    assert [result.error.status for result in start("ab")] == [ending] * 2
+    batches.faults.ending = "SUCCEEDED"
+    assert not gemini.store.files and texts(start("ab")) == "AB"
+
+
+def test_a_key_that_the_results_echo_reaches_no_error_and_no_journal(batches, start, tmp_path):
+    def echo(rows):
+        error = {"code": 3, "message": f"Rejected {DUMMY_KEY}."}
+        return [
+            {"key": rows[0]["key"], "error": error},
+            {"key": rows[1]["key"], "response": {"error": {**error, "code": 400}}},
+        ]
+
+    batches.faults.edit_results = echo
+    errors = [str(result.error) for result in start("ab")]
+    assert all("Rejected" in error and DUMMY_KEY not in error for error in errors)
+    assert DUMMY_KEY.encode() not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("when", ["at once", "while waiting", "after leaving"])
+def test_cancel(gemini, batches, start, when):
+    batches.faults.hold = True
+    job = start("ab", progress=lambda progress: job.cancel())
+    if when == "after leaving":
+        with job:
+            pass
+    if when != "while waiting":
+        job.cancel()
+    assert list(job) == [] and not gemini.store.files
+    assert [batch.state for batch in batches.made.values()] == ["CANCELLED"]
+    batches.faults.hold = False
+    assert texts(start("ab")) == "AB"
+
+
+def test_cancel_keeps_a_batch_that_had_already_succeeded(batches, start):
+    job = start("ab")
+    [batch] = batches.made.values()
+    batches._advance(batch)
+    batches._advance(batch)
+    job.cancel()
+    assert texts(start("ab")) == "AB" and len(batches.made) == 1
+
+
+def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(batches, start):
+    start("ab")
+    batches.made.clear()
+    job = start("ab")
+    with pytest.raises(g.JobStopped, match="use the key that created it"):
+        list(job)
+    assert not batches.made
+    job.cancel()
+    assert texts(start("ab")) == "AB"
+
+
+@pytest.mark.parametrize("page", [[], [b"<html>", b"Please sign in.", b"</html>"]])
+def test_a_download_that_is_not_the_results_does_not_lose_them(batches, start, page):
+    real = []
+    batches.faults.edit_results = lambda rows: real.extend(rows) or page
+    with pytest.raises(g.JobStopped, match="none of its rows"):
+        list(start("ab"))
+    [batch] = batches.made.values()
+    batch.results = real
+    assert texts(start("ab")) == "AB" and len(batches.made) == 1
+
+
+@pytest.mark.parametrize("results", ["expired", "never named", "garbled"])
+def test_results_that_cannot_be_had_stop_the_job_until_it_is_cancelled(
+    gemini, batches, start, monkeypatch, results
+):
+    monkeypatch.setattr(batch_module, "_RESULTS_SECONDS", 0)
+    monkeypatch.setattr(batch_module, "_CANCEL_SECONDS", 0)
+    job = start("ab")
+    if results == "expired":
+        monkeypatch.setattr(batches, "_download", lambda batch: document({"error": {}}, 404))
+    elif results == "never named":
+        batches.faults.late_results = 10**6
+    else:
+        batches.faults.edit_results = lambda rows: [b"?"]
+    with pytest.raises(g.JobStopped, match="cancel the job to give it up"):
+        list(job)
+    job.cancel()
+    assert len(batches.made) == 1 and not gemini.store.files
+    start("ab")
+    assert sent(batches) == ["ab", "ab"]
+
+
+def test_an_upload_over_the_quota_waits_for_a_batch_to_end(gemini, batches, start, monkeypatch):
+    start_upload = gemini.store._start_upload
+
+    def one_file_at_a_time(*arguments):
+        return document({"error": {}}, 429) if gemini.store.files else start_upload(*arguments)
+
+    monkeypatch.setattr(gemini.store, "_start_upload", one_file_at_a_time)
+    monkeypatch.setattr(batch_module, "MAX_TOKENS", 30)
+    assert texts(start("abcde")) == "ABCDE" and sent(batches) == ["ab", "cd", "e"]
+
+
+def test_a_mistake_in_the_simulators_script_is_not_taken_for_a_rows_error(tmp_path):
+    with pytest.raises(ValueError, match="'a'"), Simulator() as gemini, gemini.client() as client:
+        gemini.answer_with(lambda request: int(request.prompt))
+        with pytest.raises(g.JobStopped):
+            list(client.map(FLASH, ["a"], journal=tmp_path / "job.db", batch=True))
+
+
+@pytest.mark.parametrize(
+    ("limit", "value"), [("MAX_FILE_BYTES", 250), ("MAX_TOKENS", 30), ("MAX_OPEN_BATCHES", 1)]
+)
+def test_a_large_job_is_split_and_waits_for_room(gemini, batches, start, monkeypatch, limit, value):
+    monkeypatch.setattr(batch_module, "MAX_TOKENS", 30 if limit == "MAX_OPEN_BATCHES" else 10**6)
+    monkeypatch.setattr(batch_module, limit, value)
+    batches.faults.max_open = 2
+    job = start("abcdefg")
+    assert len(batches.made) == (1 if limit == "MAX_OPEN_BATCHES" else 2)
+    assert texts(job) == "ABCDEFG" and sent(batches) == ["ab", "cd", "ef", "g"]
+    assert not gemini.store.files
+
+
+@pytest.mark.parametrize("codes", [[404], [400], [429] * 3, [500] * 3])
+def test_a_refused_batch_stops_the_job_and_leaves_nothing_behind(gemini, batches, start, codes):
+    batches.faults.refused_creates = list(codes)
+    with pytest.raises(g.JobStopped) as caught:
+        start("ab")
+    assert (caught.value.error.code, caught.value.rows_left) == (codes[0], 2)
+    assert not gemini.store.files and texts(start("ab")) == "AB"
+
+
+def test_a_batch_keeps_neither_requests_nor_replies(batches, start):
+    def alive():
+        gc.collect()
+        ours = (g.Reply, batch_module.Row)
+        return sum(type(thing) in ours for thing in gc.get_objects())
+
+    before = alive()
+    for result in start(map(str, range(50))):
+        if result.index == 25:
+            assert alive() - before < 3
+
+
+def test_what_a_batch_cannot_do_is_refused(gemini, client, start, tmp_path):
+    with gemini.vertex_client() as vertex, pytest.raises(g.InvalidRequest, match="Developer API"):
+        vertex.map(FLASH, ["a"], journal=tmp_path / "job.db", batch=True)
+    with pytest.raises(g.InvalidRequest, match="needs journal"):
+        client.map(FLASH, ["a"], batch=True)
+    for name, value in {"max_cost": 5, "service_tier": "flex"}.items():
+        with pytest.raises(g.InvalidRequest, match=name):
+            start("a", **{name: value})
+    assert not gemini.requests and not os.listdir(tmp_path)
+
+
+def test_a_journal_of_format_1_remembers_its_batch(gemini, batches, start, tmp_path):
+    shutil.copy(ROOT / "tests" / "stored" / "journal-1-batch.db", tmp_path / "job.db")
+    with pytest.raises(g.JobStopped, match=r"batches/b0+1 is not visible"):
+        list(start("ab"))
+    assert not batches.made
+
+
+# Recorded exchanges
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    """Each exchange by name, as its description and its response's body."""
+    if not os.environ.get("GEMINI_REF_TEST_BATCH_RECORDINGS"):
+        pytest.skip("set GEMINI_REF_TEST_BATCH_RECORDINGS to a folder of recorded batch exchanges")
+    paths = Path(os.environ["GEMINI_REF_TEST_BATCH_RECORDINGS"]).glob("*/*/meta.json")
+    return {
+        path.parent.name: (
+            json.loads(path.read_bytes()),
+            path.with_name("response.body").read_bytes(),
+        )
+        for path in paths
+    }
+
+
+def test_every_recorded_operation_is_read_as_expected(recorded):
+    operations = [
+        (meta["expect"], body) for meta, body in recorded.values() if "state" in meta["expect"]
+    ]
+    assert operations
+    for expect, body in operations:
+        status = read_status(json.loads(body))
+        assert "BATCH_STATE_" + status.state == expect["state"]
+        assert status.results == expect.get("responses_file")
+        if "rows" not in expect:  # We send no inline batches.
+            assert status.ended == expect["done"]
+
+
+def test_every_recorded_download_is_judged_and_priced(recorded, batches, start):
+    downloads = [
+        each for each in recorded.values() if each[0]["content_type"] == "application/jsonl"
+    ]
+    assert downloads
+    for number, (meta, body) in enumerate(downloads):
+        lines = [json.loads(line) for line in body.splitlines()]
+        batches.faults.edit_results = lambda _, lines=lines: [
+            {**line, "key": row["key"]}
+            for line, row in zip(lines, list(batches.made.values())[-1].rows, strict=True)
+        ]
+        results = start([f"{number} {n}" for n in range(len(lines))], meta["model"])
+        for result, line in zip(list(results), lines, strict=True):
+            if "error" in line:
+                assert type(result.error) is g.APIError and result.error.code >= 400
+                continue
+            parts = line["response"]["candidates"][0]["content"].get("parts", [])
+            usage = line["response"]["usageMetadata"]
+            assert result.ok == bool(parts) and result.reply.text == "".join(
+                p["text"] for p in parts
+            )
+            assert (
+                result.cost == g.cost(meta["model"], usage, tier="batch") and result.cost.complete
+            )
+
+
+def shape(value):
+    if isinstance(value, dict):
+        return {name: shape(item) for name, item in value.items()}
+    return type(value)
+
+
+def test_the_simulator_has_the_recorded_shapes(recorded, gemini, client):
+    http = urllib3.PoolManager(headers={"x-goog-api-key": DUMMY_KEY}, retries=False)
+
+    def like(name, method, path, body=None, status=200):
+        response = http.request(method, f"{gemini.url}/v1beta/{path}", json=body)
+        assert response.status == status == recorded[name][0]["status"]
+        assert shape(response.json()) == shape(json.loads(recorded[name][1])), name
+        return response.json()
+
+    request = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
+    rows = [
+        {"key": "a", "request": request},
+        {"key": "b", "request": {**request, "cachedContent": "cachedContents/x"}},
+    ]
+    data = "\n".join(map(json.dumps, rows)).encode()
+    file = client.files.upload(data, mime_type="application/jsonl")
+    create = f"models/{FLASH}:batchGenerateContent"
+    body = {"batch": {"displayName": "x", "inputConfig": {"fileName": file["name"]}}}
+
+    name = like("batch-file-03-create", "POST", create, body)["name"]
+    like("batch-file-04-running", "GET", name)
+    results = like("batch-file-05-succeeded-one-failed", "GET", name)["response"]["responsesFile"]
+    like("download-redirect", "GET", f"{results}:download?alt=media", status=302)
+    like("batch-bad-name", "GET", "batches/does-not-exist", status=400)
+    assert http.request("GET", f"{gemini.url}/v1beta/{results}").status == 400
+    lines = http.request("GET", f"{gemini.url}/download/v1beta/{results}:download?alt=media").data
+    failed = json.loads(recorded["batch-file-06-download"][1].splitlines()[1])
+    ours = json.loads(lines.splitlines()[0])
+    assert shape(ours) == shape(failed) and ours["error"]["code"] == failed["error"]["code"]
+    like("batch-delete-02-delete", "DELETE", name)
+
+    name = like("batch-file-03-create", "POST", create, body)["name"]
+    like("batch-cancel-01-cancel", "POST", f"{name}:cancel")
+    like("batch-cancel-02-cancelled", "GET", name)
+
+    body = {"batch": {"inputConfig": {"requests": {"requests": [{"request": request}]}}}}
+    name = like("batch-create-without-display-name", "POST", create, body)["name"]
+    like("batch-delete-01-running", "GET", name)
+    inline = http.request("GET", f"{gemini.url}/v1beta/{name}").json()["response"]
+    assert shape(inline) == shape(json.loads(recorded["batch-inline-03-succeeded"][1])["response"])
+    newest = http.request("GET", f"{gemini.url}/v1beta/batches").json()["operations"][0]
+    assert shape(newest) == shape(
+        json.loads(recorded["batch-list-stale-stats"][1])["operations"][1]
+    )
+    http.clear()
