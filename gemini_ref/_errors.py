@@ -19,11 +19,26 @@ class GeminiError(Exception):
         retryable: Whether the same request might succeed later.
         partial: The reply so far, which is never `ok`, or None.
         continuation_token: If it is set, it resumes the answer at the end of `partial`.
+        option: The keyword argument that is at fault or that cures it, or None.
+        advice: What to write in Python, or "". The error's text is `problem` and then this.
     """
 
     retryable: bool = False
     partial: Reply | None = None
     continuation_token: str | None = None
+
+    def __init__(self, problem: str = "", *, option: str | None = None, advice: str = "") -> None:
+        super().__init__(problem)
+        self.option = option
+        self.advice = advice
+
+    @property
+    def problem(self) -> str:
+        """What went wrong, in words that hold for a user of the command too."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.advice}" if self.advice else self.problem
 
 
 class InvalidRequest(GeminiError, ValueError):
@@ -50,8 +65,8 @@ class APIError(GeminiError):
     retry_after: float | None = None
     rate_limited: bool = False
 
-    def __init__(self, *args: object) -> None:
-        super().__init__(*args)
+    def __init__(self, problem: str = "") -> None:
+        super().__init__(problem)
         self.details = []
 
 
@@ -98,18 +113,33 @@ class JobStopped(GeminiError):
 
     Either `max_cost` was reached, or there was a fault that every row would share. That fault is
     `error`. `spent` is the cost of the whole journal, and `rows_done` counts the finished rows.
-    `rows_left` counts the others, or is None if the number of items is not known.
+    `rows_left` counts the others, or is None if the number of items is not known. With
+    `wait=False`, `rows_waiting` counts those that a batch has yet to answer.
     """
 
     error: GeminiError | None = None
     spent: Cost
     rows_done: int = 0
     rows_left: int | None = None
+    rows_waiting: int = 0
 
 
+_SECRET_WORDS = ("auth", "key", "token", "secret", "cookie", "password", "passwd", "credential")
 _MIN_SECRET = 5  # Nothing shorter is a credential, and replacing it would garble ordinary words.
 _MIN_WORD = 8
 _MAX_EXCERPT = 1000
+
+
+def is_secret_header(name: str) -> bool:
+    """Return whether a header of this name is taken to hold a credential (SECRET-2)."""
+    return any(word in name.lower() for word in _SECRET_WORDS)
+
+
+def printable(text: str) -> str:
+    """Return `text` with its control characters escaped, since one could steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class Redactor:
@@ -141,9 +171,7 @@ class Redactor:
 
     def excerpt(self, text: str) -> str:
         """Return the start of `text` as one printable line. Scrubbing comes before the cut."""
-        line = " ".join(self.scrub(text)[: _MAX_EXCERPT + 1].split())
-        if not line.isprintable():  # A control character could steer a terminal.
-            line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        line = printable(" ".join(self.scrub(text)[: _MAX_EXCERPT + 1].split()))
         if len(text) > _MAX_EXCERPT:
             line += "..."
         return line

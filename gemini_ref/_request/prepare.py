@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import wire
-from .._errors import InvalidRequest
+from .._errors import InvalidRequest, is_secret_header
 from .._rules import lookup, profiles
 from .._rules.tables import Tables
 from ..wire import Json, field
@@ -21,7 +20,6 @@ from .options import To, going_to, value_of
 from .policy import Policy, answer_policy
 
 _SERVER_TIMEOUT = 600  # Google's own default, in seconds.
-_SECRET_HEADER = "auth|key|token|secret|cookie"
 NO_CONTENTS = object()  # In place of contents, for a body that has none.
 
 
@@ -157,7 +155,7 @@ def secrets_in(options: Mapping[str, Any], tools: Sequence[Any]) -> list[str]:
     """Return the values in a call's headers and tools that may be credentials (SECRET-2)."""
     secrets = tool_entries.credentials_in(tools)
     for name, value in options.get("headers", {}).items():
-        if re.search(_SECRET_HEADER, name):
+        if is_secret_header(name):
             secrets.append(value)
     return secrets
 

@@ -109,12 +109,12 @@ def _load(name: str, source: Source) -> Table:
 def _read(path: str | os.PathLike[str]) -> Any:
     try:
         with open(path, "rb") as file:  # Given bytes, `json` allows for a BOM, and for UTF-16.
-            return json.load(file, object_pairs_hook=_without_repeats)
+            return json.load(file, object_pairs_hook=without_repeats)
     except (OSError, ValueError, RecursionError) as error:
         raise InvalidRequest(f"cannot read the table {os.fspath(path)!r}: {error}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Build a JSON object. Left to itself, `json` keeps the last of two equal keys in silence."""
     fields: dict[str, Any] = {}
     for key, value in pairs:

@@ -36,7 +36,7 @@ CREDENTIAL = "dummy-credential-0123456789abcdef"
 CASE_SECONDS = 20
 GREETING_SECONDS = 60  # Some clients take half a minute to import on a cold, busy machine.
 
-_PACKAGE = __name__.rsplit(".", 2)[0]
+_PACKAGE = __name__.rsplit(".", 3)[0]
 # This grades the very copy of the package that is running: installed or not, in a zip file, or
 # vendored under another name.
 OWN_ADAPTER = (

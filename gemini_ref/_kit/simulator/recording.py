@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, SupportsBytes
 from urllib.parse import urlsplit
 
-from ..._errors import InvalidRequest, NetworkError, Redactor
+from ..._errors import InvalidRequest, NetworkError, Redactor, is_secret_header
 from ..._files import check_writable, write_atomically
 from .call import Json
 
@@ -31,7 +31,6 @@ REPLAYED_UPLOAD = "/upload/session"  # The real URL is itself a credential for t
 _KEPT_HEADERS = re.compile(
     "content-type|retry-after|x-gemini-service-tier|x-goog-upload-(?!control-url).*"
 )
-_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 _MIN_CREDENTIAL = 16  # A shorter value could be an ordinary word of a prompt.
 _TOOL_SECRETS = re.compile("api_?key(_?string)?|(access|id)_?token", re.IGNORECASE)
 _MASK = "[redacted]"
@@ -98,7 +97,7 @@ class Recorder:
 
     def _note_credentials(self, headers: Mapping[str, Any]) -> None:
         for name, value in headers.items():
-            if _CREDENTIAL_HEADER.search(name):
+            if is_secret_header(name):
                 for word in re.split(r"[\s;,=]+", str(value)):  # As in "Bearer x", or "a=x; b=y".
                     if len(word) >= _MIN_CREDENTIAL:
                         self._credentials.add(word)
