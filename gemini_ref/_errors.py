@@ -42,7 +42,12 @@ class GeminiError(Exception):
 
 
 class InvalidRequest(GeminiError, ValueError):
-    """The caller's mistake. The request was not sent."""
+    """The caller's mistake. The request was not sent.
+
+    It is `overridable` if only the models table stands in the way, so that `strict=False` sends it.
+    """
+
+    overridable: bool = False
 
 
 class APIError(GeminiError):

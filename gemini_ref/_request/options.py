@@ -1,10 +1,8 @@
-"""The options of a call. `Options` describes each one once: its type, check, destination, default.
-
-The rest of the package asks this module about them, and keeps no list of its own.
-"""
+"""The options of a call. `Options` gives the type, check, destination and default of each."""
 
 import enum
 import math
+import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
@@ -34,6 +32,7 @@ class Check(NamedTuple):
 
     passes: Callable[[Any], bool]
     expected: str
+    advice: str = ""  # For Python alone.
 
 
 class Option(NamedTuple):
@@ -51,7 +50,7 @@ def _is_seconds(value: Any) -> bool:
     return is_number and 0 <= value <= _MAX_SECONDS
 
 
-_FLAG = Check(lambda value: isinstance(value, bool), "True or False")
+_FLAG = Check(lambda value: isinstance(value, bool), "true or false", "write True or False")
 _COUNT = Check(lambda value: type(value) is int and value >= 0, "a whole number, 0 or more")
 _BYTES = Check(lambda value: type(value) is int and value > 0, "a number of bytes")
 _PAUSE = Check(_is_seconds, "a number of seconds")
@@ -122,17 +121,16 @@ OPTIONS: dict[str, Option] = {
     name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()
 }
 
-# What other clients call our options, and what to write instead.
+# What other clients call our options.
 _FOREIGN = {
-    "system_instruction": "system=",
-    "response_json_schema": "response_schema=",
-    "response_format": "response_schema=",
-    "thinking_config": "thinking_level= or thinking_budget=",
-    "reasoning_effort": "thinking_level=",
-    "tool_choice": "tool_config=",
-    "config": "each option as a keyword",
-    "stream": "client.stream(...)",
+    "system_instruction": "system",
+    "response_json_schema": "response_schema",
+    "response_format": "response_schema",
+    "thinking_config": "thinking_level",
+    "reasoning_effort": "thinking_level",
+    "tool_choice": "tool_config",
 }
+_NATIVE = "native fields go in generation_config= or extra_body="
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 _FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection")
@@ -164,11 +162,13 @@ def combine(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
             options.pop(name, None)
             continue
         option = OPTIONS[name]
+        value = _as_builtin(value)
         if option.check and not option.check.passes(value):
-            raise InvalidRequest(f"{name} must be {option.check.expected}, not {_shown(value)}")
+            problem = f"{name} must be {option.check.expected}, not {_shown(value)}"
+            raise InvalidRequest(problem, option=name, advice=option.check.advice)
         if option.rival:
             if given.get(option.rival) is not None:
-                raise InvalidRequest(f"give {name} or {option.rival}, not both")
+                raise InvalidRequest(f"give {name} or {option.rival}, not both", option=name)
             options.pop(option.rival, None)
         if name == "headers":
             value = {**options.get(name, {}), **_headers(value)}
@@ -176,11 +176,20 @@ def combine(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     return options
 
 
+def _as_builtin(value: Any) -> Any:
+    """Return a number of another library, such as numpy, as Python's own."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value)
+
+
 def _without_aliases(given: Mapping[str, Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for spelling, value in given.items():
         if spelling not in OPTIONS:
-            raise InvalidRequest(f"unknown option {spelling!r}; {_advice(spelling)}")
+            raise _unknown(spelling)
         name = OPTIONS[spelling].alias_of or spelling
         if named.get(name) is None:
             named[name] = value
@@ -211,15 +220,21 @@ def _headers(headers: object) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in headers.items()}
 
 
-def _advice(name: str) -> str:
-    """Return what to write in place of an option that does not exist."""
-    import difflib
+def _unknown(name: str) -> InvalidRequest:
+    """Return the error for an option that does not exist, with what to write in its place."""
+    import difflib  # It is slow to import.
 
+    problem = f"unknown option {name!r}"
     snake = re.sub("[A-Z]", lambda match: "_" + match[0].lower(), name)
     if snake in _FOREIGN:
-        return f"write {_FOREIGN[snake]}"
-    native = "native fields go in generation_config= or extra_body="
-    close = difflib.get_close_matches(snake, OPTIONS, n=1, cutoff=0.75)
-    if close:
-        return f"did you mean {close[0]}? ({native})"
-    return native
+        ours = _FOREIGN[snake]
+        return InvalidRequest(problem, option=ours, advice=f"write {ours}=")
+    if snake == "config":
+        return InvalidRequest(f"{problem}; give each option by itself", advice="each is a keyword")
+    if snake == "stream":
+        problem += "; answers always stream underneath"
+        return InvalidRequest(problem, advice="for their pieces, write client.stream(...)")
+    if close := difflib.get_close_matches(snake, OPTIONS, n=1, cutoff=0.75):
+        problem += f"; did you mean {close[0]}?"
+        return InvalidRequest(problem)
+    return InvalidRequest(problem, option="generation_config", advice=_NATIVE)

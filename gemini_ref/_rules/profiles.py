@@ -166,16 +166,17 @@ def _check_sampling(model: Profile, config: Json) -> None:
     if not model.sampling:
         for name, option in _SAMPLING.items():
             if field(config, name) is not None:
-                raise _refusal(model, f"takes no sampling controls; remove {option}")
+                raise _refusal(model, f"takes no sampling controls; remove {option}", option)
     if not model.penalties:
         for name in _PENALTIES:
-            if field(config, name) is not None:
+            if field(config, name) not in (None, 0):  # A penalty of 0 is none.
                 raise _refusal(model, f"takes no penalties on this back end; remove {name}")
 
 
 def _check_output_budget(model: Profile, budget: object) -> None:
     if isinstance(budget, (int, float)) and model.output_limit and budget > model.output_limit:
-        raise _refusal(model, f"takes a max_output_tokens of at most {model.output_limit:,}")
+        reason = f"takes a max_output_tokens of at most {model.output_limit:,}"
+        raise _refusal(model, reason, "max_output_tokens")
 
 
 def _check_thinking(model: Profile, config: object) -> None:
@@ -184,17 +185,23 @@ def _check_thinking(model: Profile, config: object) -> None:
     accepted = ("THINKING_LEVEL_UNSPECIFIED", *(model.thinking_levels or ()))
     if isinstance(level, str) and level.upper() not in accepted:
         advice = "use the option thinking_level, which sends what each model takes"
-        raise _refusal(model, f"does not take the thinkingLevel {level!r}; {advice}")
+        raise _refusal(
+            model, f"does not take the thinkingLevel {level!r}; {advice}", "thinking_level"
+        )
 
     budget = field(config, "thinkingBudget")
     if budget is None or (budget == 0 and model.zero_budget):
         return
     if not model.thinking_budget:
         other = " other than 0" if model.zero_budget else ""
-        raise _refusal(model, f"takes no thinking_budget{other}; use thinking_level")
+        raise _refusal(
+            model, f"takes no thinking_budget{other}; use thinking_level", "thinking_level"
+        )
     if budget == 0:
-        advice = 'use thinking_level="minimal" for the least thinking'
-        raise _refusal(model, f"takes no thinking_budget of 0 on this back end; {advice}")
+        advice = 'the thinking_level "minimal" thinks least'
+        raise _refusal(
+            model, f"takes no thinking_budget of 0 on this back end; {advice}", "thinking_level"
+        )
     if model.budget_range and isinstance(budget, int) and budget > 0:
         least, greatest = model.budget_range
         if not least <= budget <= greatest:
@@ -213,8 +220,11 @@ def _input_kinds(parts: Any) -> Iterator[str]:
         yield from _input_kinds(field(field(part, "functionResponse"), "parts") or ())
 
 
-def _refusal(model: Profile, reason: str) -> InvalidRequest:
+def _refusal(model: Profile, reason: str, option: str | None = None) -> InvalidRequest:
     name = model.id
     if model.served_by:
         name += f" (served by {model.served_by})"
-    return InvalidRequest(f"{name} {reason} (strict=False sends it all the same)")
+    advice = "strict=False sends it all the same"
+    error = InvalidRequest(f"{name} {reason}", option=option, advice=advice)
+    error.overridable = True
+    return error

@@ -159,6 +159,7 @@ _STOPS = _text_like(
 _SHAPES: dict[str, Any] = {
     "models": {
         **_HEAD,
+        "default?": _MODEL,
         "assumed_window": _LIMIT,
         "unsigned_calls": {"pattern": _REGEX, **_REMARKS},
         "result_media?": {"types": [_MIME_TYPE], **_REMARKS},

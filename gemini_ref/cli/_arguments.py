@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import os
 import re
 from collections.abc import Callable
@@ -10,7 +11,10 @@ from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
-DEFAULT_MODEL = "gemini-3.8-flash"
+from .._rules.tables import BUNDLED
+from . import _shell as shell
+
+DEFAULT_MODEL: str = BUNDLED["models"]["default"]
 STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0")
 
 
@@ -44,6 +48,13 @@ def add_prompt(parser: argparse.ArgumentParser) -> None:
         metavar=("FILE", "TYPE"),
         help="attach with a MIME type, such as image/png",
     )
+    add_encoding(parser)
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    """Add --encoding, for the text of files and pipes."""
+    about = "of piped and attached text, such as cp1252 or utf-16; default: utf-8"
+    parser.add_argument("--encoding", type=_encoding, default="utf-8", help=about)
 
 
 def add_connection(parser: argparse.ArgumentParser) -> None:
@@ -113,9 +124,10 @@ class _Attach(argparse.Action):
 
     def __call__(self, parser: Any, args: Any, values: Any, flag: str | None = None) -> None:
         end = 1
-        while end < len(values) and _can_be_attached(values[end]):
+        while end < len(values) and _can_be_attached(shell.expand(values[end])[0]):
             end += 1
-        names, words = values[:end], values[end:]
+        names = [name for word in values[:end] for name in shell.expand(word)]
+        words = values[end:]
 
         advice = "put the prompt first, or put -- before it"
         prompt_is_clear = bool(args.prompt) or (len(words) == 1 and " " in words[0])
@@ -143,7 +155,9 @@ def _may_open_with_a_file(words: list[str], attached: list[str]) -> bool:
 
 class _AttachAs(argparse.Action):
     def __call__(self, parser: Any, args: Any, values: Any, flag: str | None = None) -> None:
-        args.attach = [*args.attach, Attachment(*values)]
+        pattern, mime_type = values
+        found = [Attachment(name, mime_type) for name in shell.expand(pattern)]
+        args.attach = [*args.attach, *found]
 
 
 def is_uri(name: str) -> bool:
@@ -178,6 +192,14 @@ def not_empty(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("it is empty")
     return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding such as cp1252") from None
+    return codecs.lookup(name).name
 
 
 def day(text: str) -> date:

@@ -5,7 +5,6 @@ There are two steps, so that every attachment is checked before the first is upl
 
 from __future__ import annotations
 
-import codecs
 import functools
 import io
 import os
@@ -24,7 +23,7 @@ from ._arguments import STANDARD_INPUT, Attachment, is_uri
 
 _UPLOAD_ABOVE = 15_000_000  # Bytes of attachments. Beyond it, a retry would resend too much.
 
-# A pipe has no extension to tell its type, but these formats tell it in their first bytes.
+# Where no extension tells the type, as for a pipe, these formats tell it in their first bytes.
 _SIGNATURES = {
     rb"\x89PNG": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
@@ -39,20 +38,19 @@ class Loaded(NamedTuple):
     """An attachment that has been checked."""
 
     name: str  # As it was typed.
-    source: Path | bytes | str  # A file, what a pipe held, or a URI.
+    source: Path | bytes | str  # A file of media, what was read, or a URI.
     mime_type: str | None
     size: int
 
 
-def load(attachments: Sequence[Attachment]) -> list[Loaded]:
-    """Check the attachments, and read those that are pipes."""
+def load(attachments: Sequence[Attachment], encoding: str) -> list[Loaded]:
+    """Check the attachments, and read those that are pipes or text."""
     if sum(name in STANDARD_INPUT for name, _ in attachments) > 1:
         raise InvalidRequest("standard input can be attached only once")
-    loaded = [_load(name, mime_type) for name, mime_type in attachments]
-    # `-a *.py` often takes in an empty file. Alone, or from a pipe, emptiness is a mistake.
-    for item in loaded:
-        if item.source == b"" or (_is_empty_file(item) and len(loaded) == 1):
-            raise InvalidRequest(f"{_title(item.name)} is empty")
+    loaded = [_load(name, mime_type, encoding) for name, mime_type in attachments]
+    # `-a *.py` often takes in an empty file. Alone, emptiness is a mistake.
+    if len(loaded) == 1 and _is_empty(loaded[0]):
+        raise InvalidRequest(f"{_title(loaded[0].name)} is empty")
     return loaded
 
 
@@ -68,11 +66,11 @@ def as_parts(loaded: Sequence[Loaded], client: Client, *, can_upload: bool) -> l
     made = {
         item: media.part(item.source, item.mime_type)
         for item in loaded
-        if item not in to_upload and not _is_empty_file(item)
+        if item not in to_upload and not _is_empty(item)
     }
     parts: list[Json] = []
     for item in loaded:
-        if _is_empty_file(item):
+        if _is_empty(item):
             parts.append({"text": f"File: {_title(item.name)} (empty)\n"})
             continue
         if item not in made:
@@ -85,7 +83,7 @@ def piped_bytes() -> bytes:
     """Return what is left of standard input, or nothing if it is a terminal or closed."""
     if not terminal.has_piped_input():
         return b""
-    return _read_pipe(sys.stdin.buffer, "the piped input")
+    return _read_all(sys.stdin.buffer, "the piped input")
 
 
 def read_bytes(name: str) -> bytes:
@@ -93,39 +91,59 @@ def read_bytes(name: str) -> bytes:
     if name in STANDARD_INPUT:
         return piped_bytes()
     with media.open_file(name) as file:
-        return _read_pipe(file, name)
+        return _read_all(file, name)
 
 
-def _load(name: str, mime_type: str | None) -> Loaded:
+def decode(data: bytes, encoding: str, what: str, otherwise: str = "") -> str:
+    """Return text by the one rule for it (REQ-16), but from the encoding that the user named."""
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except UnicodeError:
+        raise InvalidRequest(
+            f"{what} is not {encoding.upper()} text; save it as UTF-8, or name its encoding, as in "
+            f"--encoding cp1252 or --encoding utf-16{otherwise}"
+        ) from None
+    return text.removeprefix("\ufeff")
+
+
+def _load(name: str, mime_type: str | None, encoding: str) -> Loaded:
     if is_uri(name):
+        if name.lower().startswith("file:"):
+            raise InvalidRequest("-a takes the path of a file, or a URI such as gs://bucket/name")
         return Loaded(name, name, mime_type, 0)
-    is_pipe = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
-    if name in STANDARD_INPUT or is_pipe:  # Such as the /dev/fd/63 of <(...).
-        return _from_pipe(name, read_bytes(name), mime_type)
     if os.path.isdir(name):
         raise InvalidRequest(f"{name!r} is a folder; attach its files, as in -a {name}/*")
-    size = media.file_size(name)
-    if size <= len(codecs.BOM_UTF8):
-        # Only reading tells whether it is empty. It may hold just a BOM, and files in /proc have
-        # content but no size.
-        data = read_bytes(name)
-        if data.removeprefix(codecs.BOM_UTF8):
-            return _from_pipe(name, data, mime_type)
-        size = 0
-    return Loaded(name, Path(name), media.file_type(name, mime_type), size)
+    try:
+        mime_type = media.media_type(name, mime_type)
+    except InvalidRequest:
+        if mime_type is not None:
+            raise  # Else it is only that the extension tells nothing.
+    # Such as the /dev/fd/63 of <(...).
+    is_pipe = name in STANDARD_INPUT or (os.path.exists(name) and not os.path.isfile(name))
+    if not is_pipe:
+        size = media.file_size(name)
+        if mime_type is not None and not media.is_text(mime_type):
+            return Loaded(name, Path(name), mime_type, size)
 
-
-def _from_pipe(name: str, data: bytes, mime_type: str | None) -> Loaded:
+    data = read_bytes(name)
     for signature, known_type in _SIGNATURES.items():
         if mime_type is None and re.match(signature, data, re.DOTALL):
             mime_type = known_type
+    if mime_type is None or media.is_text(mime_type):
+        otherwise = "" if mime_type else ". If it is no text, attach it with --at FILE TYPE"
+        data = decode(data, encoding, _title(name), otherwise).encode()
+    if is_pipe and not data:
+        raise InvalidRequest(f"{_title(name)} is empty")
     return Loaded(name, data, media.media_type(name, mime_type, io.BytesIO(data)), len(data))
 
 
-def _read_pipe(pipe: BinaryIO, what: str) -> bytes:
-    data = pipe.read(media.MAX_REQUEST_BYTES + 1)
+def _read_all(source: BinaryIO, what: str) -> bytes:
+    data = source.read(media.MAX_REQUEST_BYTES + 1)
     if len(data) > media.MAX_REQUEST_BYTES:
-        raise InvalidRequest(f"{what} is over 100 MB; save it as a file, and attach that with -a")
+        raise InvalidRequest(
+            f"{what} is over 100 MB, which is more text than any model takes. "
+            "If it is no text, save it as a file, and attach that with --at FILE TYPE"
+        )
     return data
 
 
@@ -142,8 +160,8 @@ def _upload(item: Loaded, client: Client) -> Json:
     return media.part(file)
 
 
-def _is_empty_file(item: Loaded) -> bool:
-    return isinstance(item.source, Path) and item.size == 0
+def _is_empty(item: Loaded) -> bool:
+    return item.size == 0 and not is_uri(item.name)
 
 
 def _title(name: str) -> str:

@@ -13,7 +13,7 @@ from .. import tools
 from .._client import Client
 from .._errors import InvalidRequest
 from .._request import media
-from .._request.options import combine
+from .._request.options import OPTIONS, combine
 from .._request.prepare import check_options
 from .._rules.tables import Tables
 from ..wire import Json
@@ -76,15 +76,16 @@ def options(args: argparse.Namespace) -> Json:
     """Return the options of the call, from their own flags and from -o, under their main names."""
     given: Json = {}
     if args.system_file is not None:
-        given["system"] = media.decode_text(
-            attachments.read_bytes(args.system_file), args.system_file
-        )
+        data = attachments.read_bytes(args.system_file)
+        given["system"] = media.decode_text(data, args.system_file)
     if args.system is not None:
         given["system"] = argument_text(args.system, "--system")
     if args.thinking is not None:
         given["thinking_level"] = args.thinking
     if args.max_tokens is not None:
         given["max_output_tokens"] = args.max_tokens
+    if args.timeout is not None:
+        given["timeout"] = args.timeout
     if args.schema is not None:
         given["response_schema"] = _schema(args.schema)
 
@@ -92,9 +93,8 @@ def options(args: argparse.Namespace) -> Json:
         name = typed_name.replace("-", "_")
         if name == "response_schema":
             raise InvalidRequest("give the schema with --schema")
-        flags_given = [flag_for(earlier) for earlier in given]
-        if flag_for(name) in flags_given or (name == "timeout" and args.timeout is not None):
-            raise InvalidRequest(f"{flag_for(name)} is given twice; give it once")
+        if name in OPTIONS:
+            _check_is_new(name, given)
         given[name] = _option_value(name, argument_text(text, f"-o {name}"))
 
     hosted = []
@@ -108,6 +108,15 @@ def options(args: argparse.Namespace) -> Json:
             raise InvalidRequest("-o tools must be a JSON list")
         given["tools"] = others + hosted
     return combine({}, given)
+
+
+def _check_is_new(name: str, given: Json) -> None:
+    """Refuse an option that one of those `given` has settled already."""
+    flag = flag_for(name)
+    if flag in map(flag_for, given):
+        raise InvalidRequest(f"{flag} is given twice; give it once")
+    if OPTIONS[name].rival in given:
+        raise InvalidRequest(f"give {flag_for(OPTIONS[name].rival)} or {flag}, not both")
 
 
 def _option_value(name: str, text: str) -> Any:
@@ -153,10 +162,12 @@ def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Js
     prompt = argument_text(" ".join(args.prompt), "the prompt")
     if prompt == "-":  # It asks for the piped input, which is read in any case.
         prompt = ""
-    loaded = attachments.load(args.attach)
+    loaded = attachments.load(args.attach, args.encoding)
     if len(loaded) > 1:
         terminal.inform(f"attached {len(loaded)} files")
-    texts = [text for text in (_piped_text(), prompt) if text.strip()]
+    otherwise = ". If it is no text, attach a file with -a FILE, or the input with -a -"
+    piped = attachments.decode(attachments.piped_bytes(), args.encoding, "the input", otherwise)
+    texts = [text for text in (piped, prompt) if text.strip()]
     if not texts and not loaded:
         raise InvalidRequest("there is no prompt: give one in quotes, or pipe it in")
     parts = attachments.as_parts(loaded, client, can_upload=can_upload(args))
@@ -171,16 +182,6 @@ def check(args: argparse.Namespace, client: Client, options: Json) -> None:
 def can_upload(args: argparse.Namespace) -> bool:
     """Return whether the back end has the Files API. Vertex does not."""
     return args.vertex is None and not args.express
-
-
-def _piped_text() -> str:
-    data = attachments.piped_bytes()
-    try:
-        return media.decode_text(data, "the piped input")
-    except InvalidRequest:
-        raise InvalidRequest(
-            "the piped input is not UTF-8 text; convert it, or attach a file with -a FILE or -a -"
-        ) from None
 
 
 def argument_text(text: str, what: str) -> str:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from .._errors import InvalidRequest
-from . import _inputs as inputs
+from . import _attachments as attachments
 from . import _terminal as terminal
 
 FENCE = '"""'  # On a line of its own, this opens and closes a message of several lines.
@@ -23,7 +23,7 @@ _PASTE_GAP = 0.05  # Seconds. Lines that follow each other faster than this were
 _COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?")
 
 
-class Entry(NamedTuple):
+class Typed(NamedTuple):
     """A command such as "/attach" and the rest of its line, or a message, with no command."""
 
     command: str | None
@@ -36,9 +36,11 @@ def is_interactive() -> bool:
 
 
 class Keyboard:
-    """Iterate over it for the entries, up to the end of the input."""
+    """Iterate over it for each command and message, up to the end of the input."""
 
-    def __init__(self, commands: Collection[str], with_arguments: Collection[str]) -> None:
+    def __init__(
+        self, commands: Collection[str], with_arguments: Collection[str], encoding: str
+    ) -> None:
         self._commands, self._with_arguments = commands, with_arguments
         self._interactive = is_interactive()
         self._ended = not (self._interactive or terminal.has_piped_input())
@@ -48,9 +50,10 @@ class Keyboard:
             if self._interactive:
                 sys.stdin.reconfigure(errors="surrogateescape")
             else:
-                sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+                encoding = "utf-8-sig" if encoding == "utf-8" else encoding
+                sys.stdin.reconfigure(encoding=encoding, errors="surrogateescape", newline=None)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[Typed]:
         while not self._ended:
             lines: list[str] = []
             for line in self._lines_together("> "):
@@ -65,24 +68,24 @@ class Keyboard:
                 lines += self._rest_of_block()
             yield from self._message(lines)
 
-    def _command(self, line: str) -> Entry | None:
+    def _command(self, line: str) -> Typed | None:
         """Return the command that a line gives. "/undo that change" is none, and undoes nothing."""
         found = _COMMAND.fullmatch(line.rstrip())
         if found and found[1] in (self._with_arguments if found[2] else self._commands):
-            return Entry(found[1], found[2] or "")
+            return Typed(found[1], found[2] or "")
         return None
 
-    def _message(self, lines: list[str]) -> Iterator[Entry]:
+    def _message(self, lines: list[str]) -> Iterator[Typed]:
         if len(lines) > 1 and lines[0] == lines[-1] == FENCE:
             lines = lines[1:-1]
         elif self._interactive and len(lines) == 1 and _COMMAND.fullmatch(lines[0]):
-            yield Entry(lines[0], "")  # A mistyped command is not worth a request.
+            yield Typed(lines[0], "")  # A mistyped command is not worth a request.
             return
         text = "\n".join(lines).strip("\n").rstrip()
         if "\n" not in text:  # In several lines, the first one's indent may matter.
             text = text.lstrip()
         if text:
-            yield Entry(None, text)
+            yield Typed(None, text)
 
     def _rest_of_block(self) -> list[str]:
         lines: list[str] = []
@@ -110,8 +113,11 @@ class Keyboard:
                 return input(prompt)
         if self._interactive:
             terminal.prompt(prompt)
-        line: str = sys.stdin.readline()
-        if not line:
+        try:
+            line: str = sys.stdin.readline()
+        except UnicodeError as error:
+            raise InvalidRequest(f"the input does not fit --encoding: {error}") from None
+        if not line or line.strip() == "\x04":  # Windows passes Ctrl-D on as a character.
             raise EOFError
         return line.removesuffix("\n")
 
@@ -124,7 +130,7 @@ def checked(text: str) -> str:
     """Return a message under the rule for all text, or refuse it."""
     if is_interactive() and "\x1b[" in text:
         raise InvalidRequest("this terminal has no line editing, so the message was not sent")
-    return inputs.argument_text(text, "the message")
+    return attachments.decode(text.encode("utf-8", "surrogateescape"), "utf-8", "the message")
 
 
 def _start_readline() -> bool:

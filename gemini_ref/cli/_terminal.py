@@ -30,7 +30,7 @@ _cut_short = False  # The last write to standard output did not finish.
 
 
 def prepare_streams() -> None:
-    """Make pipes UTF-8 whatever the locale, and let no character stop the output."""
+    """Make pipes and files take the exact text as UTF-8, and let no character stop the output."""
     global _quiet, _written, _cut_short
     _quiet = _written = _cut_short = False
     # Python has None for a stream that the shell closed. Writing to these stand-ins fails.
@@ -44,8 +44,9 @@ def prepare_streams() -> None:
         sys.stdout = os.fdopen(original.fileno(), "w", closefd=False)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            encoding = stream.encoding if stream.isatty() else "utf-8"
-            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+            stream.reconfigure(errors="backslashreplace")
+            if not stream.isatty():  # Windows would write its code page, and CR LF for a newline.
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 @contextlib.contextmanager
@@ -94,8 +95,9 @@ def write(text: str) -> None:
             sys.stdout.write(text)
             sys.stdout.flush()
         except OSError as error:
-            error.filename = "standard output"
-            raise
+            # Windows says EINVAL for a pipe with no reader. For EPIPE, this is a BrokenPipeError.
+            number = errno.EPIPE if error.errno == errno.EINVAL else error.errno
+            raise OSError(number, error.strerror, "standard output") from None
         _cut_short = False
 
 
@@ -114,7 +116,9 @@ def has_written() -> bool:
 
 def json_text(value: Any, indent: int | None = 2) -> str:
     """Return JSON that is safe to show, with a final newline."""
-    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    # PowerShell 5.1 reads what it redirects in the console's code page, so only ASCII survives.
+    is_redirected_on_windows = os.name == "nt" and not _is_terminal(sys.stdout)
+    text = json.dumps(value, indent=indent, ensure_ascii=is_redirected_on_windows)
     if text.isascii() and "\x7f" not in text:  # `dumps` has escaped every other control of ASCII.
         return text + "\n"
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"

@@ -16,7 +16,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import shlex
 from pathlib import Path
 
 from .. import response
@@ -33,6 +32,7 @@ from . import _arguments as arguments
 from . import _display as display
 from . import _failures as failures
 from . import _inputs as inputs
+from . import _shell as shell
 from . import _terminal as terminal
 from ._saving import MediaFiles, SavedAnswer
 from ._schema import AnswerCheck
@@ -269,13 +269,13 @@ class _Answer:
     def _how_to_resume(self, reply: Reply | None) -> str:
         args = self._args
         words = ["gemini-ref", "ask", "--resume", str(self._saved.path)]
-        for name in ("base_url", "tables", "timeout"):
+        for name in ("base_url", "tables"):
             if (value := getattr(args, name)) is not None:
                 words += [f"--{name.replace('_', '-')}", str(value)]
         if args.json:
             words.append("--json")
         if self._saved.token is None and self._saved.is_current:
-            return f"The answer is saved. To print it, run: {shlex.join(words)}"
+            return f"The answer is saved. To print it, run: {shell.join(words)}"
 
         for name, value in self._sending.items():
             words += ["-o", name, "YOUR-HEADERS" if name == "headers" else json.dumps(value)]
@@ -283,7 +283,7 @@ class _Answer:
             used = reply.usage.context_tokens - reply.usage.initial_input_tokens
             budget = self._saved.request["options"].get("max_output_tokens") or used
             words += ["--max-tokens", str(min(2 * budget, 1_000_000))]
-        return f"The answer so far is saved. To finish it, run: {shlex.join(words)}"
+        return f"The answer so far is saved. To finish it, run: {shell.join(words)}"
 
     def _as_json(self, reply: Reply | None, error: BaseException | None, more_to_buy: bool) -> str:
         shown = {**NO_ANSWER, "text": self._earlier_text}

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import glob
 import json
 import os
-import shlex
 from pathlib import Path
 
 from .._chat.chat import Chat
@@ -27,6 +25,7 @@ from . import _display as display
 from . import _failures as failures
 from . import _inputs as inputs
 from . import _keyboard as keyboard
+from . import _shell as shell
 from . import _terminal as terminal
 from ._saving import MediaFiles
 from ._schema import AnswerCheck
@@ -39,7 +38,7 @@ _COMMANDS = {
     "/undo": "drop the files that wait to be sent, or else the last exchange",
     "/cost": "show what this run has cost",
     "/help": "show this list",
-    "/exit": "end the chat, as Ctrl-D does",
+    "/exit": "end the chat",
 }
 
 
@@ -47,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `chat`."""
     parser.add_argument("file", nargs="?", type=Path, help="resume from this file, and save to it")
     arguments.add_generation(parser)
+    arguments.add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -97,7 +97,7 @@ class _Talk:
 
     def converse(self) -> int:
         """Act on each entry, and return the exit status."""
-        for command, text in keyboard.Keyboard(_COMMANDS, with_arguments=["/attach"]):
+        for command, text in keyboard.Keyboard(_COMMANDS, ["/attach"], self._args.encoding):
             if command == "/exit":
                 break
             try:
@@ -148,7 +148,7 @@ class _Talk:
             terminal.complain(f"there is no {command}; see /help, or start the line with a space")
 
     def _attach(self, rest: str) -> None:
-        loaded = attachments.load(_attachments_in(rest))
+        loaded = attachments.load(_attachments_in(rest), self._args.encoding)
         can_upload = inputs.can_upload(self._args)
         self._waiting += attachments.as_parts(loaded, self._client, can_upload=can_upload)
         terminal.inform(f"{', '.join(item.name for item in loaded)}: goes with the next message")
@@ -233,23 +233,16 @@ def _attachments_in(line: str) -> list[arguments.Attachment]:
     """Read the rest of an /attach line as a shell would: with quotes, ~ and patterns."""
     if os.path.exists(line):
         return [arguments.Attachment(line)]
-    try:
-        words = shlex.split(line)
-    except ValueError as error:
-        raise InvalidRequest(f"cannot read the names after /attach: {error}") from None
+    words = shell.split(line, "the names after /attach")
     if not words or "-" in words:
         raise InvalidRequest("/attach needs the name of a file, as in /attach notes.txt")
 
     mime_type = None
     kinds = ("application/", "audio/", "image/", "text/", "video/")
-    if len(words) > 1 and words[-1].startswith(kinds) and not glob.glob(words[-1]):
+    ends_with_a_file = os.path.exists(shell.expand(words[-1])[0])
+    if len(words) > 1 and words[-1].startswith(kinds) and not ends_with_a_file:
         mime_type = words.pop()
-    names = []
-    for word in map(os.path.expanduser, words):
-        if os.path.exists(word):
-            names.append(word)
-        else:
-            names += sorted(glob.glob(word)) or [word]
+    names = [name for word in words for name in shell.expand(word)]
     return [arguments.Attachment(name, mime_type) for name in names]
 
 

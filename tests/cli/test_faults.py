@@ -182,9 +182,12 @@ def test_the_answer_reaches_whichever_output_works(gemini, run, monkeypatch, fai
 
 
 @pytest.mark.parametrize("writes", [0, 1, 2])
-def test_a_reader_that_leaves_stops_the_buying_and_loses_nothing(gemini, run, monkeypatch, writes):
+@pytest.mark.parametrize("code", [errno.EPIPE, errno.EINVAL])  # The second is Windows's.
+def test_a_reader_that_leaves_stops_the_buying_and_loses_nothing(
+    gemini, run, monkeypatch, writes, code
+):
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", Failing(errno.EPIPE, writes))
+        patch.setattr(sys, "stdout", Failing(code, writes))
         assert run("ask", "Count", "-m", ARGON)[0] == 141
     assert len(gemini.requests) == writes + 1
     assert run("ask", "--resume", *saved_files())[:2] == (0, WHOLE + "\n")

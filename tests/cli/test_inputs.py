@@ -162,6 +162,53 @@ def test_text_has_one_rule_on_every_route(gemini, run):
     assert "é".encode() in clean[0]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "utf-16", "UTF-16-LE"])
+def test_text_in_another_encoding_is_refused_with_a_flag_that_reads_it(gemini, run, encoding):
+    def routes(data, *flags):
+        for name in ("notes.txt", "NOTES"):
+            Path(name).write_bytes(data)
+            yield run("ask", "-a", name, *flags)
+        yield run("ask", *flags, stdin=data)
+        yield run("count", "-a", "-", *flags, stdin=data)
+        yield run("chat", *flags, stdin=data)
+
+    text = "café\r\n"
+    for status, _, errors in routes(text.encode(encoding)):
+        assert (status, gemini.requests) == (2, []) and "--encoding" in errors
+    clean = [gemini.requests[-1].data for _ in routes(text.encode())]
+    other = routes(text.encode(encoding), "--encoding", encoding)
+    assert [(status, gemini.requests[-1].data) for status, _, _ in other] == [(0, d) for d in clean]
+
+
+def test_an_encoding_leaves_media_alone_and_must_exist(gemini, run):
+    Path("a.png").write_bytes(PNG)
+    assert run("ask", "-a", "a.png", "-", "--encoding", "latin-1", stdin=PNG)[0] == 0
+    assert sent(gemini)[1::2] == [("image/png", PNG)] * 2
+    for name in ("latin-99", "base64"):
+        assert "is not an encoding" in run("ask", "Hi", "--encoding", name)[2]
+
+
+def test_a_pattern_that_no_shell_has_expanded(gemini, run, sources):
+    os.mkdir("old [2]")
+    Path("old [2]", "c.py").write_text("c")
+    inner = os.path.join("old [2]", "c.py")
+    assert run("ask", "-a", "*.py", inner.replace("c.py", "?.py"), "Makefil? or not?")[0] == 0
+    assert sent(gemini)[::2] == [
+        *("File: a.py\n", "File: b.py\n", f"File: {inner}\n", "Makefil? or not?")
+    ]
+    assert run("ask", "Go", "--at", "[ab].py", "text/csv")[0] == 0
+    assert sent(gemini)[1:4:2] == [("text/csv", b"a.py"), ("text/csv", b"b.py")]
+    line = f'/attach "{inner}" a.*\nGo\n\x04\nNot sent\n'
+    assert run("chat", stdin=line.encode())[0] == 0
+    assert sent(gemini)[::2] == [f"File: {inner}\n", "File: a.py\n", "Go"]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere a backslash is the shell's escape")
+def test_a_backslash_separates_folders_on_windows(gemini, run, sources):
+    assert run("chat", stdin=b"/attach .\\a.py .\\b.py\nGo\n")[0] == 0
+    assert sent(gemini)[::2] == ["File: .\\a.py\n", "File: .\\b.py\n", "Go"]
+
+
 def test_text_that_is_uploaded_has_that_rule_too(gemini, run, monkeypatch):
     monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 1)
     Path("good.txt").write_bytes(b"\xef\xbb\xbfa\r\nb")
@@ -220,7 +267,7 @@ def test_express_mode(gemini, run, monkeypatch):
         ("-o reasoning_effort low", "--thinking"),
         ("-o tool_choice any", "-o tool_config"),
         ("-o stream true", "always stream"),
-        ("-o config 1", "-o NAME VALUE"),
+        ("-o config 1", "each option by itself"),
         ("-o labels {a:1}", "-o labels is not valid JSON"),
         ("-o tools 1 --search", "-o tools"),
         ("-t low -o thinking_budget 5", "--thinking or -o thinking_budget"),
@@ -237,7 +284,10 @@ def test_express_mode(gemini, run, monkeypatch):
         ("-a gs://bucket/blob", "--at "),
         ("-a file:///tmp/a.png", "-a takes"),
         ("-m projects/p/locations/l/endpoints/1", "--vertex PROJECT"),
-        ("-m gemini-3.1-pro-preview -o thinking_budget 0", '--thinking "minimal"'),
+        (
+            "-m gemini-3.1-pro-preview -o thinking_budget 0",
+            '"minimal" thinks least (see --thinking',
+        ),
         ("--no-such-flag", "--no-such-flag"),
         ("--max-tokens", "--max-tokens"),
     ],
