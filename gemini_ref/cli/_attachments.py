@@ -43,7 +43,7 @@ class Loaded(NamedTuple):
     size: int
 
 
-def load(attachments: Sequence[Attachment], encoding: str) -> list[Loaded]:
+def load(attachments: Sequence[Attachment], encoding: str = "utf-8") -> list[Loaded]:
     """Check the attachments, and read those that are pipes or text."""
     if sum(name in STANDARD_INPUT for name, _ in attachments) > 1:
         raise InvalidRequest("standard input can be attached only once")

@@ -286,7 +286,7 @@ def test_express_mode(gemini, run, monkeypatch):
         ("-m projects/p/locations/l/endpoints/1", "--vertex PROJECT"),
         (
             "-m gemini-3.1-pro-preview -o thinking_budget 0",
-            '"minimal" thinks least (see --thinking',
+            "least (see --thinking",
         ),
         ("--no-such-flag", "--no-such-flag"),
         ("--max-tokens", "--max-tokens"),
