@@ -119,7 +119,7 @@ class Cost:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Cost) and self.items == other.items
+        return isinstance(other, Cost) and set(self.items) == set(other.items)
 
     def __str__(self) -> str:
         if self.complete:

@@ -95,10 +95,11 @@ class Reply:
         self.continuation_token = continuation_token
         self._bill = bill
         self._discarded = discarded
-        # These two are worked out on first use. `functools.cached_property` would do that under a
+        # These three are worked out on first use. `functools.cached_property` would do that under a
         # lock, which a forked child can inherit held.
         self._source: _Content | Json | Callable[[], Json] = raw
         self._citations: list[citations.Citation] | None = None
+        self._cost: Cost | None = None
 
     @property
     def ok(self) -> bool:
@@ -194,9 +195,14 @@ class Reply:
 
         Raises `InvalidRequest` if the price table does not have the model.
         """
-        if not self._bill.requests:  # COST-9: a failed answer's cost is unknown, not zero.
-            return self._bill._replace(requests=[{}]).cost(at)
-        return self._bill.cost(at)
+        bill = self._bill
+        if not bill.requests:  # COST-9: a failed answer's cost is unknown, not zero.
+            bill = bill._replace(requests=[{}])
+        if at is not None:
+            return bill.cost(at)
+        if self._cost is None:
+            self._cost = bill.cost()
+        return self._cost
 
     def discarded_cost(self, at: date | datetime | None = None) -> Cost:
         """Return the list price of `discarded_usage`.
@@ -322,6 +328,15 @@ def as_failure(reply: Reply, message: str) -> Reply:
     failed = copy.copy(reply)
     failed.stop, failed.error_message = Stop.ERROR, message
     return failed
+
+
+def spent_on(reply: Reply) -> Cost:
+    """Return what a turn cost, with its failed attempts. If Google accepted none, that is $0."""
+    if not reply._bill.requests:
+        return reply.discarded_cost()
+    if not reply._discarded.requests:
+        return reply.cost()
+    return reply.cost() + reply.discarded_cost()
 
 
 def bills_of(reply: Reply) -> tuple[Bill, Bill]:

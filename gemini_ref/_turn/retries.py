@@ -11,7 +11,10 @@ MAX_WAIT = 60  # Seconds. A server that asks for more gets an error raised inste
 
 
 class Retries:
-    """Decides whether a failed request is sent again, and when. `jitter` gives 0 to 1."""
+    """Decides whether a failed request is sent again, and when. `jitter` gives 0 to 1.
+
+    A caller with a rule of its own overrides `wait_after`, and gives that object to its turn.
+    """
 
     def __init__(
         self, policy: Policy, clock: Callable[[], float], jitter: Callable[[], float]

@@ -1,10 +1,16 @@
-"""The JSON forms of a reply's citations, costs and bills, for `Reply.to_dict` and `from_dict`."""
+"""The one JSON form of an error, and of a reply's sources, citations and bills.
+
+Whatever saves or prints one of them uses these, `Reply.to_dict` or `Cost.to_dict`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._errors import InvalidRequest
+from .. import _errors
+from .._errors import GeminiError, InvalidRequest
 from .._rules.bills import Bill, Terms
 from .._rules.tables import Tables
 from ..pricing import Cost
@@ -12,7 +18,38 @@ from ..response import Json
 from .citations import Citation, Source
 from .parsing import copied
 
+if TYPE_CHECKING:
+    from .reply import Reply
+
 FORMAT = 1
+
+
+def error_as_json(error: BaseException, *, whole: bool = False) -> Json:
+    """Return what a user is shown of an error or, if `whole`, all that `error_from_json` needs.
+
+    The error's `partial` is no part of it: that is saved as a reply.
+    """
+    shown = {
+        "type": type(error).__name__,
+        "message": error.problem if isinstance(error, GeminiError) else str(error),
+        "code": getattr(error, "code", None),
+        "status": getattr(error, "status", None),
+        "retryable": getattr(error, "retryable", False),
+    }
+    if whole:
+        shown["fields"] = {name: value for name, value in vars(error).items() if name != "partial"}
+    return shown
+
+
+def error_from_json(data: Mapping[str, Any], partial: Reply | None) -> GeminiError:
+    """Return the error that was saved whole. A type that is not one of ours is a `GeminiError`."""
+    kind = getattr(_errors, data["type"], None)
+    if not (isinstance(kind, type) and issubclass(kind, GeminiError)):
+        kind = GeminiError
+    # A journal of format 1 has the message under "text".
+    error: GeminiError = kind(data["message"] if "message" in data else data["text"])
+    vars(error).update(data["fields"], partial=partial)
+    return error
 
 
 def source_as_json(source: Source) -> Json:

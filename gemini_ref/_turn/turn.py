@@ -92,8 +92,9 @@ class _State(NamedTuple):
 class Turn:
     """The state of one answer. The top of this file shows how to drive it.
 
-    `token` resumes an earlier answer. Given the parts before that token as `head`, the reply is
-    the whole answer. `delivers` is false when the caller will see the reply but no events.
+    `retries` says whether a failed request is sent again, and holds the only clock. `token`
+    resumes an earlier answer. Given the parts before that token as `head`, the reply is the whole
+    answer. `delivers` is false when the caller will see the reply but no events.
     """
 
     def __init__(
@@ -101,8 +102,9 @@ class Turn:
         policy: Policy,
         terms: Terms,
         *,
-        clock: Callable[[], float],
-        jitter: Callable[[], float],
+        retries: Retries | None = None,
+        clock: Callable[[], float] = float,
+        jitter: Callable[[], float] = float,
         redactor: Redactor,
         token: str | None = None,
         head: Sequence[Json] = (),
@@ -110,7 +112,7 @@ class Turn:
     ) -> None:
         self.hop = 1
         self.wait = 0.0  # Seconds to sleep before the next attempt.
-        self.retries = Retries(policy, clock, jitter)
+        self.retries = retries or Retries(policy, clock, jitter)
         self.redactor = redactor
         self._policy = policy
         self._terms = terms
