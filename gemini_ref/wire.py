@@ -14,13 +14,14 @@ A message is one turn of a conversation, with a role and a list of parts. A part
 media, a function call or its result. Both are plain dicts in Google's shape, and go out as written.
 
 A native field is one that Google defines. It may be spelled in camelCase or snake_case, so every
-check and merge here recognises both. Arguments are never changed, but the body shares their parts
-and schemas rather than copy them. Ids such as WIRE-1 are rules in gemini_ref's spec/requests.md.
+check and merge here recognises both. Arguments are never changed, but the body shares what they
+hold rather than copy it. Ids such as WIRE-1 are rules in gemini_ref's spec/requests.md.
 """
 
 from __future__ import annotations
 
 import functools
+import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -32,10 +33,17 @@ Converter = Callable[[Any], Json]
 _MERGED = {"generationConfig", "thinkingConfig", "toolConfig", "functionCallingConfig"}
 _TIERS = ("standard", "flex", "priority")
 _INT32_MAX = 2**31 - 1
+_EXAMPLE = "{'role': 'user', 'parts': ['Hello']}"
+_DICT = (dict, Mapping)  # A dict is a Mapping, but naming it first makes the test far quicker.
+_LIST = (list, tuple)
 
 
 class WireError(ValueError):
-    """The contents or options cannot make a valid request."""
+    """The contents or options cannot make a valid request. `option` is the one to mend, or None."""
+
+    def __init__(self, problem: str, option: str | None = None) -> None:
+        super().__init__(problem)
+        self.option = option
 
 
 def encode_request(contents: object, *, convert: Converter | None = None, **options: Any) -> Json:
@@ -58,16 +66,11 @@ def encode_contents(contents: object, convert: Converter | None = None) -> list[
     items = _as_list(contents)
     if not any(map(_is_message, items)):
         items = [{"role": "user", "parts": items}]
-    messages = []
-    for message in items:
-        if not _is_ready(message):
-            message = _message(message, convert)
-        if message["parts"]:  # REQ-10: a blocked answer, for one, has no parts.
-            messages.append(message)
-    # WIRE-4: here `message` is the last one given, even if it was left out.
-    if all(part == {"text": ""} for part in message["parts"]):
+    messages = [_message(item, convert) for item in items]
+    if all(part == {"text": ""} for part in messages[-1]["parts"]):  # WIRE-4
         raise WireError("the last message is empty; give some text or a part")
-    return messages
+    # REQ-10: Google refuses a message with no parts, which is what a blocked answer leaves.
+    return [message for message in messages if message["parts"]]
 
 
 def encode_options(
@@ -121,9 +124,9 @@ def encode_options(
         generationConfig=config or None,
     )
     if native := _object("generation_config", generation_config):
-        body = merge(body, {"generationConfig": native})
+        body = merge(body, {"generationConfig": native}, "generation_config")
     if native := _object("extra_body", extra_body):
-        body = merge(body, native)
+        body = merge(body, native, "extra_body")
     _check_whole(body)
     return body
 
@@ -136,13 +139,11 @@ def field(fields: object, name: str) -> Any:
     if not isinstance(fields, dict):
         return None
     value = fields.get(name)
-    if value is None:
-        return fields.get(_snake(name))
-    return value
+    return fields.get(_snake(name)) if value is None else value
 
 
-def merge(base: Mapping[str, Any], extra: Mapping[str, Any]) -> Json:
-    """Return `base` with the native fields of `extra` added (WIRE-7).
+def merge(base: Mapping[str, Any], extra: Mapping[str, Any], option: str | None = None) -> Json:
+    """Return `base` with the native fields of `extra`, which came as `option`, added (WIRE-7).
 
     A field that is None in `extra` is passed over. One that has two values is a `WireError`.
     """
@@ -150,93 +151,71 @@ def merge(base: Mapping[str, Any], extra: Mapping[str, Any]) -> Json:
     spellings = {_camel(key): key for key in merged if isinstance(key, str)}
     for key, value in extra.items():
         if not isinstance(key, str):
-            raise WireError(f"field names must be strings, not {key!r}")
+            raise WireError(f"field names must be strings, not {key!r}", option)
         if value is None:
             continue
         name = _camel(key)
         key = spellings.setdefault(name, key)  # A field keeps the spelling that it had first.
         old = merged.get(key)
         if name in _MERGED:
-            value = merge(_object(key, old) or {}, _object(key, value) or {})
-        elif name == "labels" and isinstance(old, Mapping) and isinstance(value, Mapping):
+            if not isinstance(value, _DICT) or not isinstance(old or {}, _DICT):
+                raise WireError(f"{key} must be a dict", option)
+            value = merge(old or {}, value, option)
+        elif name == "labels" and isinstance(old, _DICT) and isinstance(value, _DICT):
             if any(old.get(label, text) != text for label, text in value.items()):
-                raise WireError("a label is given twice with different values; keep one")
+                raise WireError("a label is given twice with different values; keep one", option)
             value = {**old, **value}
         elif old is not None and old != value:  # REQ-14
-            raise WireError(f"{name} is given twice with different values; keep one")
+            raise WireError(f"{name} is given twice with different values; keep one", option)
         merged[key] = value
     return merged
 
 
 def _is_message(item: object) -> bool:
-    return isinstance(item, (dict, Mapping)) and ("parts" in item or "role" in item)
-
-
-def _is_ready(message: Any) -> bool:
-    """Whether `_message` would change nothing. Most of a long history passes this quick test."""
-    if type(message) is not dict or message.get("role") not in ("user", "model"):
-        return False
-    parts = message.get("parts")
-    if type(parts) is not list:
-        return False
-    for part in parts:
-        if type(part) is not dict or "uri" in part:
-            return False
-        if type(part.get("text")) is not str and (not part or "text" in part):
-            return False
-    return True
+    return isinstance(item, _DICT) and ("parts" in item or "role" in item)
 
 
 def _message(message: Any, convert: Converter | None) -> Json:
-    """Return a message with its role checked and its parts in Google's shape (WIRE-2)."""
+    """Return a message with its role checked and its parts in Google's shape (WIRE-2, WIRE-3)."""
     if not _is_message(message):
-        raise WireError(
-            "contents mixes messages with parts; write each turn as "
-            "{'role': 'user', 'parts': [...]}"
-        )
-    parts = message.get("parts")
-    if not isinstance(parts, (list, tuple)):
-        raise WireError("a message needs a list of parts: {'role': 'user', 'parts': ['Hello']}")
-    encoded = {**message, "parts": _parts(parts, convert)}
-    role = message.get("role")
-    if role == "assistant":
-        encoded["role"] = "model"
-    elif role == "system":  # REQ-2
-        raise WireError("there is no system role; pass the instruction as system=")
-    elif role not in ("user", "model", None):  # REQ-1
-        raise WireError(f"unknown role {role!r}; use 'user' (also for tool results) or 'model'")
-    return encoded
-
-
-def _parts(items: Sequence[Any], convert: Converter | None) -> list[Json]:
-    """Return each item as a part (WIRE-3). An empty dict says nothing, and is left out."""
+        raise WireError(f"contents mixes messages with parts; write each turn as {_EXAMPLE}")
+    items, role = message.get("parts"), message.get("role")
+    if not isinstance(items, _LIST):
+        raise WireError(f"a message needs a list of parts: {_EXAMPLE}")
     parts: list[Json] = []
     for item in items:
-        if isinstance(item, str):
-            parts.append({"text": item})
-        elif not isinstance(item, Mapping):
-            if convert is None:
-                raise WireError(f"a part is a string or a dict, not {type(item).__name__}")
-            parts.append(convert(item))
-        elif "uri" in item and "mimeType" in item:  # A file, as the Files API describes it.
-            parts.append({"fileData": {"fileUri": item["uri"], "mimeType": item["mimeType"]}})
-        elif not isinstance(item.get("text"), (str, type(None))):
-            raise WireError(f"a part's text must be a string, not {type(item['text']).__name__}")
-        elif item:
-            parts.append(dict(item))
-    return parts
+        if part := _part(item, convert):  # An empty dict says nothing, and is left out.
+            parts.append(part)
+    if role in ("user", "model", None):  # REQ-1
+        return {**message, "parts": parts}
+    if role == "assistant":
+        return {**message, "role": "model", "parts": parts}
+    if role == "system":  # REQ-2
+        raise WireError("there is no system role; give the instruction as an option", "system")
+    raise WireError(f"unknown role {role!r}; use 'user' (also for tool results) or 'model'")
+
+
+def _part(item: object, convert: Converter | None) -> Json:
+    if isinstance(item, _DICT):
+        if "uri" in item and "mimeType" in item:  # A file, as the Files API describes it.
+            return {"fileData": {"fileUri": item["uri"], "mimeType": item["mimeType"]}}
+        text = item.get("text")
+        if text is not None and not isinstance(text, str):
+            raise WireError(f"a part's text must be a string, not {type(text).__name__}")
+        return {**item}
+    if isinstance(item, str):
+        return {"text": item}
+    if convert is None:
+        raise WireError(f"a part is a string or a dict, not {type(item).__name__}")
+    return convert(item)
 
 
 def _system(system: Any, convert: Converter | None) -> Json | None:
     """Return the `systemInstruction` (REQ-2), or None if it would have no parts."""
     if system is None or system == "":
         return None
-    if not _is_message(system):
-        system = {"parts": _as_list(system)}
-    instruction = _message(system, convert)
-    if instruction["parts"]:
-        return instruction
-    return None
+    instruction = _message(system if _is_message(system) else {"parts": _as_list(system)}, convert)
+    return instruction if instruction["parts"] else None
 
 
 def _tools(tools: object) -> list[Json] | None:
@@ -252,42 +231,36 @@ def _tools(tools: object) -> list[Json] | None:
 def _check_whole(body: Json) -> None:
     """Check what native fields can get wrong, once they are merged in (WIRE-8)."""
     if "contents" in body:  # WIRE-7
-        raise WireError("extra_body cannot hold contents; give them as the first argument")
+        raise WireError("extra_body cannot hold contents; give them as the prompt", "extra_body")
     for tool in _objects("tools", body.get("tools")):
-        _objects("functionDeclarations", field(tool, "functionDeclarations"))
+        _objects("tools", field(tool, "functionDeclarations"), "functionDeclarations")
     config = field(body, "generationConfig")
-    if config:
-        _check_not_both(field(config, "thinkingConfig"), "thinkingLevel", "thinkingBudget")
-        _check_not_both(config, "responseJsonSchema", "responseSchema")
-
-
-def _check_not_both(fields: object, one: str, other: str) -> None:
-    if field(fields, one) is not None and field(fields, other) is not None:
-        raise WireError(f"{one} and {other} exclude each other; give only one")
+    for fields, one, other in (
+        (config, "responseJsonSchema", "responseSchema"),
+        (field(config, "thinkingConfig"), "thinkingLevel", "thinkingBudget"),
+    ):
+        if field(fields, one) is not None and field(fields, other) is not None:
+            raise WireError(f"{one} and {other} exclude each other; give only one")
 
 
 def _safety_settings(settings: object) -> list[Json] | None:
-    if settings is not None and isinstance(settings, Mapping):
+    if isinstance(settings, _DICT):
         settings = [{"category": key, "threshold": value} for key, value in settings.items()]
     return _objects("safety_settings", settings) or None
 
 
 def _stop_sequences(stops: object) -> list[str] | None:
-    if stops is None:
-        return None
-    items = list(_as_list(stops))
+    items = [] if stops is None else list(_as_list(stops))
     if not all(isinstance(item, str) and item for item in items):
-        raise WireError("stop_sequences must be a string or a list of strings, none of them empty")
+        raise _must_be("stop_sequences", "a string or a list of strings, none of them empty")
     return items or None
 
 
-def _labels(labels: object) -> Json | None:
-    checked = _object("labels", labels)
-    if not checked:
-        return None
-    if not all(isinstance(text, str) for text in (*checked.keys(), *checked.values())):
-        raise WireError("labels must map strings to strings")
-    return checked
+def _labels(given: object) -> Json | None:
+    labels = _object("labels", given) or {}
+    if not all(isinstance(text, str) for text in (*labels.keys(), *labels.values())):
+        raise _must_be("labels", "a dict that maps strings to strings")
+    return labels or None
 
 
 def _tier(tier: object) -> str | None:
@@ -296,58 +269,60 @@ def _tier(tier: object) -> str | None:
         return None
     name = str(tier).lower().removeprefix("service_tier_")
     if name not in _TIERS:
-        raise WireError(f"service_tier must be one of {', '.join(_TIERS)}, not {tier!r}")
+        raise _must_be("service_tier", f"one of {', '.join(_TIERS)}, not {tier!r}")
     return name
 
 
-def _whole_number(name: str, value: object, least: int) -> int | None:
+def _whole_number(option: str, value: Any, least: int) -> int | None:
     if value is None:
         return None
-    if isinstance(value, int) and not isinstance(value, bool) and least <= value <= _INT32_MAX:
-        return value
-    raise WireError(
-        f"{name} must be a whole number from {least:,} to {_INT32_MAX:,}, not {value!r}"
-    )
+    if not _is_number(value, numbers.Integral, least, _INT32_MAX):
+        raise _must_be(option, f"a whole number from {least:,} to {_INT32_MAX:,}, not {value!r}")
+    return int(value)
 
 
-def _number(name: str, value: object, greatest: int) -> float | None:
+def _number(option: str, value: Any, greatest: int) -> float | None:
     if value is None:
         return None
-    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value <= greatest:
-        return value
-    raise WireError(f"{name} must be a number from 0 to {greatest}, not {value!r}")
+    if not _is_number(value, numbers.Real, 0, greatest):
+        raise _must_be(option, f"a number from 0 to {greatest}, not {value!r}")
+    return value if isinstance(value, int) else float(value)
 
 
-def _text(name: str, value: object) -> str | None:
+def _is_number(value: Any, kind: Any, least: int, greatest: int) -> bool:
+    """The kinds in `numbers` take in numpy's numbers too. To Python, but not to us, True is one."""
+    return isinstance(value, kind) and not isinstance(value, bool) and least <= value <= greatest
+
+
+def _text(option: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and value):
         return value
-    raise WireError(f"{name} must be a string that is not empty")
+    raise _must_be(option, "a string that is not empty")
 
 
-def _object(name: str, value: object) -> Json | None:
+def _object(option: str, value: object) -> Json | None:
     """Return a mapping as a dict, which is the only kind that `json.dumps` takes."""
-    if value is None or isinstance(value, dict):
-        return value
-    if not isinstance(value, Mapping):
-        raise WireError(f"{name} must be a dict, not {type(value).__name__}")
+    if value is None:
+        return None
+    if not isinstance(value, _DICT):
+        raise _must_be(option, f"a dict, not {type(value).__name__}")
     return dict(value)
 
 
-def _objects(name: str, value: object) -> list[Json]:
+def _objects(option: str, value: object, name: str | None = None) -> list[Json]:
     if value is None:
         return []
-    if isinstance(value, (list, tuple)):
-        if set(map(type, value)) <= {dict}:  # The usual case, and the quick test.
-            return list(value)
-        if all(isinstance(item, Mapping) for item in value):
-            return [dict(item) for item in value]
-    raise WireError(f"{name} must be a list of dicts")
+    if not isinstance(value, _LIST) or not all(isinstance(item, _DICT) for item in value):
+        raise WireError(f"{name or option} must be a list of dicts", option)
+    return [dict(item) for item in value]
+
+
+def _must_be(option: str, what: str) -> WireError:
+    return WireError(f"{option} must be {what}", option)
 
 
 def _as_list(value: object) -> Sequence[Any]:
-    if isinstance(value, (list, tuple)):
-        return value
-    return [value]
+    return value if isinstance(value, _LIST) else [value]
 
 
 def _without_none(**fields: Any) -> Json:

@@ -70,7 +70,7 @@ def test_tuples_and_other_mappings_become_plain_json():
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ({"contents": [{"role": "system", "parts": ["a"]}]}, "system="),
+        ({"contents": [{"role": "system", "parts": ["a"]}]}, "no system role"),
         ({"contents": [user("a"), "b"]}, "mixes"),
         ({"contents": "a", "extra_body": {1: 2}}, "must be strings"),
         ({"contents": "a", "temperature": float("nan")}, "temperature must be a number"),

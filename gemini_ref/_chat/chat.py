@@ -67,12 +67,12 @@ class Chat:
             system_size=estimated_tokens([{"parts": [self._options.get("system", "")]}]),
             setbacks=_setbacks.setdefault(session, Setbacks(FailedSummaries(), RefusedHistories())),
         )
-        self._running: weakref.ref[Stream] | None = None
+        self._last: tuple[weakref.ref[Any], ...] = ()  # The last stream, and its generator.
 
     @property
     def history(self) -> list[Json]:
         """A copy of the conversation, as plain JSON that `history=` takes back."""
-        return histories.copy_of(self._conversation.history)
+        return [histories.copy_of(message) for message in self._conversation.history]
 
     @property
     def pending_calls(self) -> list[ToolCall]:
@@ -153,20 +153,20 @@ class Chat:
         exchange = Exchange(
             self._session, self.model, options, self._conversation, delivers=delivers
         )
-        stream = Stream(exchange.follow(plan), exchange)
-        self._running = weakref.ref(stream)
+        events = exchange.follow(plan)
+        stream = Stream(events, exchange)
+        self._last = weakref.ref(stream), weakref.ref(events)
         return stream
 
     def _close_last_stream(self) -> None:
-        stream = self._running and self._running()
+        stream, events = (each() for each in self._last) if self._last else (None, None)
+        if events and events.gi_running:
+            raise InvalidRequest(
+                "the chat is still at work on a message; "
+                "a tool or another thread needs a chat of its own"
+            )
         if stream:
-            try:
-                stream.close()
-            except ValueError:  # Python cannot close a generator that is running.
-                raise InvalidRequest(
-                    "the chat is still at work on a message; "
-                    "a tool or another thread needs a chat of its own"
-                ) from None
+            stream.close()
 
     def _for_requests(self, options: Mapping[str, Any], toolbox: Toolbox) -> dict[str, Any]:
         """Return the options as each request takes them, checked."""
@@ -187,4 +187,4 @@ def _with_files_read(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _check_count(name: str, value: object) -> None:
     if type(value) is not int or value < 1:
-        raise InvalidRequest(f"{name} must be a whole number above 0, not {value!r}")
+        raise InvalidRequest(f"{name} must be a whole number above 0, not {value!r}", option=name)

@@ -267,7 +267,7 @@ class Conversation:
             question, fresh = _Question(self.history, []), True
 
     def _keep(self, question: _Question, reply: Reply, toolbox: Toolbox) -> None:
-        history = [*question.history, *question.messages, *histories.copy_of([reply.message])]
+        history = [*question.history, *question.messages, histories.copy_of(reply.message)]
         waiting = WaitingCalls(histories.open_calls(history))
         state = self._state._replace(
             history=history, offered=toolbox, waiting=waiting, resumable={}

@@ -8,14 +8,15 @@ with no results yet.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import wire
 from .._errors import InvalidRequest
 from .._request import media
+from .._request.encoding import to_json
 from .._turn.parsing import LongNumber
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
@@ -24,6 +25,7 @@ from .waiting import match_results
 
 _OPENING = "(The start of this conversation is left out.)"
 _SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's value for another model's calls.
+_KEPT_AS_THEY_ARE = {str, int, bool, type(None), LongNumber}  # TYPE-5: the last has its digits.
 _NOT_A_HISTORY = "history must be a list of messages such as {'role': ..., 'parts': []}"
 
 
@@ -48,111 +50,66 @@ def given(contents: object) -> Given:
 def _refusing_bad_contents() -> Iterator[None]:
     try:
         yield
+    except InvalidRequest:
+        raise
     except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidRequest(str(error)) from None
+        raise InvalidRequest(str(error), option=getattr(error, "option", None)) from None
 
 
-def copy_of(messages: Sequence[Json]) -> list[Json]:
-    """Return a copy of some messages, as plain JSON."""
-    copies = []
-    for message in messages:
-        if len(message) != 2 or "role" not in message:
-            copies.append(_plain(message))
-            continue
-        parts = []  # For a usual message, this gives the same in much less time.
-        for part in message["parts"]:
-            parts.append(_plain(part))
-        copies.append({"role": message["role"], "parts": parts})
-    return copies
-
-
-def _plain(value: Any) -> Any:
+def copy_of(value: Any) -> Any:
+    """Return a copy of a value as plain JSON. Raises as `json.dumps` does if there is none."""
     kind = type(value)
     if kind is dict:
         value = value.copy()
         for key, item in value.items():
-            if type(item) is not str:
-                value[key] = _plain(item)
+            if type(item) is not str:  # Most are, and a string needs no copy.
+                value[key] = copy_of(item)
         return value
     if kind is list:
-        return list(map(_plain, value))
-    if kind is str or kind is int or kind is bool or value is None:
-        return value
-    if kind is float and value - value == 0:  # Not NaN or infinite.
-        return value
-    if kind is LongNumber:  # TYPE-5: a tool may need its digits.
+        items = []
+        for item in value:
+            items.append(copy_of(item))
+        return items
+    if kind in _KEPT_AS_THEY_ARE or (kind is float and math.isfinite(value)):
         return value
     if isinstance(value, dict):
-        return _plain(dict(value))
-    return json.loads(json.dumps(value, allow_nan=False))  # It converts a value, or refuses it.
+        return copy_of(dict(value))
+    return json.loads(to_json(value))
 
 
 def load(history: Any) -> list[Json]:
     """Return a saved history, which may be trimmed or another client's, in the accepted form."""
     if not isinstance(history, (list, tuple)):
-        raise InvalidRequest(_NOT_A_HISTORY)
-    start = _opening_dialogue(history)
+        raise InvalidRequest(_NOT_A_HISTORY, option="history")
     try:
-        rest = [message for message in history[len(start) :] if message["parts"] != []]
+        messages = [message for message in history if message["parts"] != []]
     except (TypeError, LookupError):
-        raise InvalidRequest(_NOT_A_HISTORY) from None
-    if not rest:
-        return start
+        raise InvalidRequest(_NOT_A_HISTORY, option="history") from None
+    if not messages:
+        return []
     with _refusing_bad_contents():
-        return _in_accepted_form(start, copy_of(wire.encode_contents(rest, media.part)))
+        return _in_accepted_form(copy_of(wire.encode_contents(messages, media.part)))
 
 
-def _opening_dialogue(history: Sequence[Any]) -> list[Json]:
-    """Return a copy of the first messages, for as long as they are text and the roles alternate.
-
-    These need nothing done to them, and many a history has no others.
-    """
-    copies: list[Json] = []
-    for message, role in zip(history, itertools.cycle(("user", "model"))):
-        if type(message) is not dict or len(message) != 2 or message.get("role") != role:
-            break
-        parts = _copy_if_text(message.get("parts"))
-        if not parts or not parts[0]["text"]:
-            break
-        copies.append({"role": role, "parts": parts})
-    return copies
-
-
-def _copy_if_text(parts: Any) -> list[Json] | None:
-    """Return a copy of some parts if each is a text, with a signature at most."""
-    if type(parts) is not list:
-        return None
-    copies = []
-    for part in parts:
-        if type(part) is not dict or type(part.get("text")) is not str:
-            return None
-        if len(part) > 1 and (len(part) > 2 or type(part.get("thoughtSignature")) is not str):
-            return None
-        copies.append(part.copy())
-    return copies
-
-
-def _in_accepted_form(start: list[Json], messages: list[Json]) -> list[Json]:
-    """Return a history that opens with `start`, which has no calls, and goes on with `messages`."""
-    loaded = list(start)
+def _in_accepted_form(messages: list[Json]) -> list[Json]:
+    loaded: list[Json] = []
     calls: list[Json] = []  # Those of the last message in `loaded`.
     results: list[Json] = []  # Those that have followed it.
     for message in messages:
-        parts, role = message["parts"], message.get("role")
-        is_only_text = len(parts) == 1 and type(parts[0].get("text")) is str
-        if role != "model" and not is_only_text and (found := results_in(message)):
+        is_models = message.get("role") == "model"
+        if not is_models and (found := results_in(message)):
             results += found  # Some clients save each result as a turn of its own.
-            if len(found) == len(parts):
+            if len(found) == len(message["parts"]):
                 continue
             (message,) = without_results([message])
-        if role == "model" and not results and loaded and loaded[-1].get("role") == "model":
-            loaded[-1]["parts"] += parts  # Some clients save each chunk as a turn of its own.
+        if is_models and not results and loaded and loaded[-1].get("role") == "model":
+            loaded[-1]["parts"] += message["parts"]  # Some save each chunk as a turn of its own.
         else:
             if calls or results:
                 loaded.append(_answering(calls, results))
                 calls, results = [], []
             loaded.append(message)
-        if role == "model" and not is_only_text:
+        if is_models:
             calls += _calls_in(message)
     if results:
         loaded.append(_answering(calls, results))

@@ -9,7 +9,7 @@ from .._errors import GeminiError
 from .._http.loop import drive, new_turn
 from .._http.session import Session, log
 from .._request.options import body_options
-from .._request.prepare import EncodedContents, prepare
+from .._request.prepare import prepare
 from .._rules.bills import Bill
 from .._turn.events import Event
 from .._turn.reply import Reply
@@ -77,8 +77,7 @@ class Exchange:
         if step.token is not None:
             options["continuation_token"] = step.token
         try:
-            contents = EncodedContents(step.contents)  # Each was encoded as it came to the chat.
-            request = prepare(session.endpoint, session.tables, self._model, contents, options)
+            request = prepare(session.endpoint, session.tables, self._model, step.contents, options)
             request = request._replace(head=step.head)
             turn = new_turn(session, request, delivers=self._delivers and not step.for_summary)
             self._conversation.watch(turn)

@@ -28,42 +28,21 @@ class Target(NamedTuple):
     functions: Collection[str] | None  # With computer use, the names that are not its actions.
 
 
-def unusual_in(contents: list[Json], target: Target) -> list[Json]:
-    """Return the messages that may need fitting, or hold media.
-
-    Most of a long history is text, calls and plain results, which this one quick pass sets aside.
-    """
-    unusual = []
-    for message in contents:
-        if message.get("role") is None:
-            unusual.append(message)
-            continue
-        for part in message["parts"]:
-            if part.get("text") is None and part.get("functionCall") is None:
-                if not _has_only_plain_results(message, target):
-                    unusual.append(message)
-                break
-    return unusual
-
-
-def fit(contents: list[Json], unusual: list[Json], target: Target) -> list[Json]:
+def fit(contents: list[Json], target: Target) -> list[Json]:
     """Return the messages as the target takes them. Those given are not changed."""
-    to_fit = set(map(id, unusual))
     fitted: list[Json] = []
     displaced: list[Json] = []  # Parts that wait until all the results of a round have gone.
     for message in contents:
-        if displaced and not _has_results(message):
+        if displaced and not _has(message, "functionResponse"):
             fitted.append({"role": "user", "parts": displaced})
             displaced = []
-        if id(message) in to_fit:
-            if target.vertex and message.get("role") is None:
-                message = {**message, "role": _likely_role(message)}  # FIT-4
-            if message.get("role") == "model":
-                kept = [part for part in message["parts"] if not _is_video_step(part, target)]
-                message = {**message, "parts": kept}
-            elif _has_results(message):
-                message, others = _fit_results(message, target)
-                displaced += others
+        if target.vertex and message.get("role") is None:  # FIT-4
+            message = {**message, "role": "model" if _has(message, "functionCall") else "user"}
+        for part in message["parts"]:
+            if part.get("text") is None and "functionCall" not in part:  # These two always fit.
+                message, moved = _fit_parts(message, target)
+                displaced += moved
+                break
         if message["parts"]:  # REQ-10
             fitted.append(message)
     if displaced:
@@ -71,23 +50,29 @@ def fit(contents: list[Json], unusual: list[Json], target: Target) -> list[Json]
     return fitted
 
 
-def _has_only_plain_results(message: Json, target: Target) -> bool:
-    """Whether every part is a result that has no media, and cannot be an action's."""
+def _has(message: Json, kind: str) -> bool:
+    return any(field(part, kind) is not None for part in message["parts"])
+
+
+def _fit_parts(message: Json, target: Target) -> tuple[Json, list[Json]]:
+    """Return a message with the parts that it may hold, and those that must follow it instead."""
+    if message.get("role") == "model":
+        kept = [part for part in message["parts"] if not _is_video_step(part, target)]
+        return {**message, "parts": kept}, []
+    kept, media, others = [], [], []
     for part in message["parts"]:
-        result = part.get("functionResponse")
-        if type(result) is not dict or "parts" in result:
-            return False
-    return target.functions is None
-
-
-def _likely_role(message: Json) -> str:
-    if any(field(part, "functionCall") is not None for part in message["parts"]):
-        return "model"
-    return "user"
-
-
-def _has_results(message: Json) -> bool:
-    return any(field(part, "functionResponse") is not None for part in message["parts"])
+        key = "function_response" if "function_response" in part else "functionResponse"
+        if isinstance(part.get(key), dict):
+            result, moved = _without_unfit_media(_with_url_on_top(part[key], target), target)
+            kept.append({**part, key: result})
+            media += moved
+        else:
+            kept.append(part)
+            others.append(part)
+    if target.vertex and 0 < len(others) < len(kept):  # FIT-2
+        results = [part for part in kept if field(part, "functionResponse") is not None]
+        return {**message, "parts": results}, media + others
+    return {**message, "parts": kept}, media
 
 
 def _is_video_step(part: Json, target: Target) -> bool:
@@ -96,22 +81,6 @@ def _is_video_step(part: Json, target: Target) -> bool:
         if field(part, kind) is not None:
             return field(field(part, kind), "toolType") is None
     return target.vertex and part.keys() <= _SIGNATURE_ONLY
-
-
-def _fit_results(message: Json, target: Target) -> tuple[Json, list[Json]]:
-    """Return a message that holds tool results, and the parts that must follow it instead."""
-    kept, media, others = [], [], []
-    for part in message["parts"]:
-        key = "function_response" if "function_response" in part else "functionResponse"
-        if isinstance(part.get(key), dict):
-            result, moved = _without_unfit_media(_with_url_on_top(part[key], target), target)
-            kept.append({**part, key: result})
-            media += moved
-        elif target.vertex:
-            others.append(part)  # FIT-2
-        else:
-            kept.append(part)
-    return {**message, "parts": kept}, media + others
 
 
 def _with_url_on_top(result: Json, target: Target) -> Json:

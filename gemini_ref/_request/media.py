@@ -21,7 +21,7 @@ from ..wire import Json
 
 MAX_REQUEST_BYTES = 100_000_000
 _MAX_PDF_BYTES = 50_000_000
-UPLOAD_ADVICE = "send large files through client.files.upload(), or by gs:// URI on Vertex"
+_TYPE_ADVICE = "write gemini_ref.part(source, 'image/png')"
 
 # Spelled out because `mimetypes` differs between Python versions and reads the Windows registry.
 _EXTENSIONS = {
@@ -86,16 +86,16 @@ def part(
     if isinstance(data, os.PathLike):
         path = os.fspath(data)
         size = file_size(path)
-        mime_type = file_type(path, mime_type)
-        _check_size(repr(path), size, mime_type)
         with open_file(path) as file:
+            mime_type = media_type(path, mime_type, file)
+            _check_size(repr(path), size, mime_type)
             return _inline(file.read(), path, mime_type)
     if not isinstance(data, (bytes, bytearray, memoryview)):
         raise InvalidRequest(
             f"a part is made from a string, a dict, a Path or bytes, not {type(data).__name__}"
         )
     if mime_type is None:
-        raise InvalidRequest("bytes need a type, as in gemini_ref.part(data, 'image/png')")
+        raise InvalidRequest("bytes need a type", option="mime_type", advice=_TYPE_ADVICE)
     mime_type = media_type("", mime_type)
     _check_size("the data", memoryview(data).nbytes, mime_type)
     return _inline(data, "the data", mime_type)
@@ -108,7 +108,9 @@ def media_type(name: str, given: str | None = None, source: IO[bytes] | None = N
     """
     if given is not None:
         if not isinstance(given, str) or not re.fullmatch(r"[!-.0-~]+/[ -~]+", given):
-            raise InvalidRequest(f"{given!r} is not a MIME type such as 'image/png'")
+            raise InvalidRequest(
+                f"{given!r} is not a MIME type such as 'image/png'", option="mime_type"
+            )
         return given
     extension = os.path.splitext(name)[1][1:].lower()
     if extension in _TYPES:
@@ -118,15 +120,8 @@ def media_type(name: str, given: str | None = None, source: IO[bytes] | None = N
         if _reads_as_text(source):
             return "text/plain"
         problem += ", and it is not UTF-8 text"
-    raise InvalidRequest(
-        f"{problem}; rename it, or give its MIME type, as in gemini_ref.part(source, 'image/png')"
-    )
-
-
-def file_type(path: str | os.PathLike[str], given: str | None = None) -> str:
-    """Return the type that `part` gives to a file."""
-    with open_file(path) as file:
-        return media_type(os.fspath(path), given, file)
+    problem += "; rename it, or give its MIME type"
+    raise InvalidRequest(problem, option="mime_type", advice=_TYPE_ADVICE)
 
 
 def is_text(mime_type: str) -> bool:
@@ -189,6 +184,14 @@ def is_clean_text(source: IO[bytes], name: str) -> bool:
     return not has_bom and line_ends in (None, "\n")
 
 
+def too_large(what: str, size: int, limit: int) -> InvalidRequest:
+    """Return the error for something that is too large to go inline."""
+    return InvalidRequest(
+        f"{what} has {size:,} bytes, over the inline limit of {limit:,}",
+        advice="send large files through client.files.upload(), or by gs:// URI on Vertex",
+    )
+
+
 def _reads_as_text(source: IO[bytes]) -> bool:
     """Whether `source` is UTF-8 with no NUL, which only binary files and UTF-16 have."""
     start = source.tell()
@@ -211,7 +214,9 @@ def _inline(data: bytes | bytearray | memoryview, name: str, mime_type: str) -> 
 
 def _by_uri(uri: str, mime_type: str | None) -> Json:
     if not re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]+://[\w.:@~%-]+([/?#]|$)", str(uri), re.ASCII):
-        raise InvalidRequest("a string given to part() must be a URI; for a file, pass a Path")
+        raise InvalidRequest(
+            "this is no URI such as gs://bucket/name", advice="for a file, pass a Path"
+        )
     address = urlsplit(uri)
     if mime_type is None and address.hostname in _YOUTUBE:
         mime_type = "video/mp4"
@@ -227,6 +232,4 @@ def _check_size(what: str, size: int, mime_type: str) -> None:
     if size == 0:
         raise InvalidRequest(f"{what} is empty")
     if size > limit:
-        raise InvalidRequest(
-            f"{what} has {size:,} bytes, over the inline limit of {limit:,}; {UPLOAD_ADVICE}"
-        )
+        raise too_large(what, size, limit)

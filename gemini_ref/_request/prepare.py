@@ -13,20 +13,14 @@ from .._rules import lookup, profiles
 from .._rules.tables import Tables
 from ..wire import Json, field
 from . import media, tool_entries
-from .contents import Target, fit, unusual_in
-from .encoding import Pieces, has_large_media, serialize
+from .contents import Target, fit
+from .encoding import Pieces, serialize
 from .endpoints import Endpoint
 from .options import To, going_to, value_of
 from .policy import Policy, answer_policy
 
 _SERVER_TIMEOUT = 600  # Google's own default, in seconds.
 NO_CONTENTS = object()  # In place of contents, for a body that has none.
-
-
-class EncodedContents(NamedTuple):
-    """In place of contents: messages that `wire.encode_contents` would leave as they are."""
-
-    messages: list[Json]
 
 
 class Request(NamedTuple):
@@ -46,8 +40,8 @@ class Request(NamedTuple):
         """Return the original bytes plus a token, so that hops differ in nothing else."""
         if token is None:
             return self.body
-        open_object = memoryview(self.body)[:-1]
-        return Pieces(open_object, b',"continuationToken":%b}' % serialize(token))
+        addition = serialize({"continuationToken": token})
+        return Pieces(memoryview(self.body)[:-1], b"," + addition[1:])  # Two objects become one.
 
 
 class Body(NamedTuple):
@@ -55,7 +49,7 @@ class Body(NamedTuple):
 
     fields: Json
     headers: dict[str, str]  # What this back end takes as headers instead of fields.
-    has_media: bool  # Whether the contents hold large inline media.
+    has_media: bool = False
 
 
 def prepare(
@@ -65,7 +59,7 @@ def prepare(
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
     policy = answer_policy(with_diversion(endpoint, options), long_decode=bool(profile.hop_limit))
-    fields, headers, has_media = build_body(endpoint, tables, model, contents, options)
+    fields, headers, _ = build_body(endpoint, tables, model, contents, options)
 
     token = fields.pop("continuationToken", None) or fields.pop("continuation_token", None)
     if profile.hop_limit and policy.automatic_continuation:
@@ -79,7 +73,7 @@ def prepare(
         url += ":streamGenerateContent?alt=sse"
 
     tools = fields.get("tools", ())
-    body = serialize(fields, has_media=has_media)
+    body = serialize(fields)
     hosted, secrets = tool_entries.hosted_in(tools), secrets_in(options, tools)
     return Request(model, url, headers, body, token, policy, hosted, secrets)
 
@@ -121,27 +115,21 @@ def build_body(
     try:
         if contents is NO_CONTENTS:
             fields = wire.encode_options(convert=media.part, **arguments)
-        elif isinstance(contents, EncodedContents):
-            fields = {"contents": contents.messages}
-            if arguments:
-                fields.update(wire.encode_options(convert=media.part, **arguments))
         else:
             fields = wire.encode_request(contents, convert=media.part, **arguments)
         fields = tool_entries.allow_mixing(fields)
     except wire.WireError as error:
-        raise InvalidRequest(str(error)) from None
+        raise InvalidRequest(str(error), option=error.option) from None
 
     functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
     target = Target(endpoint.backend == "vertex", profile.result_media, functions)
-    has_media = False
-    if unusual := unusual_in(fields.get("contents", []), target):
-        has_media = has_large_media(unusual)
-        fields["contents"] = fit(fields["contents"], unusual, target)
+    if "contents" in fields:
+        fields["contents"] = fit(fields["contents"], target)
     if value_of("strict", options):
         from_level = "thinking_level" in options
         profiles.check(profile, fields, from_level=from_level, generates=generates)  # REQ-13
     fields, headers = endpoint.adapt(fields)
-    return Body(fields, headers, has_media)
+    return Body(fields, headers)
 
 
 def with_diversion(endpoint: Endpoint, options: Mapping[str, Any]) -> Mapping[str, Any]:

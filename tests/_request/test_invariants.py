@@ -4,7 +4,6 @@ import base64
 import copy
 import io
 import json
-import socket
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -14,8 +13,7 @@ from support import ARGON, FLASH, LITE, model, user
 
 import gemini_ref as g
 from gemini_ref._request import encoding
-from gemini_ref._request.endpoints import diverted
-from gemini_ref.testing import DUMMY_KEY, Simulator
+from gemini_ref.testing import Simulator
 
 
 class Sent(Exception):
@@ -353,40 +351,3 @@ def test_the_result_of_an_action_has_its_url_at_the_top():
     plain = {"output": {"a": 1}}
     assert responses([g.tools.computer_use(), {"name": "mine"}]) == [page, {"output": page}, plain]
     assert responses([{"name": "mine"}]) == [{"output": page}, {"output": page}, plain]
-
-
-def test_a_diversion_takes_every_client_but_one_that_was_aimed_at_loopback(monkeypatch):
-    def token():
-        raise AssertionError("the real token was asked for")
-
-    with Simulator() as target, Simulator() as real:
-        resolve = socket.getaddrinfo
-        monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
-        gateway = f"http://gateway.test:{real.port}"
-        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", real.url)
-        clients = [
-            g.Client("real-key", backoff=60),
-            g.Client("real-key", f"{gateway}/a/v1"),
-            g.Client.vertex(token, "p", "eu", base_url=f"{gateway}/a"),
-            g.Client.vertex(token, base_url=f"{gateway}/hidden"),
-            g.Client.vertex(token, base_url=f"{gateway}/projects/p/locations/eu"),
-            g.Client.vertex(api_key="real-key", base_url=gateway),
-        ]
-        waits = []
-        with diverted(target.url, DUMMY_KEY), real.client() as aimed:
-            keyless = g.Client()
-            for client in [*clients, keyless]:
-                client._session.sleep = waits.append
-                target.error(503)
-                assert client.generate(FLASH, "Hi").ok
-            clients[1].files.upload(b"%PDF", mime_type="application/pdf", wait=0)
-            assert not real.requests and not any(waits)
-            assert aimed.generate(FLASH, "Hi").ok and len(real.requests) == 1
-        assert "real-key" not in str([request.headers for request in target.requests])
-
-        clients[0].generate(FLASH, "Hi")
-        assert real.requests[1].headers["x-goog-api-key"] == "real-key"
-        with pytest.raises(g.InvalidRequest, match="no API key"):
-            keyless.generate(FLASH, "Hi")
-        for client in [*clients, keyless]:
-            client.close()
