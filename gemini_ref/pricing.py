@@ -41,7 +41,9 @@ _Json = Mapping[str, Any]
 
 
 class PricingError(ValueError):
-    """The model has no price, or an argument is invalid."""
+    """An argument is invalid, or the table has no row for the model that `unpriced` names."""
+
+    unpriced: str | None = None
 
 
 class Item(NamedTuple):
@@ -237,10 +239,9 @@ def _row_on_day(table: _Json, name: str, backend: object, day: str) -> _Json:
         and (row["before"] is None or day < row["before"])
     ]
     if not rows:
-        raise PricingError(
-            f"no price for {name!r} on {day} ({backend}); "
-            "name the model behind an alias, or add a row to the price table"
-        )
+        error = PricingError(f"no price for {name!r} on {day} ({backend}) in the price table")
+        error.unpriced = name
+        raise error
     if len(rows) > 1:
         raise PricingError(f"the price table has {len(rows)} rows for {name!r} on {day}")
     return rows[0]

@@ -13,7 +13,7 @@ from .._errors import InvalidRequest, ProtocolError, SchemaError, StopError
 from .._rules.bills import Bill
 from .._rules.tables import BUNDLED, Tables
 from ..pricing import Cost
-from ..response import Json, answer_text
+from ..response import Json, answer_text, judge
 from . import citations, saved
 from .parsing import copied
 from .usage import Usage, summed
@@ -328,6 +328,15 @@ def as_failure(reply: Reply, message: str) -> Reply:
     failed = copy.copy(reply)
     failed.stop, failed.error_message = Stop.ERROR, message
     return failed
+
+
+def as_finished(partial: Reply, *, resumed: bool) -> Reply:
+    """Return a copy of a `partial` that has a finish reason, judged as if it had been read out."""
+    finished = copy.copy(partial)
+    table = partial._bill.terms.tables["outcomes"]
+    stop, finished.error_message = judge(table, partial.raw, resumed=resumed)
+    finished.stop = Stop(stop)
+    return finished
 
 
 def spent_on(reply: Reply) -> Cost:
