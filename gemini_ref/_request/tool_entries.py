@@ -6,14 +6,11 @@ A hosted tool, such as Search, is one that Google runs on its own side.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import tools
+from .. import _schema, tools
 from .._errors import InvalidRequest
 from ..wire import Json, field, merge
-
-if TYPE_CHECKING:
-    from .._schema.functions import Function
 
 _HOSTED = (
     "googleSearch",
@@ -30,25 +27,28 @@ _HOSTED = (
 )
 
 
-def declare(entries: Iterable[Any]) -> tuple[list[Any], dict[str, Function]]:
+def declare(entries: Iterable[Any]) -> tuple[list[Any], dict[str, _schema.Function]]:
     """Return the tools with a declaration for each Python function, and those functions by name."""
     declared = list(entries)
     functions = {}
-    if any(map(callable, declared)):
-        from .._schema.functions import Function  # It needs `inspect`, which is slow to import.
-
-        for index, entry in enumerate(declared):
-            if callable(entry):
-                _refuse_uncalled_helper(entry)
-                function = Function(entry)
-                functions[function.name] = function
-                declared[index] = function.declaration
+    for index, entry in enumerate(declared):
+        if callable(entry):
+            _refuse_uncalled_helper(entry)
+            function = _schema.Function(entry)
+            functions[function.name] = function
+            declared[index] = function.declaration
 
     names = declared_names(declared)
     if len(set(names)) < len(names):  # A call could not say which of the two it means.
         twice = next(name for name in names if names.count(name) > 1)
-        raise InvalidRequest(f"two tools are named {twice}; rename one")
+        raise InvalidRequest(f"two tools are named {twice}; rename one", option="tools")
     return declared, functions
+
+
+def automatic_names(entries: Iterable[Any]) -> list[str]:
+    """Return the names of the Python functions that a chat would run: those that are not manual."""
+    _, functions = declare(entries)
+    return [name for name, function in functions.items() if not function.manual]
 
 
 def declared_names(entries: Iterable[Any]) -> list[str]:
@@ -104,7 +104,9 @@ def _refuse_uncalled_helper(function: Callable[..., Any]) -> None:
     if getattr(function, "__module__", None) == tools.__name__:
         name = getattr(function, "__name__", "")
         if getattr(tools, name, None) is function:
-            raise InvalidRequest(f"call the helper: write tools=[{name}(...)]")
+            raise InvalidRequest(
+                f"{name} is not a tool", advice=f"call the helper: write tools=[{name}(...)]"
+            )
 
 
 def _listed(entry: Any, name: str) -> list[Json]:

@@ -1,16 +1,52 @@
-"""Python types and signatures to JSON Schema, and JSON back to them.
+"""Python types and signatures to JSON Schema, JSON back to them, and the one schema checker.
 
 **What is declared is what is checked, and what arrives** (spec/types.md). This holds by design:
 
-- A type's schema and its check are made together, as one `Shape`, so neither can be forgotten.
+- A type's schema and its check are made together, as one `Converter`, so neither can be forgotten.
 - A constraint is enforced, or the type is refused. If Google has no keyword for it, the model
   reads it in the description.
 - A number is kept as it was written until its type is known, and is refused rather than changed.
 
-`functions` (tools) and `answers` (JSON output) are the two ways in. A tool's parameters are found
-with `layers` and `docstrings`. Both ways ask `shapes` to walk a type. It reads annotations with
-`hints`, and builds a shape for each part with `forms`, `constraints` or `with_pydantic`. `dialect`
-then rewrites the schema in Google's keywords, and `cache` keeps the result. `values` holds the
-rules for numbers. Nothing here does I/O, and pydantic is imported only for a type that
-`delegation` leaves to it.
+Other folders use the names below and no others. Each is loaded when it is first used, since most
+programs need few of them, and `inspect` is slow to import. Nothing here does I/O, and pydantic is
+imported only for a type that uses it.
 """
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .answers import read_answer as read_answer
+    from .checker import Checker as Checker
+    from .delegation import dumper_for as dumper_for
+    from .digits import EXACT_INTEGERS as EXACT_INTEGERS
+    from .digits import WrittenNumber as WrittenNumber
+    from .digits import builtin_number as builtin_number
+    from .digits import keep_digits as keep_digits
+    from .digits import write_json as write_json
+    from .functions import Function as Function
+    from .mismatch import Mismatch as Mismatch
+    from .shapes import describe as describe
+else:
+    _OFFERED = {
+        "answers": ["read_answer"],
+        "checker": ["Checker"],
+        "delegation": ["dumper_for"],
+        "digits": [
+            "EXACT_INTEGERS",
+            "WrittenNumber",
+            "builtin_number",
+            "keep_digits",
+            "write_json",
+        ],
+        "functions": ["Function"],
+        "mismatch": ["Mismatch"],
+        "shapes": ["describe"],
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _OFFERED.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f".{module}", __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,30 +1,41 @@
-"""Reads the text of an answer as JSON, or as a Python type."""
+"""Reads the text of an answer as JSON, and checks it against a Python type or a JSON Schema."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 from . import values
-from .values import Mismatch
+from .checker import Checker
+from .mismatch import Mismatch
 
 
-def read(text: str, into: Any = None) -> Any:
-    """Return the value that `text` holds: plain JSON, or with `into` a value of that type.
+def read_answer(text: str, schema: Any = None) -> Any:
+    """Return the value that `text` holds: plain JSON or, if `schema` is a type, a value of it.
 
-    Raises `Mismatch` if the text is not JSON or does not fit the type (TYPE-1), and
-    `InvalidRequest` if the type cannot be described.
+    `schema` may also be a JSON Schema: a dict, or a `Checker` of one, which saves reading it again.
+    Raises `Mismatch` if the text is not JSON or does not fit (TYPE-1), and `InvalidRequest` if the
+    type cannot be described or the JSON Schema cannot be checked.
     """
+    if isinstance(schema, Mapping):
+        schema = Checker(schema)
     try:
-        if into is None:
-            return values.parse_plain(text)
-        return _read_as(text, into)
+        if schema is not None and not isinstance(schema, Checker):
+            return _read_as(text, schema)
+        value = values.parse_plain(text)
+        if schema and (problems := schema.problems(value)):
+            raise Mismatch(*problems)
+        return value
     except Mismatch as mismatch:
         # This error is for the application, so it may quote the application's own exceptions.
         mismatch.about("the answer", with_private=True)
         raise
     except RecursionError:
         raise Mismatch("the answer nests too deeply") from None
+
+
+read = read_answer  # To go, once nothing uses it.
 
 
 def _read_as(text: str, into: Any) -> Any:

@@ -1,7 +1,7 @@
-"""Checks an answer against a JSON Schema that was given as a plain dict.
+"""Checks JSON against a JSON Schema that was given as a plain dict.
 
-Google does not always keep to a schema, least of all in a batch, so a job checks each row (JOB-2).
-These keywords of draft 2020-12 are checked:
+Google does not always keep to a schema, least of all in a batch. These keywords of draft 2020-12
+are checked (TYPE-11):
 
     any value   type  enum  const  allOf  anyOf  oneOf  not  if  then  else  $ref
     numbers     minimum  maximum  exclusiveMinimum  exclusiveMaximum  multipleOf
@@ -18,216 +18,262 @@ in capitals, and `nullable`. A schema with any other constraint is refused, so t
 from __future__ import annotations
 
 import json
+import math
 import operator
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
-from urllib.parse import unquote
 
 from .._errors import InvalidRequest
+from ..wire import Json
+from .digits import WrittenNumber, as_parsed
+from .mismatch import MAX_PROBLEMS, Problem
+from .subschemas import HOLDS_LIST, HOLDS_NAMED, children, resolve, types_of
 
-_Schema = Mapping[str, Any]
-_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _UNCHECKED = (
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
     *("additionalItems", "dependencies"),
 )
-# Each bound: the test that the value, or its length, must pass, and the words for a failure.
-_Bounds = dict[str, tuple[Callable[[Any, Any], bool], str]]
-_NUMBER_BOUNDS: _Bounds = {
-    "minimum": (operator.ge, "is below {}"),
-    "maximum": (operator.le, "is above {}"),
-    "exclusiveMinimum": (operator.gt, "is not above {}"),
-    "exclusiveMaximum": (operator.lt, "is not below {}"),
+_TYPES = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
+_TYPES |= {int: "integer", float: "number", WrittenNumber: "number"}
+
+
+def is_multiple(number: Any, step: Any) -> bool:
+    """Go by the digits as written: 19.99 is a multiple of 0.01, although its float is not."""
+    return abs(number) != math.inf and Fraction(str(number)) % Fraction(str(step)) == 0
+
+
+# Each limit: the type that it is for, the test for a number or a length, and what is demanded.
+_LIMITS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
+    "minimum": ("number", operator.ge, "be at least {}"),
+    "maximum": ("number", operator.le, "be at most {}"),
+    "exclusiveMinimum": ("number", operator.gt, "be more than {}"),
+    "exclusiveMaximum": ("number", operator.lt, "be less than {}"),
+    "multipleOf": ("number", is_multiple, "be a multiple of {}"),
+    "minLength": ("string", operator.ge, "have at least {} characters"),
+    "maxLength": ("string", operator.le, "have at most {} characters"),
+    "minItems": ("array", operator.ge, "have at least {} items"),
+    "maxItems": ("array", operator.le, "have at most {} items"),
+    "minProperties": ("object", operator.ge, "have at least {} fields"),
+    "maxProperties": ("object", operator.le, "have at most {} fields"),
 }
-_STRING_BOUNDS: _Bounds = {
-    "minLength": (operator.ge, "has fewer than {} characters"),
-    "maxLength": (operator.le, "has more than {} characters"),
-}
-_ARRAY_BOUNDS: _Bounds = {
-    "minItems": (operator.ge, "has fewer than {} items"),
-    "maxItems": (operator.le, "has more than {} items"),
-}
-_OBJECT_BOUNDS: _Bounds = {
-    "minProperties": (operator.ge, "has fewer than {} fields"),
-    "maxProperties": (operator.le, "has more than {} fields"),
-}
-_NUMERIC = (
-    *(*_NUMBER_BOUNDS, *_STRING_BOUNDS, *_ARRAY_BOUNDS, *_OBJECT_BOUNDS),
-    *("multipleOf", "minContains", "maxContains"),
-)
-# The keywords whose value is a schema, a list of schemas, or schemas by name.
-_ONE = ("not", "if", "then", "else", "items", "contains", "additionalProperties", "propertyNames")
-_LISTED = ("allOf", "anyOf", "oneOf", "prefixItems")
-_NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+# Takes a wrong word and those that would be right, and returns " (did you mean ...?)" or "".
+Suggest = Callable[[Any, Iterable[Any]], str]
 
 
 class Checker:
-    """A schema, ready to check values. Making one raises `InvalidRequest` if that is impossible."""
+    """A schema, ready to check values. Making one raises `InvalidRequest` if that is impossible.
 
-    def __init__(self, schema: _Schema) -> None:
-        self._root = schema
-        self._targets: dict[str, Any] = {}  # What each $ref points at.
-        self._enums: dict[int, set[Hashable]] = {}  # By the id of the schema that has the enum.
-        references: list[str] = []
-        self._inspect(schema, references)
-        while references:
-            reference = references.pop()
-            if reference not in self._targets:
-                self._targets[reference] = self._follow(reference)
-                self._inspect(self._targets[reference], references)
+    It never changes, so threads may share it.
+    """
 
-    def problem(self, value: Any) -> str | None:
-        """Return the first way in which a parsed JSON value does not fit, or None if it fits."""
+    def __init__(self, schema: Mapping[str, Any] | bool, suggest: Suggest | None = None) -> None:
+        self.schema = as_parsed(schema)
+        self.suggest = suggest or (lambda word, choices: "")
+        self.targets: Json = {}  # What each `$ref` points at.
+        waiting = [self.schema]
+        for part in waiting:
+            if isinstance(part, bool):
+                continue
+            if not isinstance(part, dict):
+                raise _refusal(f"{_show(part)} stands where a schema is expected")
+            for keyword, value in part.items():
+                if keyword in _UNCHECKED:
+                    raise _refusal(f"{keyword} is not supported")
+                if not _is_well_formed(keyword, value):
+                    raise _refusal(f"{keyword} cannot be {_show(value)}")
+            waiting += [child for _, child in children(part)]
+            if "$ref" in part and part["$ref"] not in self.targets:
+                try:
+                    self.targets[part["$ref"]] = resolve(self.schema, part["$ref"])
+                except LookupError as error:
+                    raise _refusal(str(error)) from None
+                waiting.append(self.targets[part["$ref"]])
+
+    def problems(self, value: Any, part: Any = None) -> list[Problem]:
+        """Return the first few ways in which parsed JSON does not fit the schema, or this part."""
         try:
-            return next(self._problems(self._root, value, "the answer"), None)
+            return _Check(self).problems(self.schema if part is None else part, value)
         except RecursionError:
-            return "the answer, or its schema, is nested too deeply to check"
+            return [Problem("nests too deeply to check, or its schema does")]
 
-    # Reading the schema
+    def problem(self, value: Any) -> str | None:  # To go, once nothing uses it.
+        return next((f"the answer{each.path} {each.text}" for each in self.problems(value)), None)
 
-    def _inspect(self, schema: Any, references: list[str]) -> None:
-        """Refuse what cannot be checked, here and below, and collect every $ref."""
+
+class _Check:
+    """The check of one value. It takes time in proportion to the size of the value.
+
+    Only by a `$ref` can one part of a schema meet one part of the value again, so that outcome is
+    remembered. No outcome holds more than a few problems, and no problem quotes more than a scalar.
+    """
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._outcomes: dict[tuple[str, int], list[Problem]] = {}
+
+    def problems(self, schema: Any, value: Any) -> list[Problem]:
         if isinstance(schema, bool):
-            return
-        if not isinstance(schema, Mapping):
-            raise _refusal(f"{_show(schema)} stands where a schema is expected")
-        for keyword, value in schema.items():
-            if keyword in _UNCHECKED:
-                raise _refusal(f"{keyword} is not a keyword that a job can check")
-            if not _is_well_formed(keyword, value):
-                raise _refusal(f"{keyword} cannot be {_show(value)}")
-            if keyword in _ONE:
-                self._inspect(value, references)
-            elif keyword in _LISTED or keyword in _NAMED:
-                for inner in value.values() if keyword in _NAMED else value:
-                    self._inspect(inner, references)
-        if "$ref" in schema:
-            references.append(schema["$ref"])
-        if "$anchor" in schema:
-            self._targets[f"#{schema['$anchor']}"] = schema
-        if "$id" in schema:
-            self._targets[str(schema["$id"])] = schema
-        if "enum" in schema:
-            self._enums[id(schema)] = set(map(_comparable, schema["enum"]))
+            return [] if schema else [Problem("is not allowed")]
+        if value is None and schema.get("nullable") is True:
+            return []
+        if not _has_its_type(value, schema):
+            return [
+                Problem(f"must be of type {' or '.join(types_of(schema))}, not {_brief(value)}")
+            ]
+        found: list[Problem] = []
+        for keyword, given in schema.items():
+            if keyword in _LIMITS:
+                found += _limit(keyword, given, value)
+            elif keyword in _OF_ANY_VALUE:
+                found += self._any_value(keyword, schema, value)
+        if type(value) is dict:
+            found += self._object(schema, value)
+        elif type(value) is list:
+            found += self._array(schema, value)
+        elif type(value) is str and "pattern" in schema and not re.search(schema["pattern"], value):
+            found.append(Problem(f"must match {schema['pattern']}, and {_brief(value)} does not"))
+        return list(dict.fromkeys(found))[: MAX_PROBLEMS + 1] if found else found
 
-    def _follow(self, reference: str) -> Any:
-        start, *steps = unquote(reference).split("/")
-        target: Any = self._root
-        try:
-            if start != "#":
-                raise LookupError
-            for step in steps:
-                name = step.replace("~1", "/").replace("~0", "~")
-                target = target[name] if isinstance(target, Mapping) else target[int(name)]
-        except (LookupError, TypeError, ValueError):
-            raise _refusal(f"the $ref {reference!r} points at nothing in it") from None
-        return target
+    def _any_value(self, keyword: str, schema: Json, value: Any) -> Iterator[Problem]:
+        given = schema[keyword]
+        if keyword == "$ref":
+            if (given, id(value)) not in self._outcomes:
+                self._outcomes[given, id(value)] = self.problems(
+                    self._checker.targets[given], value
+                )
+            yield from self._outcomes[given, id(value)]
+        elif keyword == "const" and not _is_among(value, [given]):
+            yield Problem(f"must be {_show(given)}, not {_brief(value)}")
+        elif keyword == "enum" and not _is_among(value, given):
+            hint = self._checker.suggest(value, given) or f"; it is one of {_show(given[:20])}"
+            yield Problem(f"cannot be {_brief(value)}{hint}")
+        elif keyword == "allOf":
+            for inner in given:
+                yield from self.problems(inner, value)
+        elif keyword in ("anyOf", "oneOf"):
+            outcomes = [self.problems(inner, value) for inner in given]
+            if all(outcomes):
+                yield from _of_the_nearest(given, outcomes, value)
+            elif keyword == "oneOf" and outcomes.count([]) > 1:
+                yield Problem("fits more than one of the choices in its oneOf")
+        elif keyword == "not" and not self.problems(given, value):
+            yield Problem(f"must not be {_brief(value)}")
+        elif keyword == "if":
+            branch = "else" if self.problems(given, value) else "then"
+            yield from self.problems(schema.get(branch, True), value)
 
-    # Checking a value
-
-    def _fits(self, schema: Any, value: Any) -> bool:
-        return next(self._problems(schema, value, ""), None) is None
-
-    def _problems(self, schema: Any, value: Any, where: str) -> Iterator[str]:
-        if schema is False:
-            yield f"{where} is not allowed"
-        if isinstance(schema, bool) or (value is None and schema.get("nullable") is True):
-            return
-        if "type" in schema:
-            allowed = _type_names(schema["type"])
-            if not any(_has_type(value, name) for name in allowed):
-                yield f"{where} should be of type {' or '.join(allowed)}, not {_show(value)}"
-        if "enum" in schema and _comparable(value) not in self._enums[id(schema)]:
-            yield f"{where} should be one of {_show(schema['enum'])}, not {_show(value)}"
-        if "const" in schema and _comparable(value) != _comparable(schema["const"]):
-            yield f"{where} should be {_show(schema['const'])}, not {_show(value)}"
-
-        if isinstance(value, str):
-            yield from _bound_problems(_STRING_BOUNDS, schema, len(value), where)
-            if "pattern" in schema and not re.search(schema["pattern"], value):
-                yield f"{where} does not match {schema['pattern']!r}"
-        elif isinstance(value, dict):
-            yield from self._object_problems(schema, value, where)
-        elif isinstance(value, list):
-            yield from self._array_problems(schema, value, where)
-        elif _has_type(value, "number"):
-            yield from _bound_problems(_NUMBER_BOUNDS, schema, value, where)
-            if "multipleOf" in schema and not _is_multiple(value, schema["multipleOf"]):
-                yield f"{where} is not a multiple of {schema['multipleOf']}"
-        yield from self._combined_problems(schema, value, where)
-
-    def _combined_problems(self, schema: _Schema, value: Any, where: str) -> Iterator[str]:
-        if "$ref" in schema:
-            yield from self._problems(self._targets[schema["$ref"]], value, where)
-        for inner in schema.get("allOf", ()):
-            yield from self._problems(inner, value, where)
-        if "anyOf" in schema and not any(self._fits(inner, value) for inner in schema["anyOf"]):
-            yield f"{where} fits none of the choices in anyOf: {_show(value)}"
-        if "oneOf" in schema:
-            fitting = sum(self._fits(inner, value) for inner in schema["oneOf"])
-            if fitting != 1:
-                yield f"{where} fits {fitting} of the choices in oneOf: {_show(value)}"
-        if "not" in schema and self._fits(schema["not"], value):
-            yield f"{where} must not be {_show(value)}"
-        if "if" in schema:
-            branch = "then" if self._fits(schema["if"], value) else "else"
-            yield from self._problems(schema.get(branch, True), value, where)
-
-    def _array_problems(self, schema: _Schema, items: list[Any], where: str) -> Iterator[str]:
-        yield from _bound_problems(_ARRAY_BOUNDS, schema, len(items), where)
-        first = schema.get("prefixItems", ())
+    def _array(self, schema: Json, items: list[Any]) -> Iterator[Problem]:
+        first, rest = schema.get("prefixItems", ()), schema.get("items", True)
         for index, item in enumerate(items):
-            inner = first[index] if index < len(first) else schema.get("items", True)
-            yield from self._problems(inner, item, f"{where}[{index}]")
-        if schema.get("uniqueItems") and len(set(map(_comparable, items))) < len(items):
-            yield f"{where} has the same item twice"
+            for problem in self.problems(first[index] if index < len(first) else rest, item):
+                yield problem.inside(index)
+        if schema.get("uniqueItems") and len(set(map(comparable, items))) < len(items):
+            yield Problem("has the same item twice")
         if "contains" in schema:
-            fitting = sum(self._fits(schema["contains"], item) for item in items)
+            fitting = sum(not self.problems(schema["contains"], item) for item in items)
             if not schema.get("minContains", 1) <= fitting <= schema.get("maxContains", fitting):
-                yield f"{where} has {fitting} items that fit its `contains`"
+                yield Problem(f"cannot have {fitting} items that fit its `contains`")
 
-    def _object_problems(self, schema: _Schema, fields: _Schema, where: str) -> Iterator[str]:
-        yield from _bound_problems(_OBJECT_BOUNDS, schema, len(fields), where)
+    def _object(self, schema: Json, fields: Json) -> Iterator[Problem]:
         required = list(schema.get("required", ()))
         for name, companions in schema.get("dependentRequired", {}).items():
             if name in fields:
                 required += companions
         for name in required:
             if name not in fields:
-                yield f"{where} lacks {name!r}"
+                yield Problem(f"lacks {_show(name)}")
         named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
+        others = schema.get("additionalProperties", True)
         for name, value in fields.items():
-            inners = [inner for pattern, inner in patterns.items() if re.search(pattern, name)]
-            if name in named:
-                inners.append(named[name])
-            for inner in inners or [schema.get("additionalProperties", True)]:
-                yield from self._problems(inner, value, f"{where}[{name!r}]")
+            inners = [named[name]] if name in named else []
+            for pattern, inner in patterns.items():
+                if re.search(pattern, name):
+                    inners.append(inner)
+            if not inners and others is False:
+                hint = self._checker.suggest(name, named)
+                yield Problem(f"has the unknown field {_show(name)}{hint}")
+                continue
+            for inner in inners or [others]:
+                for problem in self.problems(inner, value):
+                    yield problem.inside(name)
             if "propertyNames" in schema:
-                yield from self._problems(schema["propertyNames"], name, f"a name in {where}")
+                for problem in self.problems(schema["propertyNames"], name):
+                    yield Problem(f"has a field whose name {problem.text}")
         for name, inner in schema.get("dependentSchemas", {}).items():
             if name in fields:
-                yield from self._problems(inner, fields, where)
+                yield from self.problems(inner, fields)
+
+
+_OF_ANY_VALUE = {"$ref", "const", "enum", "allOf", "anyOf", "oneOf", "not", "if"}
+
+
+def _of_the_nearest(choices: list[Any], outcomes: list[list[Problem]], value: Any) -> list[Problem]:
+    """Return the problems of the choices that a value which fits none comes nearest to."""
+    distances = [
+        (isinstance(choice, bool) or not _has_its_type(value, choice), len(outcome))
+        for choice, outcome in zip(choices, outcomes, strict=True)
+    ]
+    least = min(distances, default=None)
+    nearest = [
+        each for each, distance in zip(outcomes, distances, strict=True) if distance == least
+    ]
+    if len(nearest) == 1:
+        return nearest[0]
+    return [Problem("fits none of its choices"), *(each for outcome in nearest for each in outcome)]
+
+
+def _limit(keyword: str, limit: float, value: Any) -> list[Problem]:
+    kind, holds, demand = _LIMITS[keyword]
+    if not _is_of_type(value, kind) or holds(value if kind == "number" else len(value), limit):
+        return []
+    return [Problem(f"must {demand.format(limit)}")]
+
+
+def _has_its_type(value: Any, schema: Json) -> bool:
+    if "type" not in schema or schema["type"] == _TYPES.get(type(value)):
+        return True
+    return any(_is_of_type(value, name) for name in types_of(schema))
+
+
+def _is_of_type(value: Any, name: str) -> bool:
+    actual = _TYPES.get(type(value))
+    if name == "integer" and actual == "number":
+        return bool(value.is_integer())
+    return name == actual or (name == "number" and actual == "integer")
+
+
+def _is_among(value: Any, options: list[Any]) -> bool:
+    if type(value) is str:  # Python's own equality is enough, and much quicker on a long list.
+        return value in options
+    return any(value == each and comparable(value) == comparable(each) for each in options)
+
+
+def comparable(value: Any) -> Hashable:
+    """Return a form in which values are equal as in JSON: 1 is 1.0, but not true."""
+    if isinstance(value, dict):
+        return frozenset((name, comparable(item)) for name, item in value.items())
+    if isinstance(value, list):
+        return ("array", *map(comparable, value))
+    return (isinstance(value, bool), value)
 
 
 def _is_well_formed(keyword: str, value: Any) -> bool:
-    if keyword in _NUMERIC:
-        return _has_type(value, "number") and (keyword != "multipleOf" or value > 0)
+    if keyword in _LIMITS or keyword in ("minContains", "maxContains"):
+        return _is_of_type(value, "number") and (keyword != "multipleOf" or 0 < value < math.inf)
     if keyword == "type":
-        return all(name in _TYPES for name in _type_names(value))
-    if keyword in _LISTED or keyword == "enum":
-        return isinstance(value, (list, tuple))
+        return set(types_of({"type": value})) <= set(_TYPES.values())
+    if keyword in HOLDS_LIST or keyword == "enum":
+        return isinstance(value, list)
     if keyword == "required":
-        return isinstance(value, (list, tuple)) and all(isinstance(name, str) for name in value)
+        return isinstance(value, list) and all(isinstance(name, str) for name in value)
     if keyword == "dependentRequired":
-        return isinstance(value, Mapping) and all(
-            _is_well_formed("required", names) for names in value.values()
-        )
+        return isinstance(value, dict) and all(_is_well_formed("required", value[n]) for n in value)
     if keyword == "patternProperties":
-        return isinstance(value, Mapping) and all(_is_well_formed("pattern", key) for key in value)
-    if keyword in _NAMED:
-        return isinstance(value, Mapping)
+        return isinstance(value, dict) and all(_is_well_formed("pattern", key) for key in value)
+    if keyword in HOLDS_NAMED:
+        return isinstance(value, dict)
     if keyword == "pattern":
         try:
             re.compile(value)
@@ -236,51 +282,14 @@ def _is_well_formed(keyword: str, value: Any) -> bool:
     return keyword != "$ref" or isinstance(value, str)
 
 
-def _type_names(declared: Any) -> list[str]:
-    if isinstance(declared, (list, tuple)):
-        return [str(name).lower() for name in declared]
-    return [str(declared).lower()]
-
-
-def _has_type(value: Any, name: str) -> bool:
-    if value is None:
-        return name == "null"
-    if isinstance(value, bool):
-        return name == "boolean"
-    if isinstance(value, (int, float)):
-        return name == "number" or (name == "integer" and value % 1 == 0)
-    if isinstance(value, str):
-        return name == "string"
-    return name == ("array" if isinstance(value, list) else "object")
-
-
-def _bound_problems(bounds: _Bounds, schema: _Schema, measure: float, where: str) -> Iterator[str]:
-    for keyword, (passes, words) in bounds.items():
-        if keyword in schema and not passes(measure, schema[keyword]):
-            yield f"{where} {words.format(schema[keyword])}"
-
-
-def _is_multiple(value: float, step: float) -> bool:
-    """Go by the digits as written: 19.99 is a multiple of 0.01, although its float is not."""
-    try:
-        return Fraction(str(value)) % Fraction(str(step)) == 0
-    except ValueError:  # Too large for a float.
-        return False
-
-
-def _comparable(value: Any) -> Hashable:
-    """Return a form in which values are equal as in JSON: 1 is 1.0, but not true."""
-    if isinstance(value, Mapping):
-        return frozenset((name, _comparable(item)) for name, item in value.items())
-    if isinstance(value, (list, tuple)):
-        return ("array", *map(_comparable, value))
-    return (isinstance(value, bool), value)
+def _brief(value: Any) -> str:
+    return f"this {_TYPES[type(value)]}" if type(value) in (list, dict) else _show(value)
 
 
 def _show(value: Any) -> str:
     text = json.dumps(value, default=repr)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return text if len(text) <= 200 else text[:197] + "..."
 
 
 def _refusal(reason: str) -> InvalidRequest:
-    return InvalidRequest(f"the answers cannot be checked against response_schema: {reason}")
+    return InvalidRequest(f"the schema cannot be checked: {reason}", option="response_schema")

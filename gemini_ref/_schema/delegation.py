@@ -73,7 +73,7 @@ def dumper_for(kind: type) -> Callable[[Any], Any] | None:
     """RESULT-4: return the function by which pydantic dumps a class, if it has a say in it."""
     if serializer := getattr(kind, "__pydantic_serializer__", None):
         return lambda value: serializer.to_python(value, mode="json")
-    if not _hides_or_rewrites_a_field(kind):
+    if not _is_from_pydantic(kind) and not _hides_or_rewrites_a_field(kind):
         return None
     from . import with_pydantic
 

@@ -201,7 +201,7 @@ def array(item: Shape) -> Shape:
             for each in value:
                 items.append(each if type(each) in ready else convert_item(each))
         except Mismatch as mismatch:
-            mismatch.inside(f"[{len(items)}]")
+            mismatch.inside(len(items))
             raise
         return items
 
@@ -219,7 +219,7 @@ def fixed(shapes: Sequence[Shape]) -> Shape:
             for shape, each in zip(shapes, value, strict=True):
                 items.append(shape.convert(each))
         except Mismatch as mismatch:
-            mismatch.inside(f"[{len(items)}]")
+            mismatch.inside(len(items))
             raise
         return tuple(items)
 
@@ -241,7 +241,7 @@ def mapping(key: Shape, item: Shape) -> Shape:
             try:
                 converted[key.convert(name)] = item.convert(each)
             except Mismatch as mismatch:
-                mismatch.inside(f"[{name!r}]")
+                mismatch.inside(name)
                 raise
         if len(converted) < len(value):
             raise Mismatch("has two spellings of the same key")
@@ -316,7 +316,7 @@ def record(
                 arguments[key] = convert_member(item)
             except Mismatch as mismatch:
                 if item is not None or not null_is_default or key in required_keys:
-                    mismatch.inside(f".{key}")
+                    mismatch.inside(key)
                     raise
                 del arguments[key]
         try:

@@ -59,7 +59,7 @@ class Place:
                 try:
                     mended[key] = place.mend(item, number_rule)
                 except Mismatch as mismatch:
-                    mismatch.inside(f".{key}")
+                    mismatch.inside(key)
                     raise
         if self._objects and BLANKS in self._objects[0]:
             return {**self._objects[0][BLANKS], **mended}
@@ -72,7 +72,7 @@ class Place:
                 try:
                     mended[index] = self._item(index).mend(item, number_rule)
                 except Mismatch as mismatch:
-                    mismatch.inside(f"[{index}]")
+                    mismatch.inside(index)
                     raise
         return mended
 

@@ -10,59 +10,15 @@ import json
 import math
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._errors import ToolError
+from .digits import EXACT_INTEGERS as EXACT_INTEGERS
+from .mismatch import Mismatch as Mismatch
+from .mismatch import Problem as Problem
+from .mismatch import refusal as refusal
 
-# From here on a float skips integers, so it may have been rounded from a neighbour.
-EXACT_INTEGERS = 2**53
 _FLOAT_DIGITS = 15  # A float holds any number that has no more digits than this.
 _MAX_EXPONENT = 4300  # Python's own limit on the digits of an integer.
-_MAX_PROBLEMS = 8
-
-
-class Problem(NamedTuple):
-    """One way in which a value does not fit."""
-
-    text: str  # Such as "must be a list".
-    path: str = ""  # Such as ".rows[3]".
-    private: str = ""  # The message of an exception in the application's code.
-
-
-class Mismatch(ValueError):
-    """A JSON value does not fit its type.
-
-    On its way out it collects the path to the value, and `about` then puts it into words.
-    """
-
-    def __init__(self, *problems: Problem | str) -> None:
-        super().__init__(*problems)
-        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
-
-    def inside(self, step: str) -> Mismatch:
-        """Add a step, such as ".name" or "[3]", to the start of the path."""
-        self.problems = [each._replace(path=step + each.path) for each in self.problems]
-        return self
-
-    def about(self, subject: str, *, with_private: bool = False) -> Mismatch:
-        """Word the error for a value that is called `subject`."""
-        lines = []
-        for problem in dict.fromkeys(self.problems):
-            line = f"{subject}{problem.path} {problem.text}"
-            if with_private and problem.private:
-                line += f": {problem.private}"
-            lines.append(line)
-        if len(lines) > _MAX_PROBLEMS:
-            lines[_MAX_PROBLEMS:] = [f"and {len(lines) - _MAX_PROBLEMS} more"]
-        self.args = ("; ".join(lines),)
-        return self
-
-
-def refusal(error: BaseException) -> Problem:
-    """Return the problem that the application's own check raised. RESULT-2: it may be private."""
-    if isinstance(error, ToolError):
-        return Problem(f"is not valid: {error}")
-    return Problem(f"is not valid ({type(error).__name__})", private=str(error))
 
 
 def parse(text: str, *, every_digit: bool) -> Any:

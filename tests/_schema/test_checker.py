@@ -76,7 +76,7 @@ def test_it_agrees_with_jsonschema():
 def test_a_problem_says_where_it_is():
     checker = Checker({"properties": {"tags": {"items": {"enum": ["a", "b"]}}}})
     assert checker.problem({"tags": ["a", "c"]}) == (
-        """the answer['tags'][1] should be one of ["a", "b"], not "c\""""
+        """the answer.tags[1] cannot be "c"; it is one of ["a", "b"]"""
     )
 
 

@@ -1,0 +1,56 @@
+"""How a JSON value does not fit its type or its schema, and where."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._errors import ToolError
+
+MAX_PROBLEMS = 8  # More would help nobody, and the model pays to read them.
+
+
+class Problem(NamedTuple):
+    """One way in which a value does not fit."""
+
+    text: str  # Such as "must be a list".
+    path: str = ""  # Such as ".rows[3]".
+    private: str = ""  # The message of an exception in the application's code.
+
+    def inside(self, step: str | int) -> Problem:
+        """Return the problem as seen from the object or list that has this key or index."""
+        is_name = isinstance(step, str) and step.isidentifier()
+        return self._replace(path=(f".{step}" if is_name else f"[{step!r}]") + self.path)
+
+
+class Mismatch(ValueError):
+    """A JSON value does not fit.
+
+    On its way out it collects the path to the value, and `about` then puts it into words.
+    """
+
+    def __init__(self, *problems: Problem | str) -> None:
+        super().__init__(*problems)
+        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+
+    def inside(self, step: str | int) -> None:
+        """Add a key or an index to the start of each path."""
+        self.problems = [each.inside(step) for each in self.problems]
+
+    def about(self, subject: str, *, with_private: bool = False) -> None:
+        """Word the error for a value that is called `subject`."""
+        lines = []
+        for problem in dict.fromkeys(self.problems):
+            line = f"{subject}{problem.path} {problem.text}"
+            if with_private and problem.private:
+                line += f": {problem.private}"
+            lines.append(line)
+        if len(lines) > MAX_PROBLEMS:
+            lines[MAX_PROBLEMS:] = ["and more"]
+        self.args = ("; ".join(lines),)
+
+
+def refusal(error: BaseException) -> Problem:
+    """Return the problem that the application's own check raised. RESULT-2: it may be private."""
+    if isinstance(error, ToolError):
+        return Problem(f"is not valid: {error}")
+    return Problem(f"is not valid ({type(error).__name__})", private=str(error))
