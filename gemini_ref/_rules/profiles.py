@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json, field
-from .tables import BUNDLED, Table, Tables, check_tables
+from .tables import BUNDLED, Tables, check_tables
 
 BACKENDS = ("developer", "vertex")
 INPUT_KINDS = ("text", "image", "audio", "video", "pdf")
@@ -23,6 +23,20 @@ LISTED_TOOLS = (
 # Each sampling control on the wire, and the option that sets it.
 _SAMPLING = {"temperature": "temperature", "topP": "top_p", "topK": "top_k"}
 _PENALTIES = ("presencePenalty", "frequencyPenalty")
+# The facts on which a request can be refused, each with the value that refuses nothing.
+_REFUSES_NOTHING: dict[str, Any] = {
+    "output_limit": None,
+    "inputs": INPUT_KINDS,
+    "thinking_levels": None,
+    "sampling": True,
+    "thinking_budget": True,
+    "explicit_cache": True,
+    "zero_budget": True,
+    "budget_range": None,
+    "penalties": True,
+    "prefill": True,
+    "lacks_tools": (),
+}
 
 
 class Profile(NamedTuple):
@@ -53,6 +67,7 @@ class Profile(NamedTuple):
     prefill: bool = True  # The contents may end with a turn of the model's.
     lacks_tools: tuple[str, ...] = ()  # The hosted tools that it is known not to have.
     result_media: tuple[str, ...] = ()  # The MIME types that `functionResponse.parts` may hold.
+    unconfirmed: tuple[str, ...] = ()  # The fields above that are doubtful, and so refuse nothing.
 
 
 def model_name(model: str) -> str:
@@ -99,8 +114,21 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
 
     served_by = rows[name]["served_by"].get(backend)
     row = rows[served_by or name]
-    row = {**row, **row.get("by_backend", {}).get(backend, {})}
-    return Profile(
+    here = row.get("by_backend", {}).get(backend, {})
+    doubtful = (set(row.get("unconfirmed", ())) - here.keys()) | set(here.get("unconfirmed", ()))
+    row = {**row, **here}
+    # A table may leave these two out. They then follow another fact, and are as sure as it is.
+    for fact, leader in (("zero_budget", "thinking_budget"), ("penalties", "sampling")):
+        if fact not in row:
+            row[fact] = row[leader]
+            if leader in doubtful:
+                doubtful.add(fact)
+    lacks_tools = [tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"]]
+    if "hosted_tools" in doubtful:
+        # The list may be short of a tool that works, so being left out of it proves nothing.
+        lacks_tools = row.get("lacks_tools", ())
+    levels = row["thinking_levels"]
+    found = Profile(
         id=name,
         known=True,
         signed_calls=is_modern,
@@ -110,26 +138,28 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
         hop_limit=row["hop_limit"],
         inputs=tuple(row["inputs"]),
         hosted_tools=tuple(row["hosted_tools"]),
-        thinking_levels=tuple(row["thinking_levels"]),
+        thinking_levels=None if levels is None else tuple(levels),
         sampling=row["sampling"],
         thinking_budget=row["thinking_budget"],
         explicit_cache=row["explicit_cache"],
         served_by=served_by,
         retires=rows[name]["retires"].get(backend),
-        zero_budget=row.get("zero_budget", row["thinking_budget"]),
+        zero_budget=row["zero_budget"],
         budget_range=tuple(row.get("budget_range") or ()) or None,
-        penalties=row.get("penalties", row["sampling"]),
+        penalties=row["penalties"],
         prefill=row.get("prefill", True),
-        lacks_tools=_lacking_tools(row),
+        lacks_tools=tuple(lacks_tools),
         result_media=tuple(row.get("result_media", result_media)),
     )
+    refusing = [fact for fact, lax in _REFUSES_NOTHING.items() if getattr(found, fact) != lax]
+    return found._replace(unconfirmed=tuple(fact for fact in refusing if fact in doubtful))
 
 
-def _lacking_tools(row: Table) -> tuple[str, ...]:
-    if "hosted_tools" in row.get("unconfirmed", ()):
-        # The list may be short of a tool that works, so being left out of it proves nothing.
-        return tuple(row.get("lacks_tools", ()))
-    return tuple(tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"])
+def confirmed(model: Profile) -> Profile:
+    """Return a profile without its unconfirmed facts. A false refusal is a fault too (REQ-13)."""
+    if not model.unconfirmed:
+        return model
+    return model._replace(**{fact: _REFUSES_NOTHING[fact] for fact in model.unconfirmed})
 
 
 def check(model: Profile, body: Json, *, from_level: bool = False, generates: bool = True) -> None:
@@ -140,12 +170,15 @@ def check(model: Profile, body: Json, *, from_level: bool = False, generates: bo
     """
     if not model.known:
         return
+    model = confirmed(model)
     config = field(body, "generationConfig")
     if config:
         _check_sampling(model, config)
         _check_output_budget(model, field(config, "maxOutputTokens"))
         if not from_level:
-            _check_thinking(model, field(config, "thinkingConfig"))
+            thinking = field(config, "thinkingConfig")
+            _check_level(model, field(thinking, "thinkingLevel"))
+            _check_thinking_budget(model, field(thinking, "thinkingBudget"))
     if not model.explicit_cache and field(body, "cachedContent") is not None:
         raise _refusal(model, "caches implicitly only; send the content in place of cached_content")
     for tool in model.lacks_tools:
@@ -179,33 +212,30 @@ def _check_output_budget(model: Profile, budget: object) -> None:
         raise _refusal(model, reason, "max_output_tokens")
 
 
-def _check_thinking(model: Profile, config: object) -> None:
-    """Check a level or budget that the caller chose, as an option or as a native field."""
-    level = field(config, "thinkingLevel")
-    accepted = ("THINKING_LEVEL_UNSPECIFIED", *(model.thinking_levels or ()))
-    if isinstance(level, str) and level.upper() not in accepted:
-        advice = "use the option thinking_level, which sends what each model takes"
-        raise _refusal(
-            model, f"does not take the thinkingLevel {level!r}; {advice}", "thinking_level"
-        )
+def _check_level(model: Profile, level: object) -> None:
+    if not isinstance(level, str) or model.thinking_levels is None:
+        return
+    if level.upper() not in ("THINKING_LEVEL_UNSPECIFIED", *model.thinking_levels):
+        cure = "use the option thinking_level, which sends what each model takes"
+        reason = f"does not take the thinkingLevel {level!r}; {cure}"
+        raise _refusal(model, reason, "thinking_level")
 
-    budget = field(config, "thinkingBudget")
+
+def _check_thinking_budget(model: Profile, budget: object) -> None:
     if budget is None or (budget == 0 and model.zero_budget):
         return
     if not model.thinking_budget:
         other = " other than 0" if model.zero_budget else ""
-        raise _refusal(
-            model, f"takes no thinking_budget{other}; use thinking_level", "thinking_level"
-        )
+        reason = f"takes no thinking_budget{other}; use thinking_level"
+        raise _refusal(model, reason, "thinking_level")
     if budget == 0:
-        advice = 'the thinking_level "minimal" thinks least'
-        raise _refusal(
-            model, f"takes no thinking_budget of 0 on this back end; {advice}", "thinking_level"
-        )
+        reason = 'takes no thinking_budget of 0 on this back end; the level "minimal" thinks least'
+        raise _refusal(model, reason, "thinking_level")
     if model.budget_range and isinstance(budget, int) and budget > 0:
         least, greatest = model.budget_range
         if not least <= budget <= greatest:
-            raise _refusal(model, f"takes a thinking_budget from {least:,} to {greatest:,}")
+            reason = f"takes a thinking_budget from {least:,} to {greatest:,}"
+            raise _refusal(model, reason, "thinking_budget")
 
 
 def _input_kinds(parts: Any) -> Iterator[str]:

@@ -15,16 +15,27 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
+from .extending import NEEDED, extended, share_a_day
 from .profiles import BACKENDS, INPUT_KINDS, LISTED_TOOLS, model_name
 from .tables import Table
 
 FORMAT = 1
 
 
-def check(name: str, table: Any, bundled: Table) -> None:
-    """Raise `InvalidRequest`, naming the place, unless `table` can stand in for `bundled`."""
+def checked(name: str, table: Any, bundled: Table) -> Table:
+    """Return the whole table that stands in for `bundled`, or raise with the place of its slip."""
     if not isinstance(table, Mapping) or table.get("format") != FORMAT:
         raise InvalidRequest(f'the {name} table must be a JSON object with "format": {FORMAT}')
+    if "extends" in table:
+        [row_shape] = _SHAPES[name]["rows"]
+        short_row = {
+            field if field in NEEDED[name] else field.removesuffix("?") + "?": shape
+            for field, shape in row_shape.items()
+        }
+        _fit(table, {**_HEAD, "extends": {"bundled"}, "rows": [short_row]}, name)
+        table = extended(name, bundled, table["rows"])
+    elif name != "outcomes" and table.keys() == {"format", "rows"}:
+        raise _slip(name, 'has only rows; to add them to ours, write "extends": "bundled"')
     _fit(table, _SHAPES[name], name)
     if name == "models":
         _check_models(table)
@@ -35,6 +46,7 @@ def check(name: str, table: Any, bundled: Table) -> None:
         _check_tiers(table, bundled)
     else:
         _check_outcomes(table)
+    return dict(table)
 
 
 # The shape of each table. A shape is one of these:
@@ -100,7 +112,7 @@ _ACCEPTS = {
     "inputs": [set(INPUT_KINDS)],
     "hosted_tools": [{*LISTED_TOOLS, "mcpServers"}],
     "lacks_tools?": [set(LISTED_TOOLS)],
-    "thinking_levels": [_THINKING_LEVELS],
+    "thinking_levels": _OrNull([_THINKING_LEVELS]),
     "thinking_budget": bool,
     "zero_budget?": bool,
     "budget_range?": _OrNull(_RANGE),
@@ -290,7 +302,7 @@ def _check_prices(table: Table) -> None:
         _check_price_row(row, plans, where)
         for key in itertools.product(row["models"], row["backends"]):
             for other in indexes.setdefault(key, []):
-                if _overlap(row, rows[other]):
+                if share_a_day(row, rows[other]):
                     raise _slip(where, f"overlaps rows[{other}]: both price {key[0]!r} on one day")
             indexes[key].append(index)
 
@@ -299,7 +311,7 @@ def _check_prices(table: Table) -> None:
             continue
         for backend in row["backends"]:
             targets = [rows[other] for other in indexes.get((row["billed_as"], backend), [])]
-            targets = [target for target in targets if _overlap(row, target)]
+            targets = [target for target in targets if share_a_day(row, target)]
             if not targets or any("billed_as" in target for target in targets):
                 problem = f"is {row['billed_as']!r}, which has no rates of its own then ({backend})"
                 raise _slip(f"prices.rows[{index}].billed_as", problem)
@@ -309,7 +321,7 @@ def _check_price_row(row: Table, plans: list[str], where: str) -> None:
     for name in ("models", "backends"):
         if not row[name]:
             raise _slip(f"{where}.{name}", "is empty")
-    if not _overlap(row, row):
+    if not share_a_day(row, row):
         raise _slip(where, "has no days: 'from' must be earlier than 'before'")
     if "billed_as" not in row:
         for name in ("rates", "grounding", "regional"):
@@ -317,13 +329,6 @@ def _check_price_row(row: Table, plans: list[str], where: str) -> None:
                 raise _slip(where, f"lacks {name!r}")
     if row.get("grounding") is not None:
         _check_among(row["grounding"], plans, f"{where}.grounding")
-
-
-def _overlap(one: Table, other: Table) -> bool:
-    """Whether the periods of two rows have a day in common. ISO dates compare as text."""
-    start: str = max(one["from"] or "0000", other["from"] or "0000")
-    end: str = min(one["before"] or "9999-99", other["before"] or "9999-99")
-    return start < end
 
 
 def _check_tiers(table: Table, bundled: Table) -> None:
@@ -377,4 +382,4 @@ def _nearest(name: object, known: Iterable[str]) -> str:
 
 
 def _slip(where: str, problem: str) -> InvalidRequest:
-    return InvalidRequest(f"in the table, {where} {problem}")
+    return InvalidRequest(f"in the table, {where} {problem}", option="tables")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
 Table = Mapping[str, Any]
-Source = Table | str | os.PathLike[str]
+Given = Table | str | os.PathLike[str]
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -54,20 +54,18 @@ def spec_files(*names: str) -> Traversable:
 class Tables:
     """The rule tables that a client goes by: `models`, `thinking`, `prices` and `outcomes`.
 
-    Give each of your own as the path of a JSON file, or as its content. The others are the bundled
-    ones. A table of yours is checked and copied here, so a slip in it raises `InvalidRequest` at
-    once, and a later change to your file or dict has no effect.
-
-    `tables["prices"]` gives a table. Treat it as read-only: copy it to change it.
+    Give each of your own as the path of a JSON file, or as its content. With `"extends": "bundled"`
+    its rows are added to ours, and win. It is checked and copied here, so a slip in it raises
+    `InvalidRequest` at once. `tables["prices"]` gives a whole table, which is read-only.
     """
 
     def __init__(
         self,
         *,
-        models: Source | None = None,
-        thinking: Source | None = None,
-        prices: Source | None = None,
-        outcomes: Source | None = None,
+        models: Given | None = None,
+        thinking: Given | None = None,
+        prices: Given | None = None,
+        outcomes: Given | None = None,
     ) -> None:
         given = {"models": models, "thinking": thinking, "prices": prices, "outcomes": outcomes}
         self._own = {name: _load(name, table) for name, table in given.items() if table is not None}
@@ -96,14 +94,13 @@ def _bundled(name: str) -> Table:
     return table
 
 
-def _load(name: str, source: Source) -> Table:
+def _load(name: str, source: Given) -> Table:
     import copy
 
-    from .table_check import check  # Only a caller's own table needs checking at run time.
+    from .table_check import checked  # Only a caller's own table needs checking at run time.
 
     table = _read(source) if isinstance(source, (str, os.PathLike)) else source
-    check(name, table, _bundled(name))
-    return copy.deepcopy(dict(table))
+    return copy.deepcopy(checked(name, table, _bundled(name)))
 
 
 def _read(path: str | os.PathLike[str]) -> Any:

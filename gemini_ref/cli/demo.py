@@ -8,6 +8,7 @@ import tempfile
 
 from .._client import Client
 from .._errors import JobStopped, NetworkError
+from .._rules.tables import BUNDLED
 from .._turn.events import Progress, Text
 from ..testing import Simulator
 from ._arguments import DEFAULT_MODEL
@@ -16,8 +17,6 @@ from ._terminal import write
 
 ABOUT = "watch the client handle faults, with no key"
 EXAMPLES = ["gemini-ref demo"]
-
-_LONG_DECODE_MODEL = "gemini-4-carbon"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +83,8 @@ def _long_answer(gemini: Simulator, client: Client) -> bool:
     scripted = gemini.long_answer(200_000, drops=[100_000], prompt_tokens=1_000)
     pieces = []
     hop = 0
-    with client.stream(_LONG_DECODE_MODEL, "Count.", max_output_tokens=262_144) as stream:
+    model = next(row["id"] for row in BUNDLED["models"]["rows"] if row["hop_limit"])
+    with client.stream(model, "Count.", max_output_tokens=262_144) as stream:
         for event in stream:
             if isinstance(event, Text):
                 pieces.append(event.text)

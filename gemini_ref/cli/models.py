@@ -45,6 +45,10 @@ def _row(model: profiles.Profile) -> list[str]:
         notes.append(f"served by {model.served_by}")
     if model.retires:
         notes.append(f"retires {model.retires} or later")
-    levels = " ".join(model.thinking_levels or ["budget"]).lower()
+    if model.unconfirmed:
+        notes.append(f"unconfirmed: {', '.join(model.unconfirmed)}")
+    levels = "unknown"
+    if model.thinking_levels is not None:
+        levels = " ".join(model.thinking_levels or ["budget"]).lower()
     flags = ["yes" if flag else "no" for flag in (model.sampling, model.explicit_cache)]
     return [model.id, *limits, levels, *flags, "; ".join(notes)]

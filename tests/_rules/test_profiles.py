@@ -34,7 +34,9 @@ def is_sent(gemini, backend, name, options):
         ("developer", "gemini-2.5-flash-lite", {"thinking_budget": 511}, "from 512 to 24,576"),
         ("vertex", "gemini-2.5-pro", {"thinking_budget": 32_769}, "from 128 to 32,768"),
         ("developer", GEMMA, {"thinking_budget": 0}, "no thinking_budget; use thinking_level"),
-        ("developer", HELIUM, {"thinking_budget": 1}, "other than 0"),
+        ("developer", "gemini-3.5-flash-lite", {"thinking_budget": 0}, "thinking_budget of 0"),
+        ("developer", HELIUM, PENALTY, "remove frequencyPenalty"),
+        ("developer", ARGON, {"temperature": 1}, "remove temperature"),
         ("developer", FLASH, native(thinkingLevel="minimal"), "use the option thinking_level"),
         ("developer", LITE, PENALTY, "remove frequencyPenalty"),
         ("vertex", FLASH, PENALTY, "remove frequencyPenalty"),
@@ -62,6 +64,14 @@ def test_refused_unless_told_not_to(gemini, backend, name, options, cause):
         ("vertex", "gemini-2.5-pro", {"thinking_level": "low", "thinking_force": "level"}),
         ("developer", FLASH, native(thinking_level="low")),
         ("vertex", LITE, PENALTY),
+        (
+            "developer",
+            FLASH,
+            {"generation_config": {"presencePenalty": 0, "frequency_penalty": 0.0}},
+        ),
+        ("developer", "gemini-3.5-flash-lite", {"thinking_budget": 512}),
+        ("developer", HELIUM, {"thinking_budget": 1, "temperature": 1, **PREFILL}),  # Unconfirmed.
+        ("vertex", ARGON, PREFILL),  # So is this.
         ("developer", FLASH, COMPUTER),
         ("developer", HELIUM, {"tools": [{"urlContext": {}}]}),  # Its list is unconfirmed.
         ("developer", ARGON, {"unary": True, "max_output_tokens": 100_000}),  # As recorded.
@@ -69,6 +79,48 @@ def test_refused_unless_told_not_to(gemini, backend, name, options, cause):
 )
 def test_let_through(gemini, backend, name, options):
     assert is_sent(gemini, backend, name, options)
+
+
+@pytest.mark.parametrize(
+    ("fact", "options"),
+    [
+        ({"output_limit": 5}, {"max_output_tokens": 6}),
+        ({"inputs": ["text"]}, {"contents": g.part(b"x", "image/png")}),
+        ({"thinking_levels": ["HIGH"]}, native(thinkingLevel="LOW")),
+        ({"sampling": False}, {"top_k": 1}),
+        ({"sampling": False}, PENALTY),
+        ({"penalties": False}, PENALTY),
+        ({"thinking_budget": False}, {"thinking_budget": 1}),
+        ({"thinking_budget": False}, {"thinking_budget": 0}),
+        ({"zero_budget": False}, {"thinking_budget": 0}),
+        ({"budget_range": [5, 6]}, {"thinking_budget": 7}),
+        ({"explicit_cache": False}, {"cached_content": "cachedContents/a"}),
+        ({"prefill": False}, PREFILL),
+        ({"hosted_tools": []}, COMPUTER),
+    ],
+)
+def test_a_fact_refuses_only_if_it_is_confirmed(gemini, fact, options):
+    def connect(**row):
+        rows = [{"id": "next", **row}]
+        return gemini.client(
+            tables=g.Tables(models={"format": 1, "extends": "bundled", "rows": rows})
+        )
+
+    options = {"contents": "Hi", **options}
+    with pytest.raises(g.InvalidRequest, match="strict=False"):
+        connect(**fact).stream("next", **options)
+    connect().stream("next", **options)
+    connect(**fact, unconfirmed=list(fact)).stream("next", **options)
+    connect(by_backend={"developer": {**fact, "unconfirmed": list(fact)}}).stream("next", **options)
+    with pytest.raises(g.InvalidRequest, match="strict=False"):
+        connect(by_backend={"developer": fact}, unconfirmed=list(fact)).stream("next", **options)
+
+
+@pytest.mark.parametrize("alias", ["flash", "flash-lite", "pro"])
+def test_the_simulator_answers_an_alias_as_the_model_behind_it(client, alias):
+    reply = client.generate(f"models/gemini-{alias}-latest", "Hi")
+    behind = reply.raw["modelVersion"]
+    assert g.profile(behind).known and reply.cost() == g.cost(behind, reply.usage_metadata[0])
 
 
 def test_a_history_that_ends_with_the_model_can_be_counted(gemini, client):

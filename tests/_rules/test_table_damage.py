@@ -223,20 +223,21 @@ def check_thinking(content, section=None, row=None):
     assert sends("gemini-3.8-flash", force="budget") == sends("alias")
 
 
-# Models. Ids | back ends | limits | levels | what it takes | the server and the retirement date.
+# Models. Ids | back ends | limits | levels | what it takes (? is in doubt) | server, retirement.
 PROFILES = lines("""
-helium | DV | long | MINIMAL LOW MEDIUM HIGH XHIGH | zero office few-tools |
+helium | DV | long | ALL XHIGH | zero office few-tools ?sampling ?thinking_budget ?prefill |
 4-neon 4-hydrogen | DV | long | LOW MEDIUM HIGH XHIGH | computer |
 4-carbon | DV | long | LOW MEDIUM HIGH | computer |
-4-argon | D | long | LOW MEDIUM HIGH | computer | - 2026-12-15
-4-argon | V | long | LOW MEDIUM HIGH | computer | - 2027-10-13
+4-argon | D | long | LOW MEDIUM HIGH | computer ?prefill | - 2026-12-15
+4-argon | V | long | LOW MEDIUM HIGH | computer ?prefill | - 2027-10-13
 3.8-flash | D | | LOW MEDIUM HIGH | computer cache |
 3.8-flash | V | | LOW MEDIUM HIGH | computer cache | - 2027-09-02
 3.7-flash | D | | LOW MEDIUM HIGH | computer cache | gemini-3.8-flash -
 3.7-flash | V | | LOW MEDIUM HIGH | computer cache | - 2027-01-28
-3.6-flash 3.5-flash-lite | D | | ALL | computer cache |
+3.6-flash | D | | ALL | computer cache |
+3.5-flash-lite | D | | ALL | computer cache budget |
 3.6-flash | V | | ALL | computer cache | - 2027-01-28
-3.5-flash-lite | V | | ALL | computer cache | - 2027-07-21
+3.5-flash-lite | V | | ALL | computer cache budget zero | - 2027-07-21
 3.5-flash | D | | ALL | computer cache | gemini-3.6-flash -
 3.5-flash | V | | ALL | computer cache sampling budget zero prefill penalties | - 2027-05-19
 3.1-flash-lite | D | | ALL | cache sampling budget zero prefill | - 2027-05-07
@@ -287,6 +288,7 @@ def expected_profile(model, size, levels, takes, fate):
         result_media=() if "old" in has else MEDIA,
         served_by=served_by,
         retires=retires,
+        unconfirmed=tuple(word[1:] for word in has if word.startswith("?")),
     )
     hops = {"streamed": 65_536, "unary": 32_768}
     changes = {
@@ -318,6 +320,7 @@ def check_models(content, section=None, row=None):
                 for backend in backends:
                     found = g.profile(model, backend=BACKENDS[backend], tables=tables)
                     assert found == expected_profile(model, *facts)
+    assert content["default"] == "gemini-3.8-flash"
     assert g.profile("alias", tables=tables) == g.Profile(
         "alias", False, True, 1_000_000, result_media=MEDIA
     )

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from .call import Call, Json
+from .models import answering_model
 from .server import Response, document, encode, error_response, event
 from .tokens import count_tokens
 
@@ -99,7 +100,7 @@ class ChunkWriter:
     """Makes the chunks of one response, which all have the same id."""
 
     def __init__(self, call: Call) -> None:
-        version = call.profile.served_by or call.model
+        version = answering_model(call)
         self._top = {"modelVersion": version, "responseId": f"simulated-{call.number:012}"}
         self._index: Json = {}
         if call.vertex:

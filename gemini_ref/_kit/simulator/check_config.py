@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ..._rules.lookup import thinking_config
 from .call import Call, Finding
 from .check_schemas import check_answer_schema, check_openapi
+from .models import refuses
 from .server import Path
 
 _CONFIG = "generationConfig"
@@ -72,18 +73,18 @@ def _check_sampling(call: Call) -> Iterator[Finding]:
         if config.get(name) and not model.penalties:
             yield Finding("REFUSE-36", (_CONFIG, name), "This model takes no penalty.")
 
-    # In the table, the models that take thinking levels are those from Gemini 3 on.
-    from_gemini_3 = bool(model.thinking_levels) or model.id.endswith("-latest")
     if config.get("candidateCount", 1) > 1:
         path = (_CONFIG, "candidateCount")
         if call.vertex and call.streamed:
             yield Finding("REFUSE-37", path, "A stream has only one candidate.")
-        elif not call.vertex and from_gemini_3:
-            yield Finding("REFUSE-37", path, "This model gives only one candidate.")
+        elif reason := refuses(call, "logprobs or several candidates"):
+            yield Finding("REFUSE-37", path, reason)
     if config.get("responseLogprobs"):
-        if not call.vertex and (call.streamed or from_gemini_3):
-            reason = "The Developer API gives no logprobs in a stream, or from Gemini 3 on."
-            yield Finding("REFUSE-37", (_CONFIG, "responseLogprobs"), reason)
+        path = (_CONFIG, "responseLogprobs")
+        if not call.vertex and call.streamed:
+            yield Finding("REFUSE-37", path, "The Developer API gives no logprobs in a stream.")
+        elif reason := refuses(call, "logprobs or several candidates"):
+            yield Finding("REFUSE-37", path, reason)
     elif config.get("logprobs"):
         yield Finding("REFUSE-37", (_CONFIG, "logprobs"), "It needs responseLogprobs.")
 
@@ -109,10 +110,9 @@ def _thinking_levels(call: Call) -> tuple[str, ...] | None:
     model = call.profile
     if model.known:
         return model.thinking_levels
-    if re.match(r"gemini-[12][.-]", model.id):
+    if refuses(call, "any thinking level"):
         return ()
-    if not call.vertex and re.match("gemini-(3.*-image|nano-banana)", model.id):
-        # The models table lacks image models, but the thinking table maps onto what they take.
+    if refuses(call, "a level that the thinking table never sends"):
         configs = (thinking_config(model.id, level) for level in ("minimal", "medium", "high"))
         levels = [config.get("thinkingLevel") for config in configs if config]
         return tuple(dict.fromkeys(filter(None, levels))) or None
@@ -123,22 +123,19 @@ def _check_budget(call: Call, budget: int, path: Path) -> Iterator[Finding]:
     """The models table says where a budget does not work. This says where it is an error."""
     model = call.profile
     least, most = model.budget_range or (1, math.inf)
+    takes_budget = model.zero_budget if budget == 0 else model.thinking_budget
     if budget < -1:
         yield Finding("REFUSE-40", path, "A budget is a number of tokens, or -1.")
     elif budget > 0 and not least <= budget <= most:
         yield Finding("REFUSE-40", path, f"This model takes a budget from {least} to {most}.")
-    elif model.zero_budget if budget == 0 else model.thinking_budget:
-        return
-    elif model.id.startswith("gemma-") or (call.vertex and model.id.startswith("gemini-4-")):
-        yield Finding("REFUSE-40", path, "This model takes no thinkingBudget. Use thinkingLevel.")
-    elif model.id == "gemini-2.5-flash":
-        # Recorded requests did this with success, before another model began to answer for it.
-        reason = "It no longer turns thinking off, and is now reported to be refused."
-        yield Finding("IGNORE-2", path, reason)
-    elif budget == 0 and (model.thinking_budget or model.id == "gemini-3.5-flash-lite"):
-        yield Finding("REFUSE-40", path, "This model cannot turn thinking off.")
-    else:
-        yield Finding("IGNORE-2", path, "This model is not held to a budget. Use thinkingLevel.")
+    elif not takes_budget:
+        reason = refuses(call, "any thinking budget")
+        if budget == 0:
+            reason = reason or refuses(call, "a thinking budget of 0")
+        if reason:
+            yield Finding("REFUSE-40", path, f"{reason} Use thinkingLevel.")
+        else:
+            yield Finding("IGNORE-2", path, "This model is not held to it. Use thinkingLevel.")
 
 
 def _check_output_format(call: Call) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .call import Call, Finding, Json
+from .models import refuses
 from .server import Path, encode
 
 # A part holds exactly one of these.
@@ -39,7 +40,10 @@ def check_contents(call: Call) -> Iterator[Finding]:
         return
     for index, turn in enumerate(call.body["contents"]):
         role = turn.get("role")
-        if role and role not in ("user", "model"):
+        if role == "function":  # The role that function responses once had.
+            if reason := refuses(call, "the role function"):
+                yield Finding("REFUSE-12", ("contents", index, "role"), f"{reason} Use user.")
+        elif role and role not in ("user", "model"):
             reason = f"The role must be user or model, not {role!r}."
             yield Finding("REFUSE-12", ("contents", index, "role"), reason)
         elif not role and call.vertex:
@@ -60,8 +64,8 @@ def _check_part(call: Call, part: Json, path: Path) -> Iterator[Finding]:
         yield Finding("REFUSE-11", path, f"A part holds one thing, not {' and '.join(kinds)}.")
     elif not kinds and "thoughtSignature" not in part:
         yield Finding("REFUSE-11", path, "The part has no data.")
-    elif not kinds and call.vertex and call.profile.id == "gemini-helium":
-        yield Finding("REFUSE-17", path, "On Vertex, Helium takes no part with only a signature.")
+    elif not kinds and (reason := refuses(call, "a part with only a signature")):
+        yield Finding("REFUSE-17", path, reason)
 
     for kind in kinds:
         value = part[kind]
