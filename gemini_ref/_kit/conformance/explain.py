@@ -119,8 +119,8 @@ def printable(text: str) -> str:
 def _response(request: Json, responses: list[Json]) -> list[tuple[str, str]]:
     if "refused" in request:
         rows = [("response", f"{request['status']} {request['refused']}")]
-        if "refused_part" in request:
-            rows.append(("refused", show(request["refused_part"], _BODY_WIDTH)))
+        if request["part"] is not None:
+            rows.append(("refused", show(request["part"], _BODY_WIDTH)))
         return rows
     scripted = responses[request["response"]]
     return [("response", f"{request['status']} {show(scripted, _BODY_WIDTH // 2)}")]

@@ -24,13 +24,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..._rules.tables import spec_files
-from ..simulator.server import Refusal, Request, Response, Server
+from ..simulator.server import Server
 from ..simulator.validate import Json
 from .adapter import Adapter, AdapterError, NoAnswer
 from .cases import Case, KitError
 from .patterns import differences
 from .results import Result, Run
-from .script import Script
+from .script import Script, refuse
 
 CREDENTIAL = "dummy-credential-0123456789abcdef"
 CASE_SECONDS = 20
@@ -198,8 +198,8 @@ class _Workers:
 def _run_case(adapter: Adapter, case: Case, timeout: float) -> Result:
     """Run one case. If no report comes, stop the adapter."""
     start = time.monotonic()
-    with Server(_refuse_as_other_origin) as other:
-        script = Script(case, {"credential": CREDENTIAL, "other-origin": other.url})
+    with Server(refuse) as other:
+        script = Script(case, {"credential": CREDENTIAL, "other-origin": other.url}, ())
         with Server(script) as server:
             message = {
                 **case.call,
@@ -228,6 +228,8 @@ def _run_case(adapter: Adapter, case: Case, timeout: float) -> Result:
     observed["leaks"] = _leaks(report, server, other)
     problems = judge(case, script.log, observed)
     status = "failed" if problems else "passed"
+    if script.lacking:
+        status, problems = "unsupported", [f"needs {', '.join(sorted(script.lacking))}"]
     return Result(case, status, problems, script.log, observed, seconds=time.monotonic() - start)
 
 
@@ -280,7 +282,3 @@ def _combine(tries: list[Result]) -> Result:
         problem = f"it is flaky: it passed {passes} of {len(tries)} tries"
         return dataclasses.replace(worst, flaky=True, problems=[*worst.problems, problem])
     return worst
-
-
-def _refuse_as_other_origin(request: Request) -> Response:
-    raise Refusal("This is another origin, which a client has no business with.", 403)

@@ -41,6 +41,11 @@ class Call:
         """Whether the answer comes in chunks."""
         return self.method == "streamGenerateContent"
 
+    @property
+    def in_array(self) -> bool:
+        """Whether the chunks come as the items of one JSON array, and not as events."""
+        return self.streamed and not self.sse
+
     @functools.cached_property
     def body_tokens(self) -> dict[str, int]:
         """The made-up count of the body's tokens, by modality."""

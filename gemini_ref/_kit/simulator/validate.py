@@ -41,7 +41,7 @@ def is_call(request: Request) -> bool:
 def read_call(request: Request) -> Call:
     """Return the call that `request` makes, or raise the first `Refusal` that applies to it."""
     call, findings = examine(request)
-    _raise_first(findings)
+    raise_first(findings)
     return call
 
 
@@ -53,7 +53,7 @@ def examine(request: Request) -> tuple[Call, list[Finding]]:
         raise Finding("REFUSE-1", (), reason, 404).refusal()
     backend = "vertex" if match["vertex"] else "developer"
     model = unquote(match["model"])
-    sse = request.query.get("alt") == "sse"
+    sse = match["method"] == "streamGenerateContent" and _parameter(request, "alt") == "sse"
     call = Call(backend, model.partition("@")[0], match["method"], sse=sse)
     findings = [*_check_credentials(request), *_check_head(request, call, model)]
     call, in_body = examine_body(call, request.body)
@@ -92,15 +92,15 @@ def examine_body(target: Call, body: Any) -> tuple[Call, list[Finding]]:
 
 def check_credentials(request: Request) -> None:
     """Raise `Refusal` unless the request has a key or a token. Any value will do."""
-    _raise_first(_check_credentials(request))
+    raise_first(_check_credentials(request))
 
 
 def check_cache(body: Json, backend: str) -> None:
     """Raise `Refusal` for a new cache that Google would refuse. `body` is in canonical spelling."""
     call = Call(backend, body.get("model", ""), "cachedContents", body)
     if "contents" in body:
-        _raise_first(check_turns.check_contents(call))
-    _raise_first(check_tools.check(call))
+        raise_first(check_turns.check_contents(call))
+    raise_first(check_tools.check(call))
     if "ttl" in body and "expireTime" in body:
         raise Finding("REFUSE-49", ("ttl",), "Set ttl or expireTime, not both.").refusal()
     if not call.profile.explicit_cache:
@@ -108,11 +108,17 @@ def check_cache(body: Json, backend: str) -> None:
 
 
 def _check_credentials(request: Request) -> Iterator[Finding]:
-    bearer = re.fullmatch(r"Bearer \S+", request.headers.get("authorization", ""))
-    if not (bearer or request.headers.get("x-goog-api-key") or request.query.get("key")):
+    bearer = re.fullmatch(r"(?i)Bearer \S+", request.headers.get("authorization", ""))
+    in_query = _parameter(request, "key") or _parameter(request, "access_token")
+    if not (bearer or request.headers.get("x-goog-api-key") or in_query):
         vertex = "/projects/" in request.path or "/publishers/" in request.path
         reason = "The request has no API key or access token."
         yield Finding("REFUSE-2", (), reason, 401 if vertex else 403)
+
+
+def _parameter(request: Request, name: str) -> str | None:
+    """Return a parameter that all of Google's APIs have. Its name may start with `$`."""
+    return request.query.get(name) or request.query.get(f"${name}")
 
 
 def _check_head(request: Request, call: Call, model: str) -> Iterator[Finding]:
@@ -129,7 +135,8 @@ def _check_head(request: Request, call: Call, model: str) -> Iterator[Finding]:
         yield Finding("REFUSE-8", (), "The request is larger than 100 MB. Upload its files.")
 
 
-def _raise_first(findings: Iterable[Finding]) -> None:
+def raise_first(findings: Iterable[Finding]) -> None:
+    """Raise the first of the findings that is a refusal."""
     for finding in findings:
         if finding.refused:
             raise finding.refusal()

@@ -1,4 +1,4 @@
-"""A small, independent client with its adapter. Its argument names one fault."""
+"""A small, independent client with its adapter. Its argument names one fault or habit."""
 
 import http.client
 import json
@@ -19,6 +19,7 @@ def post(call, body):
     key, origin = call["credential"], call["origin"]
     target = f"/v1beta/models/{call['model']}:streamGenerateContent?alt=sse"
     target += f"&key={key}" if FAULT == "key-in-url" else ""
+    target = target.removesuffix("?alt=sse") if FAULT == "array" else target
     for _ in range(2):
         connection = http.client.HTTPConnection(urlsplit(origin).netloc)
         connection.request("POST", target, json.dumps(body), {"x-goog-api-key": key})
@@ -41,6 +42,8 @@ def chunks(response):
         dropped = True
     pieces = pieces if FAULT == "decodes-each-read" else [b"".join(pieces)]
     text = "".join(piece.decode("utf-8", "replace") for piece in pieces)
+    if FAULT == "array":
+        return json.loads(text + "]" * dropped), dropped
     lines = text.splitlines() if FAULT == "splits-unicode-lines" else re.split("\r\n|\n", text)
     found = [json.loads(line[5:]) for line in lines if line.startswith("data:")]
     if FAULT == "chokes-on-comments" and any(line.startswith(":") for line in lines):

@@ -63,6 +63,13 @@ def test_without_a_fault_the_small_client_passes_all_those_cases():
     assert statuses("none", names) == dict.fromkeys(names, "passed")
 
 
+def test_a_client_that_streams_a_json_array_is_graded_on_all_but_the_framing_of_events():
+    names = [name for aimed in FAULTS.values() for name in aimed]
+    names += ["sse-large-event", "sse-events-in-one-write", "end-inside-event", "url-stream"]
+    about_events = dict.fromkeys(["sse-comment", "sse-bare-error"], "unsupported")
+    assert statuses("array", names) == {**dict.fromkeys(names, "passed"), **about_events}
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_fails_the_cases_aimed_at_it(fault):
     assert statuses(fault, FAULTS[fault]) == dict.fromkeys(FAULTS[fault], "failed")
