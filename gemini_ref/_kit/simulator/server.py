@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import http.server
+import io
 import json
-import selectors
+import math
 import socket
 import ssl
 import threading
@@ -18,6 +19,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 _Server = TypeVar("_Server", bound="Server")
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
+_NAP = 0.1  # Seconds.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -209,7 +211,7 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
-        self._open: dict[threading.Thread, socket.socket] = {}
+        self._open: dict[threading.Thread, _Wire] = {}
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -227,9 +229,10 @@ class Server:
 
     def drop_connections(self) -> None:
         """Close every open connection, as a server does with idle ones."""
-        for thread, sock in list(self._open.items()):
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)
+        connections = self._open.copy()
+        for wire in connections.values():
+            wire.drop()
+        for thread in connections:
             thread.join()
 
     def __enter__(self: _Server) -> _Server:
@@ -279,16 +282,58 @@ class Server:
             if self._tls:
                 sock = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
             number += 1
-            thread = threading.Thread(target=self._serve, args=(sock, number), daemon=True)
-            self._open[thread] = sock
+            wire = _Wire(sock)
+            thread = threading.Thread(target=self._serve, args=(wire, number), daemon=True)
+            self._open[thread] = wire
             thread.start()
 
-    def _serve(self, sock: socket.socket, number: int) -> None:
+    def _serve(self, wire: _Wire, number: int) -> None:
         try:
-            with sock, contextlib.suppress(OSError):
-                _Connection(sock, ("127.0.0.1", number), self)  # type: ignore[arg-type]
+            with wire.sock, contextlib.suppress(OSError):
+                _Connection(wire, ("127.0.0.1", number), self)  # type: ignore[arg-type]
         finally:
             del self._open[threading.current_thread()]
+
+
+class _Wire(io.RawIOBase):
+    """A connection that waits in naps. On Windows, `shutdown` does not wake a blocked thread."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.sock = sock
+        self._dropped = False
+
+    def drop(self) -> None:
+        self._dropped = True
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> Any:
+        return self._within(math.inf, self.sock.recv_into, buffer)
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._within(math.inf, self.sock.send, rest) :]
+        return len(data)
+
+    def pause(self, seconds: float) -> None:
+        """Wait, unless the client leaves. It has no other reason to make the socket readable."""
+        if self._within(seconds, self.sock.recv, 1) is not None:
+            raise ConnectionAbortedError
+
+    def _within(self, seconds: float, operation: Callable[[Any], Any], argument: Any) -> Any:
+        end = time.monotonic() + seconds
+        while (nap := min(_NAP, end - time.monotonic())) > 0:
+            if self._dropped:
+                raise ConnectionAbortedError
+            if nap != self.sock.gettimeout():
+                self.sock.settimeout(nap)
+            with contextlib.suppress(TimeoutError):
+                return operation(argument)
+        return None
 
 
 class _Connection(http.server.BaseHTTPRequestHandler):
@@ -296,6 +341,9 @@ class _Connection(http.server.BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     server: Any
+
+    def setup(self) -> None:
+        self.rfile, self.wfile = io.BufferedReader(self.request), self.request
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
@@ -357,22 +405,15 @@ class _Connection(http.server.BaseHTTPRequestHandler):
             phrase, _ = self.responses.get(response.status, ("-", ""))
             lines = [f"HTTP/1.1 {response.status} {phrase}"]
             lines += [f"{name}: {value}" for name, value in headers.items()]
-            self.connection.sendall("\r\n".join([*lines, "", ""]).encode("latin-1"))
+            self.wfile.write("\r\n".join([*lines, "", ""]).encode("latin-1"))
         for step in steps:
             if not isinstance(step, bytes):
-                self._pause(step)
+                self.request.pause(step)
             elif not chunked:
-                self.connection.sendall(step)
+                self.wfile.write(step)
             elif step:  # An empty chunk would end the body.
-                self.connection.sendall(b"%x\r\n%b\r\n" % (len(step), step))
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(step), step))
         if response.end == "hang":
-            self._pause(None)
+            self.request.pause(math.inf)
         elif response.end == "finish" and chunked:
-            self.connection.sendall(b"0\r\n\r\n")
-
-    def _pause(self, seconds: float | None) -> None:
-        """Wait, unless the client leaves. It has no other reason to make the socket readable."""
-        with selectors.DefaultSelector() as selector:
-            selector.register(self.connection, selectors.EVENT_READ)
-            if selector.select(seconds):
-                raise ConnectionAbortedError
+            self.wfile.write(b"0\r\n\r\n")
