@@ -20,14 +20,16 @@ def gemini(monkeypatch: pytest.MonkeyPatch) -> Iterator[Simulator]:
     That includes Vertex clients, and clients made before the test. They send a dummy credential,
     and do not wait between retries. Only a client given a loopback `base_url` is left as it is.
     """
-    from ._request.endpoints import diverted
+    from ._http.session import diverted
+    from ._request.endpoints import VERTEX_VARIABLES
     from .testing import DUMMY_KEY, Simulator
 
     with Simulator() as simulator, diverted(simulator.url, DUMMY_KEY):
-        # These are for subprocesses, and for other libraries.
+        # These are for clients made from now on, for subprocesses, and for other libraries.
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", simulator.url)
         monkeypatch.setenv("GEMINI_API_KEY", DUMMY_KEY)
-        monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
+        for name in ("GOOGLE_API_KEY", *VERTEX_VARIABLES):
+            monkeypatch.delenv(name, raising=False)
         _running.append(simulator)
         yield simulator
         _running.remove(simulator)

@@ -1,115 +1,130 @@
-"""The connection that urllib3's pools make for us. It adds three things to urllib3's own:
+"""The connection that urllib3's pools make for us. It adds two things to urllib3's own:
 
-- One allowance of time covers every read and write of a request (LIMIT-1). A socket's time-out
-  starts again with each byte, so a server that drips its headers would never meet it.
+- It connects, writes and reads in naps, as `waiting.py` describes.
 - It notes whether the request can have reached the server (RETRY-7).
-- Another thread can end it at any point, from the moment that it has a socket (LIMIT-7).
 
-A pool does not show which connection a request gets. So the transport puts an `Exchange` in
-`current`, and the connection finds it there.
+A pool does not show which connection a request gets. So the transport puts a `Trip` in `current`,
+and the connection finds it there.
 """
 
 import contextlib
 import contextvars
+import copy
 import http.client
 import io
 import queue
 import socket
 import ssl
-import time
+import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from concurrent import futures
+from dataclasses import dataclass
+from typing import Any
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util.ssltransport import SSLTransport
 
-_T = TypeVar("_T")
-_CONNECT_SECONDS = 10
+from .waiting import Allowance
+
 BLOCK = 256 * 1024  # The most bytes in one read or write.
-
 # LIMIT-6: a model can think in silence for longer than some NATs remember a connection.
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 5}
-_SOCKET_OPTIONS = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-] + [
-    (socket.IPPROTO_TCP, getattr(socket, name), value)
-    for name, value in _KEEPALIVE.items()
-    if hasattr(socket, name)
-]
 
 
-class Exchange:
-    """One request and its response: the time that they may take, and how far they have got."""
+@dataclass
+class Trip:
+    """How far one request has got."""
 
-    def __init__(self, seconds: float, expires: float, query: str) -> None:
-        # SECRET-2: a pool logs what it requests, and an upload's query is a credential for that
-        # upload. So the pool gets the path alone, and the connection adds this.
-        self.query = query
-        self.seconds = seconds  # What is left of the time for waiting on the network.
-        self.expires = expires  # A reading of `time.monotonic` after which there is no waiting.
-        self.reused = False  # Its connection had served another request.
-        self.sent = False  # All of the request was written, so the server may have acted on it.
-        self._ended = False
-        self._socket: Any = None
-
-    def time_left(self) -> float:
-        """Return the seconds that the next wait may take, or raise `TimeoutError`."""
-        left = min(self.seconds, self.expires - time.monotonic())
-        if left <= 0:
-            raise TimeoutError
-        return left
-
-    def wait(self, sock: Any, operation: Callable[[Any], _T], argument: Any) -> _T:
-        """Do one blocking operation on a socket, and charge its time to the allowance."""
-        sock.settimeout(self.time_left())
-        start = time.monotonic()
-        result = operation(argument)
-        self.seconds -= time.monotonic() - start
-        return result
-
-    def watch(self, sock: Any) -> None:
-        """Note the socket that `end` must shut down, or raise if it has been called already."""
-        # `end` sets and reads these two in the opposite order, so one side always sees the other.
-        self._socket = sock
-        if self._ended:
-            raise ConnectionAbortedError
-
-    def end(self) -> None:
-        """Wake the thread that waits on this exchange, and make it fail."""
-        self._ended = True
-        if self._socket is not None:
-            plain = getattr(self._socket, "socket", self._socket)  # Under TLS within TLS.
-            with contextlib.suppress(OSError):
-                # An SSLSocket's own method would also drop its TLS state, under the reader.
-                socket.socket.shutdown(plain, socket.SHUT_RDWR)
+    allowance: Allowance
+    # SECRET-2: a pool logs what it requests, and an upload's query is a credential for that
+    # upload. So the pool gets the path alone, and the connection adds this.
+    query: str
+    reused: bool = False  # Its connection had served another request.
+    sent: bool = False  # All of the request was written, so the server may have acted on it.
+    sock: "_Socket | None" = None
 
 
-current: contextvars.ContextVar[Exchange] = contextvars.ContextVar("exchange")
+current: contextvars.ContextVar[Trip] = contextvars.ContextVar("trip")
 
 
-class _TimedReader(io.RawIOBase):
-    """A socket's file, whose reads are charged to an exchange."""
+class _Socket:
+    """Stands in for a connected socket, and does its reads and writes in naps."""
 
-    def __init__(self, file: Any, sock: Any, exchange: Exchange) -> None:
-        self._file, self._sock, self._exchange = file, sock, exchange
+    allowance: Allowance | None = None  # Of the request that it serves, or served last.
+
+    def __init__(self, sock: Any) -> None:
+        self._sock = sock
+        # For TLS inside a proxy's TLS, urllib3 lays an `SSLTransport` over the real socket.
+        self._real: Any = sock.socket if isinstance(sock, SSLTransport) else sock
+        self._nap = 0.0
+        with contextlib.suppress(OSError):  # Wine and early WSL refuse some of these.
+            self._real.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _KEEPALIVE.items():
+                if hasattr(socket, name):
+                    self._real.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sock, name)
+
+    def settimeout(self, seconds: object) -> None:
+        """Pass over urllib3's time-outs. The allowance takes their place."""
+
+    def sendall(self, data: Any) -> None:
+        view = memoryview(data)
+        for start in range(0, len(view), BLOCK):
+            block = view[start : start + BLOCK]
+            if self._sock is not self._real:  # Its own `send` would lose data when a nap ends.
+                self._sock.sslobj.write(block)
+                block = memoryview(self._sock.outgoing.read())
+            while block:
+                block = block[self.patiently(self._real.send, block) :]
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(_Reader(self, self._sock), 64 * 1024)
+
+    def hang_up(self) -> None:
+        """Tell the server that we have left, whichever thread holds the socket."""
+        with contextlib.suppress(OSError):
+            # An SSLSocket's own method would also drop its TLS state, under the reader.
+            socket.socket.shutdown(self._real, socket.SHUT_RDWR)
+
+    def patiently(self, operation: Callable[[Any], int], buffer: Any) -> int:
+        """Do one read or write, and return its count of bytes."""
+        assert self.allowance is not None
+        return self.allowance.wait(self._attempt, operation, buffer)
+
+    def _attempt(self, nap: float, operation: Callable[[Any], int], buffer: Any) -> int | None:
+        if nap != self._nap:
+            self._real.settimeout(nap)
+            self._nap = nap
+        try:
+            return operation(buffer)
+        except TimeoutError as error:
+            if error.errno is not None:  # It is the system's: keepalive has found the peer gone.
+                raise
+            return None
+
+
+class _Reader(io.RawIOBase):
+    """A socket's file. The usual one cannot be read again after a time-out."""
+
+    def __init__(self, napping: _Socket, sock: Any) -> None:
+        self._patiently, self._receive = napping.patiently, sock.recv_into
+        self._file = sock.makefile("rb", 0)  # A socket stays open for as long as it has a file.
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> Any:
-        return self._exchange.wait(self._sock, self._file.readinto, buffer)
+    def readinto(self, buffer: Any) -> int:
+        return self._patiently(self._receive, buffer)
 
     def close(self) -> None:
         self._file.close()
         super().close()
 
 
-class _TimedResponse(http.client.HTTPResponse):
-    def __init__(self, sock: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(sock, *args, **kwargs)
-        self.fp = io.BufferedReader(_TimedReader(self.fp.detach(), sock, current.get()), 64 * 1024)
-
+class _Response(http.client.HTTPResponse):
     def begin(self) -> None:
         super().begin()
         # LIMIT-8: a gateway may send 103 Early Hints first. http.client passes over 100 only.
@@ -121,90 +136,52 @@ class _TimedResponse(http.client.HTTPResponse):
             raise http.client.HTTPException("malformed response headers")
 
 
-class _Timed(HTTPConnection):
-    response_class = _TimedResponse
-    _has_served = False
-    _pending: list[bytes] | None = None  # A request's head and body, while they are gathered.
+class _Connection(HTTPConnection):
+    response_class = _Response
+    sock: Any
 
     def connect(self) -> None:
-        """Open the socket, any tunnel through a proxy, and TLS."""
-        exchange = current.get()
-        self._has_served = False
-        start, seconds, expires = time.monotonic(), exchange.seconds, exchange.expires
-        self._handle: socket.socket | None = None
+        """Look up the host, and open the socket, any tunnel through a proxy, and TLS.
+
+        These steps cannot nap. So a thread takes them for a copy of this connection, while we nap.
+        If we stop waiting, the thread closes the copy once it is done. It never sends a request.
+        """
+        twin = copy.copy(self)
+        opening: futures.Future[None] = futures.Future()
+        try:
+            try:
+                threading.Thread(target=twin._open, args=(opening,), daemon=True).start()
+            except RuntimeError:  # Python starts no thread while it exits.
+                twin._open(opening)
+            current.get().allowance.wait(lambda nap: futures.wait([opening], nap).done or None)
+            opening.result()
+        except BaseException:
+            opening.add_done_callback(lambda _: twin.close())
+            raise
+        vars(self).update(vars(twin), sock=_Socket(twin.sock))
+
+    def _open(self, opening: futures.Future[None]) -> None:
         try:
             super().connect()
-        finally:
-            if self._handle is not None:
-                self._handle.close()
-            exchange.seconds, exchange.expires = seconds - (time.monotonic() - start), expires
-
-    def _new_conn(self) -> socket.socket:
-        """Return a TCP connection. urllib3's own would hide its socket until it was connected."""
-        exchange = current.get()
-        family = urllib3.util.connection.allowed_gai_family()
-        host = self._dns_host.strip("[]")
-        *others, last = socket.getaddrinfo(host, self.port, family, socket.SOCK_STREAM)
-        for address in others:
-            with contextlib.suppress(OSError):
-                return self._connect_to(address, exchange)
-        return self._connect_to(last, exchange)
-
-    def _connect_to(self, address: Any, exchange: Exchange) -> socket.socket:
-        family, kind, protocol, _, peer = address
-        sock = socket.socket(family, kind, protocol)
-        start = time.monotonic()
-        try:
-            for option in _SOCKET_OPTIONS:
-                sock.setsockopt(*option)
-            exchange.watch(sock)
-            sock.settimeout(min(_CONNECT_SECONDS, exchange.time_left()))
-            sock.connect(peer)
-            # TLS takes the socket over, so the handshake is watched through a second handle.
-            self._handle = sock.dup()
-            exchange.watch(self._handle)
-            # The tunnel and the handshake get the rest of this address's time to connect.
-            exchange.expires = min(exchange.expires, start + _CONNECT_SECONDS)
-            sock.settimeout(exchange.time_left())
-        except BaseException:
-            sock.close()
-            raise
-        finally:
-            exchange.seconds -= time.monotonic() - start
-        return sock
+        except BaseException as error:
+            opening.set_exception(error)
+        else:
+            opening.set_result(None)
 
     def request(self, method: str, url: str, *args: Any, **kwargs: Any) -> None:
         """Write a request, and note whether all of it went out."""
         if self.sock is None:
             self.connect()
-        exchange = current.get()
-        exchange.watch(self.sock)
-        exchange.reused, self._has_served = self._has_served, True
-        pieces: list[bytes] = []
-        self._pending = pieces
-        try:
-            super().request(method, url + exchange.query, *args, **kwargs)
-        finally:
-            self._pending = None
-        if sum(map(len, pieces)) <= BLOCK:  # A small request takes one write, in place of two.
-            pieces = [b"".join(pieces)]
+        trip = current.get()
+        trip.sock, trip.reused = self.sock, self.sock.allowance is not None
+        self.sock.allowance = trip.allowance
         # A server may refuse and hang up before it has read the body. Its answer says why.
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            for piece in pieces:
-                self.send(piece)
-            exchange.sent = True
-
-    def send(self, data: Any) -> None:
-        """Write bytes, a block at a time, so that a slow reader is timed out too."""
-        if self._pending is not None:
-            self._pending.append(data)
-            return
-        exchange, view = current.get(), memoryview(data)
-        for start in range(0, len(view), BLOCK):
-            exchange.wait(self.sock, self.sock.sendall, view[start : start + BLOCK])
+            super().request(method, url + trip.query, *args, **kwargs)
+            trip.sent = True
 
 
-class _TimedTLS(_Timed, HTTPSConnection):
+class _TLSConnection(_Connection, HTTPSConnection):
     pass
 
 
@@ -226,12 +203,12 @@ class _IdleConnections(queue.LifoQueue[Any]):
 
 
 class _Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Timed
+    ConnectionCls = _Connection
     QueueCls = _IdleConnections
 
 
 class _TLSPool(urllib3.HTTPSConnectionPool):
-    ConnectionCls = _TimedTLS
+    ConnectionCls = _TLSConnection
     QueueCls = _IdleConnections
 
 

@@ -1,7 +1,7 @@
-"""The settings that HTTP clients take from the environment: proxies and certificates (LIMIT-6).
+"""What the client takes from its machine: proxies, certificates, descriptors and urllib3.
 
-A setting is honoured or refused. None is passed over, since the request would then go where its
-sender did not mean it to.
+A setting is honoured or refused (LIMIT-6). None is passed over, since the request would then go
+where its sender did not mean it to. A machine that cannot work is told why before it buys anything.
 """
 
 import base64
@@ -10,6 +10,7 @@ import ipaddress
 import os
 import re
 import ssl
+import sys
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -19,6 +20,12 @@ from .._errors import InvalidRequest
 from .._request.names import is_loopback
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_SPARE_DESCRIPTORS = 32  # For the standard streams, a journal, and the caller's own files.
+IF_NO_DESCRIPTOR = "Lower the concurrency, or raise the limit on open files with `ulimit -n`"
+IF_NO_AUTHORITY = (
+    "If this machine lacks the authority that signed it, install ca-certificates (on macOS, run "
+    "Python's Install Certificates.command), or set SSL_CERT_FILE to a file of authorities"
+)
 
 
 class Proxy(NamedTuple):
@@ -27,6 +34,34 @@ class Proxy(NamedTuple):
     url: str
     headers: dict[str, str]
     secrets: list[str]
+
+
+def check_urllib3() -> None:
+    """Refuse a urllib3 that would fail in mid-request. A vendored copy has had no pip to check."""
+    version = str(getattr(urllib3, "__version__", "0"))
+    numbers = [int(digits) for digits in re.findall("[0-9]+", version)]
+    if numbers[2:3] >= [900]:  # The fork numbers its releases so, and takes urllib3's place.
+        raise InvalidRequest(
+            f"urllib3 has been replaced by urllib3-future {version}, which niquests brings; set "
+            "URLLIB3_NO_OVERRIDE=1, and run: pip install --force-reinstall --no-binary "
+            "urllib3-future urllib3-future urllib3"
+        )
+    if numbers < [2, 6]:
+        raise InvalidRequest(f"urllib3 {version} is too old; run: pip install 'urllib3>=2.6'")
+
+
+def check_descriptors(connections: int) -> None:
+    """Refuse more connections at once than this process may open. macOS allows 256."""
+    if sys.platform != "win32":  # There, sockets have no such limit.
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if limit != resource.RLIM_INFINITY and connections > limit - _SPARE_DESCRIPTORS:
+            raise InvalidRequest(
+                f"this process may open {limit} files, which is too few for {connections} "
+                f"connections. {IF_NO_DESCRIPTOR}",
+                option="concurrency",
+            )
 
 
 def proxy_for(scheme: str, host: str, port: int) -> Proxy | None:

@@ -12,11 +12,15 @@ from .._request.prepare import Request
 from .._rules.bills import Terms
 from .._turn.events import Event, Progress
 from .._turn.reply import Reply
+from .._turn.retries import Retries
 from .._turn.turn import Turn
 from .session import Session, log
+from .waiting import Scope
 
 
-def new_turn(session: Session, request: Request, *, delivers: bool) -> Turn:
+def new_turn(
+    session: Session, request: Request, *, delivers: bool, retries: Retries | None = None
+) -> Turn:
     """Return the turn for a request. It `delivers` if the caller sees its events."""
     endpoint = session.endpoint
     now = datetime.now(timezone.utc)
@@ -31,8 +35,7 @@ def new_turn(session: Session, request: Request, *, delivers: bool) -> Turn:
     return Turn(
         request.policy,
         terms,
-        clock=time.monotonic,
-        jitter=random.random,
+        retries=retries or Retries(request.policy, time.monotonic, random.random),
         redactor=Redactor(request.secrets),
         token=request.token,
         head=request.head,
@@ -41,16 +44,23 @@ def new_turn(session: Session, request: Request, *, delivers: bool) -> Turn:
 
 
 def drive(
-    session: Session, request: Request, turn: Turn, before_request: Callable[[], None] | None = None
+    session: Session,
+    request: Request,
+    turn: Turn,
+    before_request: Callable[[], None] | None = None,
+    *,
+    wait: Callable[[float], None] | None = None,
+    scope: Scope | None = None,
 ) -> Generator[Event, None, Reply]:
     """Yield the events of a turn, and return its reply.
 
-    `before_request` is called before every retry and hop, and before the first request.
+    `wait` takes the place of sleeping. It is called before every request, often with 0 seconds.
+    Closing `scope`, which is the client's unless one inside it is given, ends the turn.
     """
+    scope = scope or session.scope
     try:
         while not turn.over:
-            if turn.wait:
-                session.sleep(turn.wait)
+            (wait or scope.sleep)(turn.wait)
             if before_request is not None:
                 before_request()
             turn.begin()
@@ -65,6 +75,7 @@ def drive(
                     request.policy,
                     turn.retries,
                     turn.redactor,
+                    scope,
                 )
                 turn.accept(tier=response.headers.get("x-gemini-service-tier"))
                 while turn.reading and (data := response.read()):

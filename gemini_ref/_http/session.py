@@ -10,20 +10,22 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._errors import APIError, GeminiError, NetworkError, ProtocolError, Redactor
+from .._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError, Redactor
 from .._request.encoding import Pieces, serialize
-from .._request.endpoints import Endpoint
+from .._request.endpoints import Endpoint, checked_credential
 from .._request.policy import Policy, call_policy
-from .._request.prepare import secrets_in, with_diversion
+from .._request.prepare import secrets_in
 from .._rules.tables import Tables
 from .._turn.parsing import parse
 from .._turn.retries import Retries
 from .._turn.status import api_error, retry_after_seconds
 from .._version import __version__
 from ..wire import Json
+from . import tokens
+from .waiting import Allowance, Scope
 
 if TYPE_CHECKING:
     from .transport import Response
@@ -34,44 +36,69 @@ _HEADERS = {
     "accept-encoding": "gzip",
     "user-agent": f"gemini-ref/{__version__}",
 }
-_NAP = 0.05  # Seconds. A long wait is taken in naps, to see whether the client was closed.
 
 log = logging.getLogger("gemini_ref")
 log.addHandler(logging.NullHandler())
+
+
+_diversions: list[tuple[str, str]] = []  # An origin and a credential each. The last is in force.
+
+
+@contextlib.contextmanager
+def diverted(origin: str, credential: str) -> Iterator[None]:
+    """Make the clients of this process talk to a test's server, by way of `Session.endpoint`."""
+    _diversions.append((origin, credential))
+    try:
+        yield
+    finally:
+        _diversions.remove((origin, credential))
 
 
 class Session:
     """One back end and its connections. It holds no state of any call, so threads can share it."""
 
     def __init__(self, endpoint: Endpoint, tables: Tables) -> None:
-        from . import transport  # urllib3 is not imported until there is a client.
+        from . import environment  # urllib3 is not imported until there is a client.
 
-        self.endpoint = endpoint
+        environment.check_urllib3()
+        from .transport import Transport
+
+        self._endpoint = endpoint
         self.tables = tables
-        self.transport = transport.Transport()
-        self.closed = False
-        self._limits = transport.Limits
+        self.transport = Transport()
+        self.scope = Scope("client")
+        self.check_descriptors = environment.check_descriptors
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """Where requests go now. Under `diverted` it is another object, so do not keep it."""
+        if _diversions and not self._endpoint.was_given_loopback:
+            return self._endpoint.stand_in(*_diversions[-1])
+        return self._endpoint
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return bool(self.scope.closed)
 
     def close(self) -> None:
-        """End every call, whether it is connecting, reading or waiting to retry (LIMIT-7)."""
+        """End every call, whatever it is waiting for (LIMIT-7)."""
+        self.scope.close()
         self.transport.close()
-        self.closed = True
 
     def sleep(self, seconds: float) -> None:
         """Wait before a retry or a poll. `close` cuts it short, and the next request then fails."""
-        # Not `Event.wait`: on Windows Ctrl-C cannot interrupt that, and `fork` can catch its lock.
-        end = time.monotonic() + seconds
-        while not self.closed and (left := end - time.monotonic()) > 0:
-            time.sleep(min(left, _NAP))
+        self.scope.sleep(seconds)
 
     def policy(self, options: Mapping[str, Any]) -> Policy:
         """Return the retries and limits for a call that is not for an answer."""
-        return call_policy(with_diversion(self.endpoint, options))
+        return call_policy({**options, **self.endpoint.fixed_options})
 
     def redactor(self, options: Mapping[str, Any]) -> Redactor:
-        """Return a redactor that knows the client's credential, and those in `options`."""
+        """Return a redactor that knows the client's key, and the credentials in `options`."""
         redactor = Redactor(secrets_in(options, options.get("tools") or ()))
-        self.endpoint.aim(self.endpoint.base_url, redactor)
+        if isinstance(key := self.endpoint.credential, str):
+            redactor.add(key)
         return redactor
 
     def open(
@@ -83,23 +110,35 @@ class Session:
         policy: Policy,
         retries: Retries,
         redactor: Redactor,
+        scope: Scope | None = None,
     ) -> Response:
         """Send one request with its credential, and return the response unread.
 
         Any status but a success is raised as an `APIError`. The caller must close the response.
         """
-        limits = self._limits(policy.timeout, retries.expires, policy.max_response_bytes)
-        may_renew = self.endpoint.renewable
+        if self.closed:
+            raise InvalidRequest("the client is closed")
+        endpoint = self.endpoint
+        if not url.startswith(f"{endpoint.origin}/"):  # SECRET-3
+            raise InvalidRequest("a call cannot begin inside a test and go on outside it, or back")
+        allowance = Allowance(
+            scope or self.scope, policy.timeout, retries.expires, policy.max_response_bytes
+        )
+        refused = None  # The token that got a 401.
         while True:
-            target, credential = self.endpoint.aim(url, redactor)
-            sent = {**_HEADERS, **credential, **headers}
-            response = self.transport.send(method, target, sent, data, limits, redactor)
+            credential = endpoint.credential
+            if callable(credential):
+                token = tokens.ask(credential, refused, allowance)
+                credential = checked_credential("the token function's result", token)
+            redactor.add(credential)  # SECRET-2
+            sent = {**_HEADERS, **endpoint.header_for(credential), **headers}
+            response = self.transport.send(method, url, sent, data, allowance, redactor)
             if 200 <= response.status < 300:
                 return response
             error = self._refusal(response, redactor)
-            if response.status != 401 or not may_renew:
+            if response.status != 401 or refused or not callable(endpoint.credential):
                 raise error
-            may_renew = False  # AUTH-3: the token may have expired on its way. Ask once more.
+            refused = credential  # AUTH-3: it may have expired on its way. Ask once more.
             log.info("asking for a new token after a 401")
 
     def call(
@@ -132,7 +171,7 @@ class Session:
             try:
                 return attempt(retries)
             except GeminiError as error:
-                if not repeatable and _may_have_worked(error):
+                if not repeatable and may_have_acted(error):
                     error.retryable = False  # RETRY-7
                 wait = retries.wait_after(error, policy.max_retries)
                 if wait is None:
@@ -150,7 +189,7 @@ class Session:
         retries: Retries,
     ) -> tuple[Mapping[str, str], Json]:
         """Send one request, and return its headers and JSON body. An empty body reads as {}."""
-        redactor = Redactor(secrets_in(options, options.get("tools") or ()))
+        redactor = self.redactor(options)
         headers = {**options.get("headers", {}), **headers}
         response = self.open(method, url, headers, data, self.policy(options), retries, redactor)
         with contextlib.closing(response):
@@ -182,10 +221,13 @@ class Session:
         )
 
 
-def _may_have_worked(error: GeminiError) -> bool:
+def may_have_acted(error: GeminiError) -> bool:
+    """Whether the server may have carried out a request that failed like this (RETRY-7)."""
+    if isinstance(error, APIError):  # Any 4xx is a refusal, but for a time-out or a cancel.
+        return error.code is None or error.code >= 499 or error.code == 408
     if isinstance(error, NetworkError):
         return error.sent
-    return not (isinstance(error, APIError) and error.rate_limited)
+    return not isinstance(error, InvalidRequest)
 
 
 def _read_text(response: Response) -> str:

@@ -1,12 +1,21 @@
-"""An answer as its caller sees it while it is written."""
+"""An answer as its caller sees it while it is written.
+
+One thread reads a stream, and any thread may close it. Invariants (LIMIT-5, LIMIT-7):
+
+1. Only the holder of `_working` touches the generator of events.
+2. Once the scope is closed, the reader gets no further event. Its loop ends with the whole reply
+   or with an error that has `partial`, and never quietly.
+3. Whichever of the two comes last closes the generator, and with it the connection.
+"""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Generator, Iterator
 from datetime import date, datetime
 from typing import Protocol
 
-from .._errors import GeminiError, InvalidRequest
+from .._errors import GeminiError, InvalidRequest, NetworkError
 from .._request.prepare import Request
 from .._rules.bills import Bill, total
 from .._turn.events import Done, Event, Text, ToolResult
@@ -14,6 +23,7 @@ from .._turn.reply import Reply, Stop
 from ..pricing import Cost
 from .loop import drive, new_turn
 from .session import Session
+from .waiting import NAP, Scope
 
 
 class Work(Protocol):
@@ -33,9 +43,14 @@ class Stream:
     connection, and so does dropping the stream.
     """
 
-    def __init__(self, events: Generator[Event, None, Reply], work: Work) -> None:
+    def __init__(
+        self, events: Generator[Event, None, Reply], work: Work, scope: Scope | None = None
+    ) -> None:
         self._events = events
         self._work = work
+        self._scope = scope or Scope("stream")
+        self._working = threading.Lock()
+        self._closer: int | None = None  # The thread that called `close`.
         self._reply: Reply | None = None
         self._error: GeminiError | None = None
         self._used = False
@@ -43,19 +58,41 @@ class Stream:
 
     def __iter__(self) -> Iterator[Event]:
         yield from self._until_reply()
-        done = Done(self.reply)  # This raises if the stream was closed under the loop.
         self._handed_over = True
-        yield done
+        yield Done(self.reply)
 
     def _until_reply(self) -> Iterator[Event]:
         if self._used:
             raise InvalidRequest("this stream is closed or in use; it can be iterated only once")
         self._used = True
+        events, working, scope = self._events, self._working, self._scope
         try:
-            self._reply = yield from self._events
+            while True:
+                with working:
+                    event = next(events)
+                if scope.closed:
+                    break
+                yield event
+        except StopIteration as end:
+            self._reply = end.value  # It is None if `close` got to the generator first.
         except GeminiError as error:
             self._error = error
             raise
+        finally:
+            with working:
+                events.close()
+        if self._reply is None:
+            self._error = self._error_for_closing()
+            raise self._error
+
+    def _error_for_closing(self) -> GeminiError:
+        # To read on in a stream that one has closed oneself is a mistake. Any other close is a cut.
+        kind = InvalidRequest if self._closer == threading.get_ident() else NetworkError
+        error = kind(f"the {self._scope.closed} was closed before the answer ended")
+        error.retryable, error.partial = False, self.partial
+        if error.partial is not None:
+            error.continuation_token = error.partial.continuation_token
+        return error
 
     def iter_text(self) -> Iterator[str]:
         """Yield the text of the answer, piece by piece.
@@ -117,9 +154,15 @@ class Stream:
         return total(self._work.bills(), at)
 
     def close(self) -> None:
-        """Stop the answer (LIMIT-5). From another thread, use `Client.close` instead."""
-        self._used = True
-        self._events.close()
+        """Stop the answer. Any thread can call this; a loop over the stream then raises."""
+        self._used, self._closer = True, threading.get_ident()
+        self._scope.close()
+        # A reader that is waiting lets go within a nap. One that is running a tool may not.
+        if self._working.acquire(timeout=2 * NAP):
+            try:
+                self._events.close()
+            finally:
+                self._working.release()
 
     def __enter__(self) -> Stream:
         return self
@@ -131,4 +174,5 @@ class Stream:
 def stream_of(session: Session, request: Request, *, delivers: bool) -> Stream:
     """Return the stream of one request. It `delivers` if the caller will see its events."""
     turn = new_turn(session, request, delivers=delivers)
-    return Stream(drive(session, request, turn), turn)
+    scope = Scope("stream", session.scope)
+    return Stream(drive(session, request, turn, scope=scope), turn, scope)

@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 import abc
-import contextlib
+import copy
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
-from .._errors import InvalidRequest, Redactor
+from .._errors import InvalidRequest
 from ..wire import Json, field
 from . import names
 from .names import Parent
 
 _DEVELOPER_URL = "https://generativelanguage.googleapis.com"
 _GOOGLE_MODELS = "publishers/google/models"
-_NO_KEY = (
-    "no API key: set GEMINI_API_KEY (or GOOGLE_API_KEY), or pass api_key=. "
-    "Get one at https://aistudio.google.com/apikey"
-)
-
-_diversions: list[tuple[str, str]] = []  # A URL and a credential each. The last is in force.
-
-
-@contextlib.contextmanager
-def diverted(url: str, credential: str) -> Iterator[None]:
-    """Make every client of this process talk to `url`, with `credential` and no back-off.
-
-    This is for tests. It holds for clients made before the block too, on both back ends. Only a
-    client that was given a loopback `base_url` goes on as it was.
-    """
-    diversion = (names.read_base_url(url), credential)
-    _diversions.append(diversion)
-    try:
-        yield
-    finally:
-        _diversions.remove(diversion)
+_COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
+# These send google-genai to Vertex. The second is the newer name of the first.
+VERTEX_VARIABLES = ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE")
 
 
 class Endpoint(abc.ABC):
@@ -44,36 +27,44 @@ class Endpoint(abc.ABC):
 
     backend: str  # "developer" or "vertex"
     location = "global"
-    renewable = False  # Whether asking again after a 401 may give another credential.
     models_key: str  # The field that holds a page of the list of models.
-    base_url: str
+    credential: str | Callable[[], str]
+    origin: str  # The scheme, host and port of every URL.
     gateway: str  # How every URL starts: the origin, and any path before the API's own.
+    was_given_loopback: bool  # The caller wrote a `base_url` on this machine.
 
-    _key_header = "x-goog-api-key"
+    _is_token = False  # The credential is an OAuth2 token, and no API key.
+    _path = ""  # What `base_url` has after `gateway`.
     _hidden_path = ""  # The part of the API's path that `gateway` stands for.
 
-    def __init__(self, base_url: str | None) -> None:
-        self._stays = False
-        if base_url:
-            host = urlsplit(names.read_base_url(base_url)).hostname
-            self._stays = names.is_loopback(str(host))
+    def __init__(self, url: str, *, given: bool) -> None:
+        address = urlsplit(url)
+        self.origin = url.removesuffix(address.path)
+        self.was_given_loopback = given and names.is_loopback(str(address.hostname))
+        self.fixed_options: Mapping[str, Any] = {}  # They hold whatever a call says.
+
+    @property
+    def base_url(self) -> str:
+        """The address that the client shows."""
+        return self.gateway + self._path
 
     @property
     def is_diverted(self) -> bool:
-        """Whether `diverted` applies to this client now."""
-        return bool(_diversions) and not self._stays
+        """Whether this is a stand-in."""
+        return bool(self.fixed_options)
 
-    def aim(self, url: str, redactor: Redactor) -> tuple[str, dict[str, str]]:
-        """Return where a request for `url` goes, and the header that holds its credential."""
-        if self.is_diverted:
-            target, credential = _diversions[-1]
-            url = target + self._hidden_path + url.removeprefix(self.gateway)
-        else:
-            credential = self._credential()
-        redactor.add(credential)  # SECRET-2
-        if self._key_header == "authorization":
-            credential = f"Bearer {credential}"  # AUTH-2
-        return url, {self._key_header: credential}  # AUTH-1, SECRET-1
+    def stand_in(self, origin: str, credential: str) -> Endpoint:
+        """Return this back end as a test's server plays it: there, and with no back-off."""
+        twin = copy.copy(self)
+        twin.origin, twin.gateway = origin, origin + self._hidden_path
+        twin.credential, twin.fixed_options = credential, {"backoff": 0}
+        return twin
+
+    def header_for(self, credential: str) -> dict[str, str]:
+        """Return the header in which a key or a token travels (SECRET-1)."""
+        if self._is_token:
+            return {"authorization": f"Bearer {credential}"}  # AUTH-2
+        return {"x-goog-api-key": credential}  # AUTH-1
 
     def resource_url(self, collection: str, name: str | None = None) -> str:
         """Return the URL of a collection, such as "cachedContents", or of one resource in it."""
@@ -114,9 +105,6 @@ class Endpoint(abc.ABC):
         return body, {}
 
     @abc.abstractmethod
-    def _credential(self) -> str: ...
-
-    @abc.abstractmethod
     def _collection_name(self, collection: str) -> str: ...
 
     @abc.abstractmethod
@@ -130,23 +118,19 @@ class Developer(Endpoint):
     models_key = "models"
 
     def __init__(self, api_key: str | None, base_url: str | None) -> None:
-        super().__init__(base_url)
         if api_key is None:
-            api_key = _variable("GEMINI_API_KEY") or _variable("GOOGLE_API_KEY")
-        self._key = None
-        if api_key is not None:
-            self._key = _checked_credential("the API key", api_key)
-        elif not self.is_diverted:
-            raise InvalidRequest(_NO_KEY)
-        url = base_url or _variable("GOOGLE_GEMINI_BASE_URL") or _DEVELOPER_URL
-        self.gateway, self._version = names.split_version(names.read_base_url(url), "v1beta")
-        self.base_url = f"{self.gateway}/{self._version}"
+            api_key = _key_from_environment()
+        self.credential = checked_credential("the API key", api_key)
+        url = names.read_base_url(base_url or _variable("GOOGLE_GEMINI_BASE_URL") or _DEVELOPER_URL)
+        super().__init__(url, given=bool(base_url))
+        self.gateway, version = names.split_version(url, "v1beta")
+        self._path = f"/{version}"
 
     def model_name(self, model: str) -> str:
         name = names.read_model(model)
         is_tuned_here = name.collection == "tunedModels" and name.parent is None  # URL-7
         if name.collection is not None and not is_tuned_here:
-            raise InvalidRequest(f"{model!r} is a model on Vertex; use Client.vertex")
+            raise _on_vertex(model)
         without_version = name.id.partition("@")[0]  # URL-4
         return f"{name.collection or 'models'}/{without_version}"
 
@@ -161,24 +145,17 @@ class Developer(Endpoint):
     def resource_name(self, collection: str, name: str) -> str:
         parent, resource_id = names.read_resource(collection, name)
         if parent is not None:  # URL-8
-            raise InvalidRequest(f"{name!r} is stored on Vertex; use Client.vertex")
+            raise _on_vertex(name)
         return f"{collection}/{resource_id}"
 
     def upload_url(self) -> str:
-        return f"{self.gateway}/upload/{self._version}/files"
+        return f"{self.gateway}/upload{self._path}/files"
 
     def count_body(self, model: str, body: Json) -> Json:
-        counted = ("systemInstruction", "tools", "generationConfig")
-        others = _pick(body, (*counted, "toolConfig", "safetySettings", "cachedContent"))
-        if not others:
-            return {"contents": body["contents"]}  # COUNT-1
-        request = {"model": self.model_name(model), "contents": body["contents"], **others}
-        return {"generateContentRequest": request}  # COUNT-2
-
-    def _credential(self) -> str:
-        if self._key is None:  # The client was made under `diverted`, and has outlived it.
-            raise InvalidRequest(_NO_KEY)
-        return self._key
+        counted = _pick(body, (*_COUNTED, "toolConfig", "safetySettings", "cachedContent"))
+        if list(counted) == ["contents"]:
+            return counted  # COUNT-1
+        return {"generateContentRequest": {"model": self.model_name(model), **counted}}  # COUNT-2
 
     def _collection_name(self, collection: str) -> str:
         return collection
@@ -212,18 +189,26 @@ class Vertex(Endpoint):
         base_url: str | None,
         api_key: str | None = None,
     ) -> None:
-        super().__init__(base_url)
-        self._take_credential(token, api_key)
+        if (token is None) == (api_key is None):
+            raise InvalidRequest("Vertex needs either a token or, in express mode, an API key")
+        self._is_token = token is not None
+        if callable(token):
+            self.credential = token
+        elif self._is_token:
+            self.credential = checked_credential("the Vertex token", token)
+        else:
+            self.credential = checked_credential("the API key", api_key)
         if project is not None and not _fits(names.PROJECT, project):
-            raise InvalidRequest(f"{project!r} is not a project's id or number, as a string")
+            problem = f"{project!r} is not a project's id or number"
+            raise InvalidRequest(problem, option="project", advice="give it as a string")
         if location is not None and not _fits(names.LOCATION, location):
-            raise InvalidRequest(
-                f"{location!r} is not a location such as 'global' or 'us-central1'"
-            )
+            problem = f"{location!r} is not a location such as 'global' or 'us-central1'"
+            raise InvalidRequest(problem, option="location")
         if not base_url and project is None and api_key is None:
-            raise InvalidRequest("Vertex needs project= (an id or a number) or base_url=")
+            raise _no_project()
 
         url = names.read_base_url(base_url or f"https://{_host(location or 'global')}")
+        super().__init__(url, given=bool(base_url))
         self.location = _agreed("location", location, names.location_in(url)) or "global"
         project = _agreed("project", project, names.project_in(url))
         self._parent = None
@@ -231,37 +216,40 @@ class Vertex(Endpoint):
             self._parent = Parent(project, self.location)
         has_place_for_location = project is not None or (base_url and names.location_in(url))
         if api_key is not None and self.location != "global" and not has_place_for_location:
-            raise InvalidRequest("express mode is global; for another location, give project= too")
+            raise InvalidRequest(
+                "express mode is global, unless it has a project", option="project"
+            )
         self._read_address(url, is_express=api_key is not None)
 
     def _read_address(self, url: str, is_express: bool) -> None:
         """Find the gateway and the root in a base URL, in one of the three ways above."""
-        self._root: str | None  # The URL up to the API's version, or None if that is hidden.
+        self._version: str | None  # What comes between the gateway and a name. None if hidden.
         models = _under(self._parent, _GOOGLE_MODELS)  # URL-2, AUTH-4
         if self._parent is not None and url.endswith(f"/{self._parent.path}"):
             url += f"/{_GOOGLE_MODELS}"
         names_project = names.project_in(url) is not None
 
         if url.endswith(f"/{models}"):
-            self.base_url, self._root = url, url.removesuffix(f"/{models}")
-            self.gateway, _ = names.split_version(self._root, "v1")
-            if self.gateway == self._root:
+            root = url.removesuffix(f"/{models}")
+            self.gateway, _ = names.split_version(root, "v1")
+            self._version = root.removeprefix(self.gateway)
+            self._path = f"{self._version}/{models}"
+            if not self._version:
                 self._hidden_path = "/v1"
         elif url.endswith(f"/{_GOOGLE_MODELS}") and not names_project:  # URL-8
-            raise InvalidRequest("base_url has no place for the project; give one or the other")
+            problem = "the base URL has no place for the project; give one or the other"
+            raise InvalidRequest(problem, option="base_url")
         elif (self._parent is not None or is_express) and not names_project:
             self.gateway, version = names.split_version(url, "v1")
-            self._root = f"{self.gateway}/{version}"
-            self.base_url = f"{self._root}/{models}"
+            self._version, self._path = f"/{version}", f"/{version}/{models}"
         else:
-            self.base_url = self.gateway = url
-            self._root = None
+            self.gateway, self._version = url, None
             self._hidden_path = f"/v1/projects/-/locations/{self.location}/{_GOOGLE_MODELS}"
 
     def model_name(self, model: str) -> str:
         name = names.read_model(model)
         if name.collection == "tunedModels":
-            raise InvalidRequest(f"{model!r} is a model of the Developer API; use Client()")
+            raise InvalidRequest(f"{model!r} is on the Developer API", advice="use Client()")
         parent = self._parent_for(model, name.parent)
         collection, model_id = name.collection, name.id
         if collection is None and (short := re.fullmatch(r"([a-z0-9-]+)%2F(.+)", model_id)):
@@ -269,7 +257,7 @@ class Vertex(Endpoint):
         return _under(parent, f"{collection or _GOOGLE_MODELS}/{model_id}")
 
     def model_url(self, model: str) -> str:
-        if self._root is None:
+        if self._version is None:
             name = names.read_model(model)
             if name.parent is None and name.collection is None:
                 return f"{self.base_url}/{name.id}"
@@ -286,7 +274,7 @@ class Vertex(Endpoint):
         return re.sub(rf"/{names.VERSION}/(?=publishers/)", "/v1beta1/", url)
 
     def catalogue_headers(self) -> dict[str, str]:
-        if self._parent is None or self._key_header != "authorization":
+        if self._parent is None or not self._is_token:
             return {}
         return {"x-goog-user-project": self._parent.project}  # AUTH-5
 
@@ -301,12 +289,11 @@ class Vertex(Endpoint):
     def count_body(self, model: str, body: Json) -> Json:
         if field(body, "cachedContent") is not None:
             raise InvalidRequest(
-                "Vertex cannot count with cached_content; count without it, and add the "
-                "totalTokenCount in the cache's usageMetadata"
+                "Vertex cannot count with a cache; count without it, and add the "
+                "totalTokenCount in the cache's usageMetadata",
+                option="cached_content",
             )
-        return _pick(
-            body, ("contents", "systemInstruction", "tools", "generationConfig")
-        )  # COUNT-3
+        return _pick(body, _COUNTED)  # COUNT-3
 
     def adapt(self, body: Json) -> tuple[Json, dict[str, str]]:
         for tool in body.get("tools", ()):
@@ -322,40 +309,15 @@ class Vertex(Endpoint):
         if name == "standard":
             return body, {}
         if name not in ("flex", "priority"):
-            raise InvalidRequest(f"Vertex has no service tier {tier!r}")
+            raise InvalidRequest(f"Vertex has no service tier {tier!r}", option="service_tier")
         return body, {"x-vertex-ai-llm-shared-request-type": name}
-
-    def _take_credential(self, token: str | Callable[[], str] | None, api_key: str | None) -> None:
-        self._secret: str | Callable[[], str]
-        if (token is None) == (api_key is None):
-            raise InvalidRequest("Vertex needs either token= or, in express mode, api_key=")
-        if api_key is not None:
-            self._secret = _checked_credential("the API key", api_key)
-            return
-        self._key_header = "authorization"
-        if callable(token):
-            self._secret, self.renewable = token, True
-        else:
-            self._secret = _checked_credential("the Vertex token", token)
-
-    def _credential(self) -> str:
-        if isinstance(self._secret, str):
-            return self._secret
-        try:
-            token = self._secret()  # AUTH-3: it is asked on every attempt.
-        except Exception as error:
-            raise InvalidRequest(f"the token function raised {type(error).__name__}") from error
-        return _checked_credential("the token function's result", token)
 
     def _parent_for(self, name: str, named: Parent | None) -> Parent | None:
         """Return the parent that a name holds, or else the client's. They must agree (URL-8)."""
         if named is None:
             return self._parent
         if named.location != self.location:
-            raise InvalidRequest(
-                f"{name!r} is in the location {named.location}, and this client is for "
-                f"{self.location}; make a client with location={named.location!r}"
-            )
+            raise _elsewhere(name, "location", named.location, self.location)
         ours = self._parent
         if ours is None or ours.project == named.project:
             return named
@@ -363,10 +325,7 @@ class Vertex(Endpoint):
         # compare the two, so such a name is followed as it stands.
         if ours.project.isdigit() != named.project.isdigit():
             return named
-        raise InvalidRequest(
-            f"{name!r} is in the project {named.project}, and this client is for "
-            f"{ours.project}; make a client with project={named.project!r}"
-        )
+        raise _elsewhere(name, "project", named.project, ours.project)
 
     def _collection_name(self, collection: str, parent: Parent | None = None) -> str:
         if collection == "files":
@@ -377,9 +336,27 @@ class Vertex(Endpoint):
         return _under(parent, collection)
 
     def _url(self, name: str) -> str:
-        if self._root is None:
+        if self._version is None:
             raise _no_project()
-        return f"{self._root}/{name}"
+        return f"{self.gateway}{self._version}/{name}"
+
+
+def _key_from_environment() -> str:
+    for name in VERTEX_VARIABLES:
+        if (_variable(name) or "").lower() in ("true", "1"):
+            raise InvalidRequest(
+                f"{name} says that prompts are meant for Vertex, and this client would send them "
+                "to the Developer API; name a project on Vertex, or unset the variable",
+                option="project",
+                advice="use Client.vertex, or pass api_key= if you do mean the Developer API",
+            )
+    if key := _variable("GEMINI_API_KEY") or _variable("GOOGLE_API_KEY"):
+        return key
+    raise InvalidRequest(
+        "no API key: set GEMINI_API_KEY (or GOOGLE_API_KEY) to one from "
+        "https://aistudio.google.com/apikey",
+        advice="or pass api_key=",
+    )
 
 
 def _variable(name: str) -> str | None:
@@ -390,7 +367,8 @@ def _fits(pattern: str, value: object) -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
 
 
-def _checked_credential(what: str, value: object) -> str:
+def checked_credential(what: str, value: object) -> str:
+    """Return a key or token without the white space around it, or refuse it."""
     if not isinstance(value, str) or not value.strip():
         raise InvalidRequest(f"{what} must be a string that is not empty")
     if not _fits(r"[!-~]+", value.strip()):
@@ -412,7 +390,9 @@ def _host(location: str) -> str:
 def _agreed(what: str, given: str | None, in_url: str | None) -> str | None:
     """Return the project or location that was given or is in the URL. They must agree (URL-8)."""
     if given is not None and in_url is not None and given != in_url:
-        raise InvalidRequest(f"{what}={given!r} contradicts base_url, which names {in_url!r}")
+        raise InvalidRequest(
+            f"the {what} {given!r} contradicts the base URL's {in_url!r}", option=what
+        )
     return given or in_url
 
 
@@ -426,12 +406,23 @@ def _pick(body: Json, wanted: tuple[str, ...]) -> Json:
     return {name: field(body, name) for name in wanted if field(body, name) is not None}
 
 
+def _on_vertex(name: str) -> InvalidRequest:
+    return InvalidRequest(f"{name!r} is on Vertex", option="project", advice="use Client.vertex")
+
+
+def _elsewhere(name: str, what: str, theirs: str, ours: str) -> InvalidRequest:
+    problem = f"{name!r} is in the {what} {theirs}, and this client is for {ours}"
+    return InvalidRequest(problem, option=what, advice=f"make a client with {what}={theirs!r}")
+
+
 def _no_project() -> InvalidRequest:
     return InvalidRequest(
-        "this call needs a client with project=, or with a base_url that ends in "
-        f"/projects/P/locations/L/{_GOOGLE_MODELS}"
+        "Vertex needs a project, or a base URL that ends in /projects/P/locations/L",
+        option="project",
+        advice="pass project= or base_url=",
     )
 
 
 def _no_files() -> InvalidRequest:
-    return InvalidRequest("Vertex has no Files API; pass a gs:// URI to gemini_ref.part()")
+    problem = "Vertex has no Files API, and takes gs:// URIs instead"
+    return InvalidRequest(problem, advice="pass one to gemini_ref.part()")

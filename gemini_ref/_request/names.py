@@ -84,7 +84,8 @@ def read_base_url(url: object) -> str:
             return text
     # SECRET-2: the URL is not quoted, since what is wrong with it may be a credential.
     raise InvalidRequest(
-        "base_url must look like https://host[:port][/path], with no credentials or query"
+        "the base URL must look like https://host[:port][/path], with no credentials or query",
+        option="base_url",
     )
 
 

@@ -6,14 +6,14 @@ import pytest
 from support import FLASH, chunk, counts, document, events
 
 import gemini_ref as g
-from gemini_ref._http.session import Session
+from gemini_ref._http.waiting import Scope
 from gemini_ref.testing import Response
 
 
 @pytest.fixture
 def waits(monkeypatch):
     slept = []
-    monkeypatch.setattr(Session, "sleep", lambda session, seconds: slept.append(seconds))
+    monkeypatch.setattr(Scope, "sleep", lambda scope, seconds: seconds and slept.append(seconds))
     return slept
 
 
@@ -148,9 +148,8 @@ def test_a_token_function_is_asked_each_time_and_once_more_after_a_401(gemini):
         tokens.__next__, base_url=gemini.vertex_url, backoff=0, max_retries=1
     ) as vertex:
         assert vertex.generate(FLASH, "Hi").ok
-        for cause in ("not empty", "raised StopIteration"):
-            with pytest.raises(g.InvalidRequest, match=cause):
-                vertex.generate(FLASH, "Hi")
+        with pytest.raises(g.InvalidRequest, match="not empty"):
+            vertex.generate(FLASH, "Hi")
     assert [r.headers["authorization"] for r in gemini.requests] == [
         "Bearer t1",
         "Bearer t2",

@@ -332,14 +332,14 @@ def test_32_threads_with_random_drops_get_their_own_whole_answers():
         assert stream.reply.usage.output_tokens == 10
 
     gc.collect()
-    before = len(os.listdir("/dev/fd"))
+    before = len(os.listdir("/dev/fd"))  # One that an earlier test gave up may still close.
     with (
         Server(respond) as server,
         g.Client(DUMMY_KEY, server.url, backoff=0) as client,
         ThreadPoolExecutor(32) as pool,
     ):
         list(pool.map(ask, range(128)))
-    assert len(os.listdir("/dev/fd")) == before
+    assert len(os.listdir("/dev/fd")) <= before
     assert len(server.requests) > 3 * 128
 
 

@@ -1,0 +1,74 @@
+"""How the client waits, so that every wait can be ended (LIMIT-7).
+
+On Windows, neither Ctrl-C nor another thread can wake a thread that is blocked on a socket or a
+lock. So on every system, a wait is a series of naps. Invariants:
+
+1. The client never blocks its caller for more than `NAP` seconds at a time. Python raises
+   `KeyboardInterrupt` between two naps.
+2. Before each nap a wait looks at its `Scope`, and ends if that is closed. A closed scope stays
+   closed, and so does every scope inside it. No other scope notices.
+3. A nap ends as soon as what it waits for is there, so a busy stream takes none.
+4. All the naps of one request are charged to one `Allowance` (LIMIT-1). A socket's own time-out
+   starts again with each byte, so a server that drips would never meet it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+NAP = 0.25
+
+
+class Scope:
+    """Something whose waits any thread can end: a client, or a stream or job inside one."""
+
+    def __init__(self, name: str, outer: Scope | None = None) -> None:
+        self._name, self._outer = name, outer
+        self._closed = False
+
+    def close(self) -> None:
+        """End the waits of this scope, now and from now on."""
+        self._closed = True
+
+    @property
+    def closed(self) -> str | None:
+        """The name of what was closed, which is this scope or one around it. None while open."""
+        if self._closed:
+            return self._name
+        return self._outer.closed if self._outer else None
+
+    def sleep(self, seconds: float) -> None:
+        """Wait for so long, or until the scope is closed."""
+        end = time.monotonic() + seconds
+        while not self.closed and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, NAP))
+
+
+@dataclass
+class Allowance:
+    """What one request may still take."""
+
+    scope: Scope
+    seconds: float  # Of waiting. The time that the caller spends between events is not counted.
+    expires: float  # A reading of `time.monotonic` after which there is no more waiting.
+    max_bytes: int  # Of the response's body, after decompression.
+
+    def wait(self, attempt: Callable[..., _T | None], *arguments: Any) -> _T:
+        """Repeat `attempt(nap, *arguments)`, which blocks for at most `nap`, until it is not None.
+
+        Raise `ConnectionAbortedError` if the scope is closed, and `TimeoutError` if time runs out.
+        """
+        while not self.scope.closed:
+            start = time.monotonic()
+            nap = min(NAP, self.seconds, self.expires - start)
+            if nap <= 0:
+                raise TimeoutError
+            result = attempt(nap, *arguments)
+            self.seconds -= time.monotonic() - start
+            if result is not None:
+                return result
+        raise ConnectionAbortedError
