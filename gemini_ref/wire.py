@@ -202,7 +202,7 @@ def _part(item: object, convert: Converter | None) -> Json:
         text = item.get("text")
         if text is not None and not isinstance(text, str):
             raise WireError(f"a part's text must be a string, not {type(text).__name__}")
-        return {**item}
+        return item if isinstance(item, dict) else dict(item)
     if isinstance(item, str):
         return {"text": item}
     if convert is None:

@@ -13,10 +13,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .. import wire
 from .._errors import InvalidRequest
-from .._request import media
 from .._request.encoding import to_json
+from .._request.prepare import messages_in
 from .._turn.parsing import LongNumber
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
@@ -41,7 +40,7 @@ def given(contents: object) -> Given:
     if contents is None:
         return Given([], [])
     with _refusing_bad_contents():
-        messages = wire.encode_contents(contents, media.part)
+        messages = messages_in(contents)
         made_for = [call_behind(part) for message in messages for part in results_in(message)]
         return Given(copy_of(messages), made_for)
 
@@ -88,7 +87,7 @@ def load(history: Any) -> list[Json]:
     if not messages:
         return []
     with _refusing_bad_contents():
-        return _in_accepted_form(copy_of(wire.encode_contents(messages, media.part)))
+        return _in_accepted_form(copy_of(messages_in(messages)))
 
 
 def _in_accepted_form(messages: list[Json]) -> list[Json]:

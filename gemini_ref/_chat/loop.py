@@ -9,7 +9,7 @@ from .._errors import GeminiError
 from .._http.loop import drive, new_turn
 from .._http.session import Session, log
 from .._request.options import body_options
-from .._request.prepare import prepare
+from .._request.prepare import request_for
 from .._rules.bills import Bill
 from .._turn.events import Event
 from .._turn.reply import Reply
@@ -77,7 +77,7 @@ class Exchange:
         if step.token is not None:
             options["continuation_token"] = step.token
         try:
-            request = prepare(session.endpoint, session.tables, self._model, step.contents, options)
+            request = request_for(session.endpoint, session.tables, self._model, step.contents, options)
             request = request._replace(head=step.head)
             turn = new_turn(session, request, delivers=self._delivers and not step.for_summary)
             self._conversation.watch(turn)

@@ -52,14 +52,29 @@ class Body(NamedTuple):
     has_media: bool = False
 
 
+def messages_in(contents: object) -> list[Json]:
+    """Return the contents of a call as messages in Google's shape, with their files read."""
+    try:
+        return wire.encode_contents(contents, media.part)
+    except wire.WireError as error:
+        raise InvalidRequest(str(error), option=error.option) from None
+
+
 def prepare(
     endpoint: Endpoint, tables: Tables, model: str, contents: object, options: Mapping[str, Any]
 ) -> Request:
     """Return the request for an answer to `contents`. `options` come from `combine`."""
+    return request_for(endpoint, tables, model, messages_in(contents), options)
+
+
+def request_for(
+    endpoint: Endpoint, tables: Tables, model: str, messages: list[Json], options: Mapping[str, Any]
+) -> Request:
+    """Return the request for an answer to some messages, which have come from `messages_in`."""
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
     policy = answer_policy(with_diversion(endpoint, options), long_decode=bool(profile.hop_limit))
-    fields, headers, _ = build_body(endpoint, tables, model, contents, options)
+    fields, headers, _ = _body(endpoint, tables, model, messages, options, generates=True)
 
     token = fields.pop("continuationToken", None) or fields.pop("continuation_token", None)
     if profile.hop_limit and policy.automatic_continuation:
@@ -67,15 +82,11 @@ def prepare(
     if policy.timeout > _SERVER_TIMEOUT:
         headers["x-server-timeout"] = str(math.ceil(policy.timeout))  # LIMIT-3
     headers.update(options.get("headers", ()))
-    if policy.unary:
-        url += ":generateContent"
-    else:
-        url += ":streamGenerateContent?alt=sse"
+    url += ":generateContent" if policy.unary else ":streamGenerateContent?alt=sse"
 
     tools = fields.get("tools", ())
-    body = serialize(fields)
     hosted, secrets = tool_entries.hosted_in(tools), secrets_in(options, tools)
-    return Request(model, url, headers, body, token, policy, hosted, secrets)
+    return Request(model, url, headers, serialize(fields), token, policy, hosted, secrets)
 
 
 def check_options(
@@ -92,7 +103,7 @@ def prepare_count(
 ) -> tuple[str, bytes]:
     """Return the URL and body that count the tokens of what `prepare` would send (COUNT-4)."""
     url = endpoint.model_url(model) + ":countTokens"
-    fields = build_body(endpoint, tables, model, contents, options, generates=False).fields
+    fields = build_body(endpoint, tables, model, contents, options).fields
     serialize({**fields, "contents": []})  # Fields that are not counted must be sendable too.
     return url, serialize(endpoint.count_body(model, fields))
 
@@ -104,32 +115,37 @@ def build_body(
     contents: object,
     options: Mapping[str, Any],
     *,
-    generates: bool = True,
+    generates: bool = False,
 ) -> Body:
-    """Return the body that answering, counting and caching have in common.
+    """Return a body to count or to cache. Its contents may end with a turn of the model's."""
+    messages = [] if contents is NO_CONTENTS else messages_in(contents)
+    return _body(endpoint, tables, model, messages, options, generates=generates)
 
-    Unless it `generates`, the contents may end with a turn of the model's.
-    """
+
+def _body(
+    endpoint: Endpoint,
+    tables: Tables,
+    model: str,
+    messages: list[Json],
+    options: Mapping[str, Any],
+    *,
+    generates: bool,
+) -> Body:
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-    arguments = _wire_arguments(endpoint, tables, model, options)
-    try:
-        if contents is NO_CONTENTS:
-            fields = wire.encode_options(convert=media.part, **arguments)
-        else:
-            fields = wire.encode_request(contents, convert=media.part, **arguments)
-        fields = tool_entries.allow_mixing(fields)
-    except wire.WireError as error:
-        raise InvalidRequest(str(error), option=error.option) from None
-
-    functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
-    target = Target(endpoint.backend == "vertex", profile.result_media, functions)
-    if "contents" in fields:
-        fields["contents"] = fit(fields["contents"], target)
+    fields: Json = {}
+    if arguments := _wire_arguments(endpoint, tables, model, options):
+        try:
+            fields = tool_entries.allow_mixing(wire.encode_options(convert=media.part, **arguments))
+        except wire.WireError as error:
+            raise InvalidRequest(str(error), option=error.option) from None
+    if messages:
+        functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
+        target = Target(endpoint.backend == "vertex", profile.result_media, functions)
+        fields = {"contents": fit(messages, target), **fields}
     if value_of("strict", options):
         from_level = "thinking_level" in options
         profiles.check(profile, fields, from_level=from_level, generates=generates)  # REQ-13
-    fields, headers = endpoint.adapt(fields)
-    return Body(fields, headers)
+    return Body(*endpoint.adapt(fields))
 
 
 def with_diversion(endpoint: Endpoint, options: Mapping[str, Any]) -> Mapping[str, Any]:
