@@ -2,12 +2,12 @@
 
 import enum
 import math
-import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from .._errors import InvalidRequest
+from .._schema import builtin_number
 
 Level = Literal[
     "off", "minimal", "low", "medium", "high", "xhigh", "max",
@@ -162,7 +162,7 @@ def combine(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
             options.pop(name, None)
             continue
         option = OPTIONS[name]
-        value = _as_builtin(value)
+        value = builtin_number(value)
         if option.check and not option.check.passes(value):
             problem = f"{name} must be {option.check.expected}, not {_shown(value)}"
             raise InvalidRequest(problem, option=name, advice=option.check.advice)
@@ -174,15 +174,6 @@ def combine(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
             value = {**options.get(name, {}), **_headers(value)}
         options[name] = value
     return options
-
-
-def _as_builtin(value: Any) -> Any:
-    """Return a number of another library, such as numpy, as Python's own."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    return float(value)
 
 
 def _without_aliases(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping
 from datetime import date, datetime, timezone
 from typing import Any
@@ -86,4 +87,10 @@ def cost(
             answered=answered,
         )
     except pricing.PricingError as error:
-        raise InvalidRequest(str(error)) from None
+        if error.unpriced is None:
+            raise InvalidRequest(str(error)) from None
+        row = {"models": [error.unpriced], "rates": {"input": "?", "cached": "?", "output": "?"}}
+        table = json.dumps({"format": 1, "extends": "bundled", "rows": [row]})
+        problem = f"{error}; in prices.json, put its dollars per million tokens in {table}"
+        advice = 'then pass tables=gemini_ref.Tables(prices="prices.json")'
+        raise InvalidRequest(problem, option="tables", advice=advice) from None

@@ -62,6 +62,8 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-m", "--model", default=DEFAULT_MODEL, help=f"default: {DEFAULT_MODEL}")
     add("--vertex", metavar="PROJECT", help="use Vertex, with the token in GEMINI_REF_VERTEX_TOKEN")
+    about = "get that token from this command, and again when it expires"
+    add("--token-command", metavar="COMMAND", help=about)
     add("--location", help="the Vertex location; default: global")
     add(
         "--express",

@@ -7,6 +7,7 @@ import signal
 from .._errors import GeminiError, InvalidRequest, StopError
 from .._request.options import OPTIONS
 from .._turn.reply import Reply, Stop
+from .._turn.saved import error_as_json
 from ..wire import Json
 
 # The library's keywords that have a flag of their own. Every other option of a call is given by -o.
@@ -91,17 +92,7 @@ def flag_for(option: str | None) -> str | None:
 
 def as_json(error: BaseException) -> Json:
     """Return the fields that --json prints for a failure."""
-    kind = type(error).__name__
+    shown = {**error_as_json(error), "message": message(error)}
     if isinstance(error, KeyboardInterrupt):
-        kind = "Interrupted"
-    return {
-        "ok": False,
-        "error_message": message(error),
-        "error": {
-            "type": kind,
-            "message": message(error),
-            "code": getattr(error, "code", None),
-            "status": getattr(error, "status", None),
-            "retryable": getattr(error, "retryable", False),
-        },
-    }
+        shown["type"] = "Interrupted"
+    return {"ok": False, "error_message": shown["message"], "error": shown}

@@ -50,6 +50,8 @@ def client(args: argparse.Namespace) -> Client:
         "tables": tables(args),
         "timeout": args.timeout,
     }
+    if args.token_command is not None and args.vertex is None:
+        raise InvalidRequest("--token-command is for Vertex; add --vertex PROJECT")
     if args.express:
         if args.vertex is not None or args.location is not None:
             raise InvalidRequest(
@@ -57,8 +59,12 @@ def client(args: argparse.Namespace) -> Client:
             )
         key = _variable("GEMINI_REF_VERTEX_KEY", "your API key for Vertex's express mode")
         return Client.vertex(api_key=key, **shared)
+    if args.token_command is not None:
+        from ._token import TokenCommand  # It needs `subprocess`, which is slow to import.
+
+        return Client.vertex(TokenCommand(args.token_command), args.vertex, args.location, **shared)
     if args.vertex is not None:
-        about = "the output of 'gcloud auth print-access-token'"
+        about = 'an access token, or add --token-command "gcloud auth print-access-token"'
         token = _variable("GEMINI_REF_VERTEX_TOKEN", about)
         return Client.vertex(token, args.vertex, args.location, **shared)
     if args.location is not None:

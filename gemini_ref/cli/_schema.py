@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .. import _schema
 from .._errors import SchemaError
 from .._turn.reply import Reply, Stop, as_failure
 from ..wire import Json
@@ -12,24 +13,16 @@ class AnswerCheck:
 
     def __init__(self, options: Json) -> None:
         schema = options.get("response_schema")
-        self._checker = None
-        if schema is not None:
-            from .._schema.checker import Checker  # Most runs start sooner without it.
-
-            self._checker = Checker(schema)
+        self._checker = None if schema is None else _schema.Checker(schema)
 
     def misfit(self, reply: Reply | None, text: str) -> SchemaError | None:
         """Return the error if `reply` finishes an answer, `text`, that does not fit."""
         if self._checker is None or reply is None or reply.stop is not Stop.STOP:
             return None
-        from .._schema import answers, values  # They are slow to import.
-
         try:
-            problem = self._checker.problem(answers.read(text))
-        except values.Mismatch as mismatch:
-            problem = str(mismatch)
-        if problem is None:
-            return None
-        error = SchemaError(f"--schema is not met: {problem}")
-        error.partial = as_failure(reply, str(error))
-        return error
+            _schema.read_answer(text, self._checker)
+        except _schema.Mismatch as mismatch:
+            error = SchemaError(f"--schema is not met: {mismatch}")
+            error.partial = as_failure(reply, str(error))
+            return error
+        return None

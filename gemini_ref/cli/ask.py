@@ -18,14 +18,13 @@ import contextlib
 import json
 from pathlib import Path
 
-from .. import response
 from .._client import Client
 from .._errors import GeminiError, InvalidRequest
 from .._files import lock
 from .._http.stream import Stream
 from .._request.options import body_options
 from .._rules import profiles
-from .._turn.reply import Reply, Stop
+from .._turn.reply import Reply, Stop, as_finished
 from .._turn.usage import Usage
 from ..wire import Json
 from . import _arguments as arguments
@@ -186,11 +185,8 @@ class _Answer:
         reply = display.outcome(stream)
         we_left = isinstance(error, (KeyboardInterrupt, BrokenPipeError))
         if we_left and reply is not None and reply.finish_reason:
-            # We left the stream after the model had finished. A `partial` is never `ok`, so judge
-            # it as the stream would have, or --resume would buy the last hop again.
-            resumed = bool(self._earlier_text)
-            stop, why = response.judge(self._tables["outcomes"], reply.raw, resumed=resumed)
-            reply.stop, reply.error_message = Stop(stop), why
+            # The model had finished. Taken as a `partial`, --resume would buy the last hop again.
+            return as_finished(reply, resumed=bool(self._earlier_text))
         return reply
 
     def _show(self, text: str) -> None:
@@ -269,7 +265,7 @@ class _Answer:
     def _how_to_resume(self, reply: Reply | None) -> str:
         args = self._args
         words = ["gemini-ref", "ask", "--resume", str(self._saved.path)]
-        for name in ("base_url", "tables"):
+        for name in ("base_url", "tables", "token_command"):
             if (value := getattr(args, name)) is not None:
                 words += [f"--{name.replace('_', '-')}", str(value)]
         if args.json:

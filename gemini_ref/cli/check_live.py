@@ -10,6 +10,8 @@ import argparse
 import base64
 import functools
 import io
+import os
+import tempfile
 import wave
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from typing import Any, Literal
 from .. import tools
 from .._chat.results import tool_result
 from .._client import Client
-from .._errors import APIError, GeminiError
+from .._errors import APIError, GeminiError, InvalidRequest
 from .._kit.simulator import validate
 from .._kit.simulator.call import Call
 from .._request.media import part
@@ -140,6 +142,26 @@ class _Checks:
             return (error.code, error.status) == (400, "INVALID_ARGUMENT")
         return False
 
+    def batch(self) -> bool:
+        """the answers of a batch keep to its schema"""
+        terminal.inform("Waiting for a batch, which can take hours. Ctrl-C cancels it.")
+        # The prompt does not tell the shape, so an answer fits only if the schema has arrived.
+        options: Json = {**_LIMITS, "response_schema": _Tree, "max_retries": None}
+        with tempfile.TemporaryDirectory() as folder:
+            journal = os.path.join(folder, "check.db")
+            job = self._client.map(self._model, [_PROMPT], journal=journal, batch=True, **options)
+            self.costs.append(job.cost)
+            with job:
+                results = iter(job)
+                try:
+                    result = next(results)
+                except KeyboardInterrupt:
+                    job.cancel()
+                    raise
+        if result.error is not None:
+            raise result.error
+        return result.ok
+
     def _answer_a_call(self, value: object) -> bool:
         declared = [tools.declaration(get_time)]
         if self._call is None:  # One call serves every check that answers it.
@@ -197,6 +219,13 @@ def _doubtful_bodies() -> dict[str, Json]:
         "a level beside a budget": _body(_QUESTION, thinkingConfig=both),
         "a second candidate": _body(_QUESTION, candidateCount=2),
         "an empty entry in tools": {**_body(_QUESTION), "tools": [{}]},
+        "a hosted tool beside functions": {
+            **_body({"role": "user", "parts": [{"text": _PROMPT}]}),
+            "tools": [
+                {"googleSearch": {}},
+                {"functionDeclarations": [tools.declaration(get_time)]},
+            ],
+        },
         "JSON output beside a forced call": {
             **_body(_QUESTION, responseMimeType="application/json"),
             "tools": [{"functionDeclarations": [tools.declaration(get_time)]}],
@@ -254,10 +283,14 @@ class _Refusals:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `check-live`."""
     arguments.add_connection(parser)
+    about = "also check that a batch keeps to a schema, which can take hours"
+    parser.add_argument("--batch", action="store_true", help=about)
 
 
 def run(args: argparse.Namespace) -> int:
     """Test each assumption, and print whether it holds. The status is 1 if any does not."""
+    if args.batch and not inputs.can_upload(args):
+        raise InvalidRequest("--batch needs the Developer API; leave out --vertex and --express")
     with inputs.client(args) as client:
         terminal.write(f"Checking {args.model} through {client!r}\n")
         checks, refusals = _Checks(client, args.model), _Refusals(client, args.model)
@@ -270,6 +303,8 @@ def run(args: argparse.Namespace) -> int:
             steps.append(checks.upload)
         verdicts = [_test(str(step.__doc__), step) for step in steps]
         verdicts += [_test(assumption, step) for assumption, step in refusals.steps()]
+        if args.batch:
+            verdicts.append(_test(str(checks.batch.__doc__), checks.batch))
     spent = display.price(lambda: sum((cost() for cost in checks.costs + refusals.costs), Cost()))
     terminal.write(f"{sum(verdicts)} of {len(verdicts)} hold. At list price: {spent}\n")
     return 0 if all(verdicts) else 1

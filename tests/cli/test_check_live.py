@@ -16,7 +16,7 @@ def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, mode
     monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
     flags = ["--vertex", "test-project", "--base-url", gemini.vertex_url] if vertex else []
     status, output, _ = run("check-live", "-m", model, *flags)
-    total = 25 if vertex else 26
+    total = 26 if vertex else 27
     assert (status, failed(output)) == (0, []) and gemini.url in output
     assert f"{total} of {total} hold. At list price: $0.0" in output
     calls = [request for request in gemini.requests if "enerateContent" in request.path]
@@ -26,7 +26,7 @@ def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, mode
 def test_each_check_can_fail(gemini, run):
     gemini.answer_with(lambda request: gemini.reply("Cut", finish_reason="SAFETY"))
     status, output, _ = run("check-live")
-    assert status == 1 and len(failed(output)) == 11 and "15 of 26 hold" in output
+    assert status == 1 and len(failed(output)) == 11 and "16 of 27 hold" in output
 
 
 def test_a_server_that_takes_what_we_think_it_refuses(gemini, run, monkeypatch):
@@ -41,6 +41,28 @@ def test_a_server_that_takes_what_we_think_it_refuses(gemini, run, monkeypatch):
     status, output, _ = run("check-live")
     assert status == 1 and "a last turn of the model's is refused (REFUSE-18)" in failed(output)
     assert not re.search(r"holds .* is refused", output)
+
+
+def test_a_hosted_tool_beside_functions_is_tried_on_vertex(gemini, run, monkeypatch):
+    def answer(request):
+        return (
+            gemini.error(400, "No.") if len(request.body.get("tools", ())) > 1 else gemini.stock()
+        )
+
+    monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
+    gemini.answer_with(answer)
+    output = run("check-live", "--vertex", "test-project", "--base-url", gemini.vertex_url)[1]
+    [said] = failed(output)
+    assert said.startswith("a hosted tool beside functions is accepted: 400")
+
+
+def test_a_batch_with_a_schema_is_tried_only_when_asked_for(gemini, run):
+    assert run("check-live", "--batch", "--vertex", "p")[0] == 2
+    assert "batch" not in run("check-live")[1]
+    status, output, _ = run("check-live", "--batch")
+    assert status == 0 and "holds  the answers of a batch keep to its schema" in output
+    gemini.answer_with(lambda request: '"A sentence."')
+    assert failed(run("check-live", "--batch")[1])[-1].startswith("the answers of a batch")
 
 
 def test_a_bad_key_is_not_taken_for_a_refusal(gemini, run):
