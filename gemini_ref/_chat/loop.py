@@ -77,7 +77,9 @@ class Exchange:
         if step.token is not None:
             options["continuation_token"] = step.token
         try:
-            request = request_for(session.endpoint, session.tables, self._model, step.contents, options)
+            request = request_for(
+                session.endpoint, session.tables, self._model, step.contents, options
+            )
             request = request._replace(head=step.head)
             turn = new_turn(session, request, delivers=self._delivers and not step.for_summary)
             self._conversation.watch(turn)

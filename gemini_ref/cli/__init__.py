@@ -52,9 +52,9 @@ def _run(words: list[str]) -> int:
 def _print_failure(command: str | None, error: BaseException) -> None:
     shown = failures.as_json(error)
     if command == "ask":  # Its object has the same fields however early it fails.
-        from .ask import NO_ANSWER
+        from .ask import OWN_FIELDS
 
-        shown = {**NO_ANSWER, **shown}
+        shown = {**failures.answer_json(None, error), **OWN_FIELDS}
     with contextlib.suppress(OSError):
         terminal.write_json(shown)
 

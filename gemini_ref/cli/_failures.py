@@ -1,4 +1,4 @@
-"""Reports a failure in the shell's terms: a line that names flags, a JSON object, and a status."""
+"""Reports an outcome in the shell's terms: a line that names flags, a JSON object, and a status."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from .._errors import GeminiError, InvalidRequest, StopError
 from .._request.options import OPTIONS
 from .._turn.reply import Reply, Stop
 from .._turn.saved import error_as_json
+from .._turn.usage import Usage
 from ..wire import Json
 
 # The library's keywords that have a flag of their own. Every other option of a call is given by -o.
@@ -31,6 +32,21 @@ _FLAGS = {
     "tokens_per_minute": "--tokens-per-minute",
     "retry_failed": "--retry-failed",
     "wait": "--no-wait",
+}
+_NO_ANSWER: Json = {
+    "ok": False,
+    "stop": "error",
+    "finish_reason": None,
+    "error_message": None,
+    "error": None,
+    "model": None,
+    "text": "",
+    "sources": [],
+    "citations": [],
+    "hops": 0,
+    "usage": Usage()._asdict(),
+    "discarded_usage": Usage()._asdict(),
+    "cost": None,
 }
 
 
@@ -96,3 +112,13 @@ def as_json(error: BaseException) -> Json:
     if isinstance(error, KeyboardInterrupt):
         shown["type"] = "Interrupted"
     return {"ok": False, "error_message": shown["message"], "error": shown}
+
+
+def answer_json(reply: Reply | None, error: BaseException | None) -> Json:
+    """Return what --json prints for an answer. Every field is there however early it failed."""
+    shown = dict(_NO_ANSWER)
+    if reply is not None:
+        shown.update(reply.to_dict())
+    if error is not None and not (reply and reply.ok):
+        shown.update(as_json(error))
+    return shown

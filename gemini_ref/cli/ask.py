@@ -25,7 +25,6 @@ from .._http.stream import Stream
 from .._request.options import body_options
 from .._rules import profiles
 from .._turn.reply import Reply, Stop, as_finished
-from .._turn.usage import Usage
 from ..wire import Json
 from . import _arguments as arguments
 from . import _display as display
@@ -45,24 +44,8 @@ EXAMPLES = [
     'gemini-ref ask "What is the 90th prime?" --code -o seed 7',
 ]
 
-# What --json prints when there is no reply. With one, it prints these fields and those of to_dict.
-NO_ANSWER: Json = {
-    "ok": False,
-    "stop": "error",
-    "finish_reason": None,
-    "error_message": None,
-    "error": None,
-    "model": None,
-    "text": "",
-    "media": [],
-    "sources": [],
-    "citations": [],
-    "hops": 0,
-    "usage": Usage()._asdict(),
-    "discarded_usage": Usage()._asdict(),
-    "cost": None,
-    "resume_file": None,
-}
+# What --json prints for `ask` alone, where there is nothing to say in them.
+OWN_FIELDS: Json = {"media": [], "resume_file": None}
 
 _BACK_END = ("vertex", "location", "express")  # Not the URL: a file must not say where a key goes.
 _PIPE_BUFFER = 4000  # Characters that an empty pipe takes at once, so writing them cannot wait.
@@ -282,22 +265,13 @@ class _Answer:
         return f"The answer so far is saved. To finish it, run: {shell.join(words)}"
 
     def _as_json(self, reply: Reply | None, error: BaseException | None, more_to_buy: bool) -> str:
-        shown = {**NO_ANSWER, "text": self._earlier_text}
-        if reply is not None:
-            shown.update(_reply_json(reply, self._earlier_text))
-        if error is not None and not (reply and reply.ok):
-            shown.update(failures.as_json(error))
+        shown = {**failures.answer_json(reply, error), **OWN_FIELDS}
         shown.update(model=self._args.model, media=self._media.entries)
+        # What earlier runs bought comes first, and moves the citations.
+        shown["text"] = self._earlier_text + shown["text"]
+        for citation in shown["citations"]:
+            citation["start"] += len(self._earlier_text)
+            citation["end"] += len(self._earlier_text)
         if more_to_buy and self._saved.path is not None:
             shown["resume_file"] = str(self._saved.path)
         return terminal.json_text(shown)
-
-
-def _reply_json(reply: Reply, earlier_text: str) -> Json:
-    """Return a reply's own JSON form, with its text and citations placed after `earlier_text`."""
-    shown = reply.to_dict()
-    shown["text"] = earlier_text + reply.text
-    for citation in shown["citations"]:
-        citation["start"] += len(earlier_text)
-        citation["end"] += len(earlier_text)
-    return shown
