@@ -1,13 +1,16 @@
 """The command as a real process: on a terminal, in a pipe, and under Ctrl-C."""
 
 import contextlib
+import json
 import os
 import select
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import pytest
 from support import ARGON, FLASH, chunk, counts, events, user
@@ -15,23 +18,42 @@ from support import ARGON, FLASH, chunk, counts, events, user
 import gemini_ref as g
 from gemini_ref.cli import main
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs terminals and signals")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's terminals or signals")
 PIPE = subprocess.PIPE
+watchdogs = []
 
 
 def start(*arguments, **streams):
     streams = {"stdin": subprocess.DEVNULL, "stdout": PIPE, "stderr": PIPE, **streams}
-    # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A background job ignores Ctrl-C, and `nohup` ignores SIGHUP. A child would inherit that.
+    numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGHUP")]
+    previous = [signal.signal(number, signal.default_int_handler) for number in numbers]
     try:
-        return subprocess.Popen([sys.executable, "-m", "gemini_ref", *arguments], **streams)
+        process = subprocess.Popen([sys.executable, "-m", "gemini_ref", *arguments], **streams)
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)
+    # Every wait of a test is for this process, so this is the deadline of them all.
+    watchdog = threading.Timer(60, process.kill)
+    watchdog.start()
+    watchdogs.append(watchdog)
+    return process
+
+
+@pytest.fixture(autouse=True)
+def stop_the_watchdogs():
+    yield
+    while watchdogs:
+        watchdogs[-1].cancel()
+        watchdogs.pop().join()
 
 
 def send_signal(process, number):
-    # Python sees a signal that comes just before a blocking call only once that call ends.
-    time.sleep(0.1)
+    """Send a signal once the process waits: Python can miss one that comes just before that."""
+    state, deadline = Path(f"/proc/{process.pid}/stat"), time.monotonic() + 60
+    while state.exists() and state.read_text().rpartition(") ")[2][0] == "R":
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
     process.send_signal(number)
 
 
@@ -48,15 +70,28 @@ def on_a_terminal(*arguments, typed=b"", **options):
     return shown.decode()
 
 
-def test_control_characters_reach_a_pipe_exactly_and_a_terminal_escaped(gemini):
-    text = "a\x1b]0;title\x07\x9b\u202eb\rc\td é"
-    gemini.reply(text)
-    gemini.reply(text)
+CONTROLS = "a\x1b]0;title\x07\x9b\u202eb\rc\td é\ne"
+
+
+def test_a_pipe_gets_the_exact_text(gemini):
+    gemini.reply(CONTROLS)
     ascii_locale = {**os.environ, "PYTHONIOENCODING": "ascii"}
-    assert start("ask", "Hi", env=ascii_locale).communicate()[0].decode() == text + "\n"
+    assert start("ask", "Hi", env=ascii_locale).communicate()[0].decode() == CONTROLS + "\n"
+
+
+def test_json_in_a_pipe_is_ascii_on_windows_alone(gemini):
+    gemini.reply("é")
+    output = start("ask", "Hi", "--json").communicate()[0]
+    assert (json.loads(output)["text"], output.isascii()) == ("é", sys.platform == "win32")
+
+
+@posix
+def test_a_terminal_gets_control_characters_escaped(gemini):
+    gemini.reply(CONTROLS)
     assert "a\\x1b]0;title\\x07\\x9b\\u202eb\\rc\td" in on_a_terminal("ask", "Hi")
 
 
+@posix
 def test_progress_shows_while_output_is_held_back(gemini):
     first, second = chunk("A", None, counts(0, 50_000), "VDE="), chunk("B", "STOP")
     gemini.raw(events(chunk("", usage=counts(0, 40_000)), 1.0, first, 1.0, second))
@@ -65,6 +100,7 @@ def test_progress_shows_while_output_is_held_back(gemini):
     assert "\x1b7\x1b[B\r\x1b[Khop 1, 50,000 tokens" in shown  # Below the unfinished line.
 
 
+@posix
 def test_an_upload_shows_a_bar_and_a_chat_goes_on_after_an_error(gemini, tmp_path):
     with open(tmp_path / "a.mp4", "wb") as file:
         file.truncate(2**24)
@@ -84,6 +120,7 @@ def test_a_closed_pipe_ends_quietly(gemini):
 
 
 @pytest.mark.parametrize(("model", "token"), [(FLASH, None), (ARGON, "VDE=")])
+@posix
 def test_ctrl_c_ends_quietly_or_says_how_to_resume(gemini, tmp_path, model, token):
     gemini.raw(events(chunk("A", None, counts(1, 1), token), end="hang"))
     with start("ask", "Hi", "-m", model, cwd=tmp_path) as process:
@@ -103,6 +140,7 @@ def test_ctrl_c_ends_quietly_or_says_how_to_resume(gemini, tmp_path, model, toke
         ("SIGKILL", "writing to a slow reader"),
     ],
 )
+@posix
 def test_a_signal_loses_nothing_that_was_bought(gemini, run, name, stage):
     number, rest = getattr(signal, name), "word " * 50_000
     gemini.raw(events(chunk("A", "CONTINUATION", counts(1, 1), "VDE=")))
@@ -123,30 +161,36 @@ def test_a_signal_loses_nothing_that_was_bought(gemini, run, name, stage):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@posix
 def test_full_and_closed_outputs(gemini, run):
     gemini.answer_with(lambda request: "Paid for")
     command = f"{shlex.quote(sys.executable)} -m gemini_ref ask Hi </dev/null"
     for redirection in (">/dev/full", ">&-"):
-        done = subprocess.run(f"{command} {redirection}", shell=True, capture_output=True)
+        done = subprocess.run(
+            f"{command} {redirection}", shell=True, capture_output=True, timeout=60
+        )
         assert done.returncode == 1 and b"Exception" not in done.stderr
         assert run("ask", "--resume", *os.listdir())[:2] == (0, "Paid for\n")
-    done = subprocess.run(f"{command} 2>/dev/full", shell=True, capture_output=True)
+    done = subprocess.run(f"{command} 2>/dev/full", shell=True, capture_output=True, timeout=60)
     assert (done.returncode, done.stdout, len(gemini.requests)) == (0, b"Paid for\n", 3)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@posix
 def test_help_on_a_full_disk():
     with open("/dev/full", "w") as full, start("ask", "--help", stdout=full) as process:
         errors = process.communicate()[1]
     assert process.returncode == 1 and errors.startswith(b"gemini-ref: standard output: No space")
 
 
+@posix
 def test_the_input_that_nohup_leaves_is_no_input(gemini, run, monkeypatch):
     with os.fdopen(os.open(os.devnull, os.O_WRONLY)) as unreadable:
         monkeypatch.setattr(sys, "stdin", unreadable)
         assert (main(["ask", "Hi"]), main(["chat"]), len(gemini.requests)) == (0, 0, 1)
 
 
+@posix
 def test_pipes_that_do_not_block_lose_nothing(gemini):
     question, answer = "q" * 1_000_000, "a" * 1_000_000  # Each fills a pipe many times.
     gemini.reply(answer)
@@ -204,6 +248,7 @@ def needs_gnu_readline():
         pytest.skip("needs GNU readline")
 
 
+@posix
 def test_chat_edits_lines_and_takes_a_paste_as_one_message(gemini):
     needs_gnu_readline()
     with Typist() as typist:
@@ -227,6 +272,7 @@ def test_chat_edits_lines_and_takes_a_paste_as_one_message(gemini):
     ]
 
 
+@posix
 def test_chat_edits_lines_while_its_output_is_piped(gemini):
     needs_gnu_readline()
     gemini.answer_with(lambda request: request.prompt.upper())
@@ -237,6 +283,7 @@ def test_chat_edits_lines_while_its_output_is_piped(gemini):
         assert typist.process.stdout.read() == b"ONE\nONE\n"
 
 
+@posix
 def test_chat_survives_ctrl_c_and_has_its_file_to_itself(gemini, run):
     gemini.stall("Half")
     with Typist("c.json") as typist:
@@ -257,6 +304,7 @@ def test_a_piped_line_that_only_starts_like_a_command_is_a_message(gemini, run):
     assert asked(gemini) == ["One", "/undo that change", "/exit codes?"]
 
 
+@posix
 def test_a_report_that_cannot_be_saved_fails_no_request_and_is_not_lost(tmp_path):
     (report := tmp_path / "report.txt").write_text("older")
     with start("serve", "--report", report) as process:
@@ -270,6 +318,7 @@ def test_a_report_that_cannot_be_saved_fails_no_request_and_is_not_lost(tmp_path
     assert errors.count("the report is not saved") == 1 and "IGNORE-1" in errors
 
 
+@posix
 def test_serve():
     with start("serve") as process:
         with g.Client("dummy", process.stdout.readline().decode().strip()) as client:

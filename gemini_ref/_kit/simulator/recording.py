@@ -33,6 +33,7 @@ _KEPT_HEADERS = re.compile(
 )
 _MIN_CREDENTIAL = 16  # A shorter value could be an ordinary word of a prompt.
 _TOOL_SECRETS = re.compile("api_?key(_?string)?|(access|id)_?token", re.IGNORECASE)
+_BATCH_LABEL = re.compile("gemini-ref-[0-9a-f]+")  # A job makes up a new one for each batch.
 _MASK = "[redacted]"
 
 
@@ -245,7 +246,7 @@ def _setups(body: Any) -> list[Json]:
 
 
 def _masked(fields: Json) -> Json:
-    """Blank what looks like a secret or a place, at any depth, as format 1 may have stored it."""
+    """Blank each secret, place and batch's label, at any depth, as format 1 may have stored it."""
     for name, value in fields.items():
         if name == "headers" and "url" in fields and isinstance(value, dict):
             fields[name] = dict.fromkeys(value, _MASK)
@@ -253,6 +254,8 @@ def _masked(fields: Json) -> Json:
             fields[name] = _placeless(value)
         elif _TOOL_SECRETS.fullmatch(name):
             fields[name] = _MASK
+        elif name == "displayName" and _BATCH_LABEL.fullmatch(str(value)):
+            fields[name] = "a batch's label"
     return fields
 
 
