@@ -22,11 +22,10 @@ Ids such as SSE-2 name rules in `spec/responses.md`.
 """
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _CR, _LF = b"\r\n"
 _BOM = b"\xef\xbb\xbf"
-_new_tuple = tuple.__new__  # Makes an Event in half the time that calling the class takes.
 
 
 class SSEError(ValueError):
@@ -49,8 +48,7 @@ class Decoder:
 
     def __init__(self, max_event_bytes: int = 64 * 1024 * 1024) -> None:
         self._limit = max_event_bytes
-        self._failed = False
-        self._at_start = True
+        self._at_start = True  # A byte order mark may still come.
         self._after_cr = False  # The last byte was a CR, so an LF would be part of that line end.
         self._tail = bytearray()  # A line whose end has not arrived.
         self._type = ""
@@ -67,85 +65,57 @@ class Decoder:
 
     def feed(self, data: bytes) -> list[Event]:
         """Return the events that `data` completes (SSE-7)."""
+        self._check_size()
         events: list[Event] = []
-        try:
-            self._check_size(0)
-            if self._after_cr and data:
-                self._after_cr = False
-                data = data.removeprefix(b"\n")
-            self._read_blocks(data, events)
-        except SSEError:
-            if not events:
-                raise
+        for line in self._whole_lines(data):
+            if self._data_size + self._bare_size + len(line) > self._limit:
+                self._tail = bytearray(line)  # It stays unread, so every later call fails too.
+                break
+            if not line:
+                self._dispatch(events)  # Bare JSON goes on, since there it is only white space.
+                continue
+            name, _, value = line.partition(b":")  # SSE-4: a line with no name is a comment.
+            if name == b"data":
+                # SSE-2: only a whole line is safe to decode.
+                self._data.append(value.removeprefix(b" ").decode("utf-8", "replace"))
+                self._data_size += len(line)
+                if self._bare:
+                    self._drop_bare()  # What looked like the start of bare JSON was not.
+            elif name == b"event":
+                self._type = value.removeprefix(b" ").decode("utf-8", "replace")
+            elif name and (self._bare or name.lstrip().startswith((b"{", b"["))):
+                self._read_bare(line, events)
+        if not events:
+            self._check_size()
         return events
 
     def close(self) -> list[Event]:
         """Return a last event that lacks only its line ends (SSE-6). The rest is dropped."""
-        self._check_size(0)
-        events: list[Event] = []
-        if self._tail:
-            last_line, self._tail = bytes(self._tail), bytearray()
-            self._read_line(last_line, events)
-        if self._data and _is_json("\n".join(self._data)):
-            self._dispatch(events)
-        self._data, self._data_size = [], 0
+        events = self.feed(b"\n" if self._tail else b"")
+        if not _is_json("\n".join(self._data)):
+            self._data = []
+        self._dispatch(events)
         self._drop_bare()
         return events
 
-    def _read_blocks(self, data: bytes, events: list[Event]) -> None:
-        """Read bytes. Gemini's events are each one `data: ` line and a blank line (SSE-1), and
-        those are taken whole. Anything else is read line by line, with the same result.
-        """
-        if _LF not in data:
-            self._read_bytes(data, events)
-            return
-        blank_line = b"\r\n\r\n" if _CR in data else b"\n\n"
-        *blocks, rest = data.split(blank_line)
-        between_events = not (self.buffered or self._type)
-        for block in blocks:
-            one_line = _LF not in block and _CR not in block
-            if between_events and one_line and block[:6] == b"data: " and len(block) <= self._limit:
-                self._at_start = False
-                events.append(_new_tuple(Event, (block[6:].decode("utf-8", "replace"), "message")))
-            else:
-                self._read_bytes(block + blank_line, events)
-                between_events = not self.buffered
-        if rest:
-            self._read_bytes(rest, events)
-
-    def _read_bytes(self, data: bytes, events: list[Event]) -> None:
-        if _LF in data or _CR in data:
-            lines: list[Any] = data.splitlines()  # SSE-3: bytes split at CR and LF only.
-            self._after_cr = data[-1] == _CR
-            data = b"" if data[-1] in (_CR, _LF) else lines.pop()
-            if self._tail:
-                self._tail += lines[0]
-                lines[0], self._tail = self._tail, bytearray()  # Not copied: it can be megabytes.
-            for line in lines:
-                self._read_line(line, events)
-        self._tail += data
-        self._check_size(0)
-
-    def _read_line(self, line: bytes, events: list[Event]) -> None:
-        """Read a whole line (SSE-4). Only now is it safe to decode UTF-8 (SSE-2)."""
-        self._check_size(len(line))
+    def _whole_lines(self, data: bytes) -> list[bytes]:
+        """Return the lines that `data` ends, and keep what follows them in `_tail`."""
         if self._at_start:
-            self._at_start = False
-            if line.startswith(_BOM):
-                line = line[len(_BOM) :]
-        if not line:
-            self._dispatch(events)  # Bare JSON goes on, since there it is only white space.
-        elif line.startswith(b"data:") or line == b"data":
-            start = 6 if line.startswith(b"data: ") else 5
-            self._data.append(str(memoryview(line)[start:], "utf-8", "replace"))
-            self._data_size += len(line)
-            self._drop_bare()  # What looked like the start of bare JSON was not.
-        elif line.startswith(b"event:") or line == b"event":
-            self._type = line[6:].removeprefix(b" ").decode("utf-8", "replace")
-        elif line.startswith(b":"):
-            pass  # A comment.
-        elif self._bare or line.lstrip().startswith((b"{", b"[")):
-            self._read_bare(line, events)
+            data, self._tail = bytes(self._tail) + data, bytearray()
+            self._at_start = data != _BOM and _BOM.startswith(data)
+            data = data.removeprefix(_BOM)
+        if self._after_cr and data:
+            self._after_cr = False
+            data = data.removeprefix(b"\n")
+        if _LF not in data and _CR not in data:
+            self._tail += data
+            return []
+        lines = data.splitlines()  # SSE-3: bytes split at CR and LF only.
+        self._after_cr = data[-1] == _CR
+        rest = b"" if data[-1] in (_CR, _LF) else lines.pop()
+        lines[0] = b"".join([self._tail, lines[0]])
+        self._tail = bytearray(rest)
+        return lines
 
     def _read_bare(self, line: bytes, events: list[Event]) -> None:
         """Collect lines until their brackets close, and hand them up if they are JSON (SSE-5)."""
@@ -171,9 +141,8 @@ class Decoder:
             events.append(Event("\n".join(self._data), self._type or "message"))
         self._data, self._data_size, self._type = [], 0, ""
 
-    def _check_size(self, more: int) -> None:
-        if self._failed or self.buffered + more > self._limit:
-            self._failed = True
+    def _check_size(self) -> None:
+        if self.buffered > self._limit:
             raise SSEError(f"an event is larger than the limit of {self._limit:,} bytes")
 
 

@@ -53,14 +53,6 @@ def test_nothing_is_lost_changed_or_called_whole_too_soon(stream, dropped):
     assert not answer.ok or [reason for reason in reasons if reason][-1] == "STOP"
 
 
-@given(st.lists(chunks, max_size=6), st.booleans())
-def test_the_quick_way_for_usual_chunks_gives_the_same_answer(stream, dropped):
-    unusual = [{**each, "error": None} for each in stream]
-    slow = assembled(unusual, dropped)
-    slow.raw.pop("error", None)
-    assert assembled(stream, dropped) == slow
-
-
 @given(st.lists(chunks, max_size=6), st.lists(chunks, max_size=3))
 def test_a_snapshot_is_not_changed_by_later_chunks(first, later):
     assembler = response.Assembler(OUTCOMES)

@@ -41,7 +41,7 @@ class Bill(NamedTuple):
             at = terms.at
         model = self._priced_model(at)
         costs = []
-        pricing_options = self.pricing_options
+        options = self.pricing_options
         for usage in self.requests:  # COST-10: each hop is priced as its own request.
             cost = lookup.cost(
                 model,
@@ -51,14 +51,10 @@ class Bill(NamedTuple):
                 location=terms.location,
                 tier=terms.tier,
                 tables=terms.tables,
-                **pricing_options,
+                **options,
             )
             costs.append(cost)
-            pricing_options = {
-                **pricing_options,
-                "search_queries": 0,
-                "maps_queries": 0,
-            }  # Billed once.
+            options = {**options, "search_queries": 0, "maps_queries": 0}  # They are billed once.
         return _added(costs)
 
     def _priced_model(self, at: date | datetime) -> str:

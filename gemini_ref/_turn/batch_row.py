@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import response
 from .._errors import ProtocolError, Redactor
 from .._rules.bills import Terms
 from ..response import Assembler, ResponseError
@@ -18,17 +17,14 @@ def reply_from_response(parsed: Any, terms: Terms, redactor: Redactor) -> Reply:
 
     It is judged as a unary call's would be, and may raise the same errors. No hop is followed.
     """
-    table = terms.tables["outcomes"]
-    assembler = Assembler(table)
+    assembler = Assembler(terms.tables["outcomes"])
     try:
         assembler.add(parsed)
     except ResponseError as error:
         raise translated(error, redactor, terms.tables) from None
-    finish_reason = assembler.finish_reason
-    resumable = finish_reason is not None and response.stop_for(table, finish_reason) != "stop"
-    ledger = Ledger().keeping(assembler.snapshot(), assembler.token if resumable else None)
+    ledger = Ledger(terms, redactor).keeping(assembler.snapshot(), assembler.continuation_token)
     if assembler.is_whole():
-        return ledger.reply(terms, redactor, finish_reason=finish_reason)
+        return ledger._replace(finish_reason=assembler.finish_reason).reply()
     unfinished = ProtocolError("the response has no finish reason")  # END-5
-    unfinished.partial = ledger.reply(terms, redactor, finish_reason=None, failure=str(unfinished))
+    unfinished.partial = ledger.reply(str(unfinished))
     raise unfinished

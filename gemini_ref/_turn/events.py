@@ -101,7 +101,7 @@ def events_for(parts: Iterable[Json]) -> list[Event]:
     events: list[Event] = []
     for part in parts:
         text = part.get("text")
-        if text and (len(part) == 1 or not part.get("thought")):
+        if text and not part.get("thought"):
             events.append(Text(text))
         elif text:
             events.append(Thought(text))

@@ -20,7 +20,13 @@ class Ledger(NamedTuple):
     A ledger never changes. Each method returns a new one, so the three cannot disagree.
     """
 
+    terms: Terms
+    redactor: Redactor
     token: str | None = None
+    resumed: bool = False  # The turn began with a token.
+    head: Sequence[Json] = ()  # The parts before that token, if they are known.
+    hops: int = 1
+    finish_reason: str | None = None  # Set once no hop is to follow.
     kept: tuple[Snapshot, ...] = ()  # One for each attempt that added to the answer.
     billed: tuple[Json, ...] = ()  # The usageMetadata of those attempts.
     discarded: tuple[Json, ...] = ()  # What failed attempts reported beyond that.
@@ -28,7 +34,7 @@ class Ledger(NamedTuple):
     def keeping(self, snapshot: Snapshot, token: str | None) -> Ledger:
         """Add a response, or its start up to a checkpoint, to the answer and to the bill."""
         billed = (*self.billed, snapshot.usage_metadata)
-        return Ledger(token, (*self.kept, snapshot), billed, self.discarded)
+        return self._replace(token=token, kept=(*self.kept, snapshot), billed=billed)
 
     def discarding(self, last: Snapshot, checkpoint: Snapshot | None) -> Ledger:
         """Note what a failed attempt reported after its checkpoint, if it had one (LONG-10)."""
@@ -47,34 +53,24 @@ class Ledger(NamedTuple):
         return self._replace(kept=(*self.kept, snapshot._replace(usage_metadata={})))
 
     def parts(self) -> list[Json]:
-        """Return the committed parts, joined."""
+        """Return the parts before `token`, from the start of the answer."""
         parts = [part for each in self.kept for part in each.parts[: each.part_count]]
-        return response.join_parts(parts)
+        return [*self.head, *response.join_parts(parts)]
 
-    def reply(
-        self,
-        terms: Terms,
-        redactor: Redactor,
-        *,
-        finish_reason: str | None,
-        failure: str | None = None,
-        hops: int = 1,
-        head: Sequence[Json] = (),
-        resumed: bool = False,
-    ) -> Reply:
+    def reply(self, failure: str | None = None) -> Reply:
         """Return the reply. With a `failure` it is an error, and otherwise it is judged.
 
-        `resumed` says that the turn began with a token. `head` holds the parts before that token,
-        if they are known: then the reply is the whole answer, but its usage is still this turn's.
+        With a `head` the reply is the whole answer, but its usage is still this turn's.
         """
+        terms, redactor = self.terms, self.redactor
         table = terms.tables["outcomes"]
         kept = [_scrubbed(snapshot, redactor) for snapshot in self.kept]
-        finish_reason = redactor.scrub(finish_reason)
+        finish_reason = redactor.scrub(self.finish_reason)
         own = response.merge(kept, finish_reason)
         whole: Json | Callable[[], Json] = own
-        if head:
+        if self.head:
             # Joined only if someone reads it, or each hop of a long answer would copy all of it.
-            snapshots = [Snapshot.of_parts(head), *kept]
+            snapshots = [Snapshot.of_parts(self.head), *kept]
             whole = functools.partial(response.merge, snapshots, finish_reason)
 
         stop, error_message = "error", failure
@@ -82,7 +78,8 @@ class Ledger(NamedTuple):
             judged = own
             if callable(whole) and response.stop_for(table, finish_reason or "") == "stop":
                 judged = whole = whole()  # Whether it is empty, or has calls, depends on all of it.
-            stop, error_message = response.judge(table, judged, resumed=resumed and not head)
+            only_the_end = self.resumed and not self.head
+            stop, error_message = response.judge(table, judged, resumed=only_the_end)
             if error_message is not None:
                 error_message = redactor.excerpt(error_message)
 
@@ -93,7 +90,7 @@ class Ledger(NamedTuple):
             whole,
             stop=Stop(stop),
             error_message=error_message,
-            hops=hops,
+            hops=self.hops,
             continuation_token=self.token,
             bill=Bill(terms, self.billed, version, pricing_options),
             discarded=Bill(terms, self.discarded, version, without_queries),

@@ -2,21 +2,15 @@
 
 import json
 import math
-from decimal import Decimal
 from typing import Any
 
 from .._errors import ProtocolError, Redactor
+from .._schema import WrittenNumber, keep_digits
 
 MAX_DEPTH = 256
+_CONTAINERS = {dict, list}
 
-
-class LongNumber(float):
-    """A JSON number with more digits than a float holds. `digits` is the number as written.
-
-    It behaves as the nearest float, and lets a tool that takes a `Decimal` have every digit.
-    """
-
-    digits: str
+LongNumber = WrittenNumber
 
 
 def parse(text: str, redactor: Redactor) -> Any:
@@ -26,10 +20,11 @@ def parse(text: str, redactor: Redactor) -> Any:
         value, end = _decode(text, 0)
         if end < len(text):
             raise ValueError
-        if end <= 2 * MAX_DEPTH or not _too_deep(text, value):  # A level takes two characters.
-            return value
-        raise RecursionError
-    except (ValueError, ArithmeticError):
+        could_be_deep = end > 2 * MAX_DEPTH and type(value) in _CONTAINERS  # Two brackets a level.
+        if could_be_deep and _too_deep(value, MAX_DEPTH):
+            raise RecursionError
+        return value
+    except ValueError:
         problem = f"is not valid JSON: {redactor.excerpt(text) or '(empty)'}"
     except RecursionError:
         problem = f"nests deeper than {MAX_DEPTH} levels"
@@ -46,40 +41,20 @@ def copied(value: Any) -> Any:
 
 
 def _number(text: str) -> float:
-    nearest = float(text)
-    if not math.isfinite(nearest):  # It could never be sent back.
+    number = keep_digits(text)  # TYPE-5: a tool that takes a Decimal gets every digit.
+    if not math.isfinite(number):  # NaN and Infinity are not JSON, and 1e999 cannot go back.
         raise ValueError(text)
-    if repr(nearest) == text or Decimal(repr(nearest)) == Decimal(text):
-        return nearest
-    number = LongNumber(nearest)
-    number.digits = text
     return number
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(constant)  # Python reads NaN and Infinity, which JSON does not have.
+_decode = json.JSONDecoder(parse_float=_number, parse_constant=_number).raw_decode
 
 
-_decode = json.JSONDecoder(parse_float=_number, parse_constant=_refuse).raw_decode
-
-
-def _too_deep(text: str, value: Any) -> bool:
-    # Most of a long chunk is usually the answer's text, which cannot nest.
-    try:
-        answer = value["candidates"][0]["content"]["parts"][0]["text"]
-    except (LookupError, TypeError):
-        answer = None
-    if type(answer) is str and len(text) - len(answer) <= 2 * MAX_DEPTH:
-        return False
-    # Counting brackets is quicker than walking a short document, and slower for a long one.
-    if len(text) < 10_000 and text.count("{") + text.count("[") <= MAX_DEPTH:
-        return False
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if type(item) in (dict, list)]
-        if not containers:
-            return False
-        level = []
-        for container in containers:
-            level.extend(container.values() if type(container) is dict else container)
-    return True
+def _too_deep(value: Any, levels: int) -> bool:
+    """Whether a dict or a list nests more than so many levels, its own included."""
+    if levels == 0:
+        return True
+    for item in value.values() if type(value) is dict else value:
+        if type(item) in _CONTAINERS and _too_deep(item, levels - 1):
+            return True
+    return False

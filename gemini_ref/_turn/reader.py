@@ -55,10 +55,7 @@ class StreamReader:
                 if _is_from_a_gateway(text, kind):
                     continue
             value = parse(text, self._redactor)
-            if type(value) is list:  # ERR-3: an error may come in a list.
-                yield from value
-            else:
-                yield value
+            yield from value if type(value) is list else [value]  # ERR-3: an error may be in one.
 
 
 class UnaryReader:
@@ -83,10 +80,7 @@ class UnaryReader:
             if dropped and (_looks_like_json(text) or not text.strip()):
                 return  # END-2: it is cut short, which is the network's fault and not the server's.
             raise
-        if type(value) is list:
-            yield from value
-        else:
-            yield value
+        yield from value if type(value) is list else [value]
 
 
 def _is_from_a_gateway(text: str, kind: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from typing import Any, NamedTuple, TypeVar, overload
 
+from .. import _schema
 from .._errors import InvalidRequest, ProtocolError, SchemaError, StopError
 from .._rules.bills import Bill
 from .._rules.tables import BUNDLED, Tables
@@ -62,7 +63,6 @@ class Media(NamedTuple):
 class _Content(NamedTuple):
     raw: Json
     text: str
-    thoughts: str
     tool_calls: list[ToolCall]
 
 
@@ -114,7 +114,7 @@ class Reply:
     @property
     def thoughts(self) -> str:
         """The summary of the model's thinking, if `include_thoughts` asked for one."""
-        return self._content().thoughts
+        return "".join([part.get("text", "") for part in self.parts if part.get("thought")])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -228,14 +228,13 @@ class Reply:
     def json(self, into: Any = None) -> Any:
         """Return the answer parsed as JSON or, given a type such as a dataclass, as that type.
 
+        Given a JSON Schema as a dict, the answer is checked against it and returned as plain JSON.
         Raises `StopError` if the reply is not `ok`, and `SchemaError` if the answer does not fit.
         """
         self.raise_for_stop()
-        from .._schema import answers, shapes  # They are slow to import.
-
         try:
-            return answers.read(self.text, into)
-        except shapes.Mismatch as mismatch:
+            return _schema.read_answer(self.text, into)
+        except _schema.Mismatch as mismatch:
             problem = str(mismatch)
         if self.tool_calls:
             problem += " (the reply calls a tool)"
@@ -310,9 +309,8 @@ class Reply:
             return source
         raw = source() if callable(source) else source
         parts = raw["candidates"][0]["content"]["parts"]
-        thoughts = "".join([part.get("text", "") for part in parts if part.get("thought")])
         calls = [tool_call(part["functionCall"]) for part in parts if "functionCall" in part]
-        self._source = content = _Content(raw, answer_text(parts), thoughts, calls)
+        self._source = content = _Content(raw, answer_text(parts), calls)
         return content
 
 
@@ -328,6 +326,13 @@ def as_failure(reply: Reply, message: str) -> Reply:
     failed = copy.copy(reply)
     failed.stop, failed.error_message = Stop.ERROR, message
     return failed
+
+
+def with_calls(reply: Reply, calls: list[ToolCall]) -> Reply:
+    """Return a copy of a reply whose `tool_calls` are these, which are equal to its own."""
+    changed = copy.copy(reply)
+    changed._source = reply._content()._replace(tool_calls=calls)
+    return changed
 
 
 def as_finished(partial: Reply, *, resumed: bool) -> Reply:

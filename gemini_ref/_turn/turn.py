@@ -35,7 +35,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .. import response
 from .._errors import GeminiError, NetworkError, ProtocolError, Redactor
 from .._request.policy import Policy
 from .._rules.bills import Bill, Terms
@@ -64,6 +63,11 @@ class _Attempt:
         self.released = 0  # How many of its parts have been turned into events.
         self.delivered_uncommitted = False  # The caller has output that no checkpoint covers.
 
+    @property
+    def pauses(self) -> bool:
+        """Whether the model has stopped in order to go on in another hop."""
+        return self.assembler.stop == "provider_pause"
+
     def snapshot(self) -> Snapshot:
         snapshot = self.assembler.snapshot()
         counts = snapshot.usage_metadata
@@ -72,21 +76,13 @@ class _Attempt:
         return snapshot
 
 
-class _Checkpoint(NamedTuple):
-    """A token, and the response as it stood when that token arrived."""
-
-    token: str
-    snapshot: Snapshot
-
-
 class _State(NamedTuple):
     ledger: Ledger  # Of the attempts that have ended.
     attempt: _Attempt | None = None  # The one under way.
-    checkpoint: _Checkpoint | None = None  # The latest of that attempt.
+    checkpoint: Ledger | None = None  # With that attempt up to its latest token.
     over: bool = False
     reply: Reply | None = None
     error: GeminiError | None = None
-    final_reason: str | None = None  # Of a turn that was cancelled after the model had stopped.
 
 
 class Turn:
@@ -110,19 +106,15 @@ class Turn:
         head: Sequence[Json] = (),
         delivers: bool = True,
     ) -> None:
-        self.hop = 1
         self.wait = 0.0  # Seconds to sleep before the next attempt.
         self.retries = retries or Retries(policy, clock, jitter)
         self.redactor = redactor
         self._policy = policy
-        self._terms = terms
-        self._table = terms.tables["outcomes"]
-        self._head = head
-        self._resumed = token is not None
+        self._tables = terms.tables
         self._has_listener = delivers
         self._live = policy.delivery == "live"
         self._sent_tokens: set[int] = set()  # Hashes, since a token can be 100 KB.
-        self._state = _State(Ledger(token))
+        self._state = _State(Ledger(terms, redactor, token, resumed=token is not None, head=head))
 
     @property
     def over(self) -> bool:
@@ -134,6 +126,11 @@ class Turn:
         """Whether more of the response's body is wanted."""
         attempt = self._state.attempt
         return attempt is not None and attempt.fault is None
+
+    @property
+    def hop(self) -> int:
+        """The number of the hop that is under way, from 1."""
+        return self._state.ledger.hops
 
     @property
     def token(self) -> str | None:
@@ -160,11 +157,11 @@ class Turn:
             return state.error.partial
         if not self._sent_tokens:
             return None
-        return self._reply_of(self._abandoned(state), self._final_reason(state), _UNFINISHED)
+        return self._abandoned(state).reply(_UNFINISHED)
 
     def answer_so_far(self) -> list[Json]:
         """Return the parts before the token of `partial`: the `head` of a turn that resumes it."""
-        return [*self._head, *self._abandoned(self._state).parts()]
+        return self._abandoned(self._state).parts()
 
     def bills(self) -> list[Bill]:
         """Return the bill so far, in a list, counting the attempt that is under way."""
@@ -173,7 +170,7 @@ class Turn:
             ledger = state.ledger.keeping(state.attempt.snapshot(), None)
             # Only counts are wanted, and often, so the text is left out.
             kept = tuple(snapshot._replace(part_count=0) for snapshot in ledger.kept)
-            return [bills_of(self._reply_of(ledger._replace(kept=kept), None, _UNFINISHED))[0]]
+            return [bills_of(ledger._replace(kept=kept).reply(_UNFINISHED))[0]]
         reply = self.reply or self.partial
         if reply is None:
             return []
@@ -190,7 +187,8 @@ class Turn:
         else:
             reader = StreamReader(self._policy.max_response_bytes, self.redactor)
         self._sent_tokens.add(hash(self.token))
-        self._state = _State(self._state.ledger, _Attempt(reader, Assembler(self._table)))
+        attempt = _Attempt(reader, Assembler(self._tables["outcomes"]))
+        self._state = _State(self._state.ledger, attempt)
 
     def accept(self, tier: str | None = None) -> None:
         """Note that the server has answered with a 200, and the service tier in its headers."""
@@ -223,7 +221,7 @@ class Turn:
         if error is None and self._policy.unary and (delimited or attempt.assembler.parts):
             events += self._release(attempt)
             unfinished = ProtocolError("the response has no finish reason")  # END-5
-            self._fail(self._kept_whole(self._state, attempt), unfinished)
+            self._fail(self._state.ledger.keeping(attempt.snapshot(), None), unfinished)
             return events
         if error is None:  # END-2: this is where a cut stream is noticed.
             error = NetworkError("the response ended before the answer was finished")
@@ -231,10 +229,8 @@ class Turn:
 
     def cancel(self) -> None:
         """End the turn for the caller's own reasons (LONG-13). `partial` holds what is kept."""
-        state = self._state
-        if not state.over:
-            reason = self._final_reason(state)
-            self._state = _State(self._abandoned(state), over=True, final_reason=reason)
+        if not self.over:
+            self._state = _State(self._abandoned(self._state), over=True)
 
     # Reading a response
 
@@ -251,9 +247,9 @@ class Turn:
                 arrived = True
                 assembler.add(chunk)
                 if assembler.token is not None:
-                    events += self._commit(attempt)
+                    events += self._commit(attempt, assembler.token)
         except ResponseError as error:
-            attempt.fault = translated(error, self.redactor, self._terms.tables)
+            attempt.fault = translated(error, self.redactor, self._tables)
         except ProtocolError as error:
             attempt.fault = error
         if self._live:
@@ -261,32 +257,23 @@ class Turn:
             if uncommitted:
                 attempt.delivered_uncommitted = True
                 events += uncommitted
-        elif (
-            arrived and self._has_listener
-        ):  # LONG-7: the output is held back, so show a sign of life.
+        elif arrived and self._has_listener:  # LONG-7: output is held back, so show a sign of life.
             events.append(self._progress(assembler.usage_metadata))
         return events
 
-    def _commit(self, attempt: _Attempt) -> list[Event]:
+    def _commit(self, attempt: _Attempt, token: str) -> list[Event]:
         """Make the token that has just arrived the latest checkpoint, if it is new (LONG-4)."""
-        checkpoint = self._new_checkpoint(self._state, attempt)
-        if checkpoint is None:
+        checkpoint = self._checkpoint(self._state, attempt)
+        if checkpoint is self._state.checkpoint:
             return []
         self._state = self._state._replace(checkpoint=checkpoint)
         attempt.delivered_uncommitted = False
         events = self._release(attempt)
-        if self._has_listener and self._stop(attempt) != "stop":  # A finished answer has no rest.
-            events.append(Checkpoint(checkpoint.token))
+        if (
+            self._has_listener and attempt.assembler.stop != "stop"
+        ):  # A finished answer has no rest.
+            events.append(Checkpoint(token))
         return events
-
-    def _new_checkpoint(self, state: _State, attempt: _Attempt) -> _Checkpoint | None:
-        token = attempt.assembler.token
-        # A token that was seen before leads back to where it was seen.
-        if token is None or hash(token) in self._sent_tokens:
-            return None
-        if state.checkpoint is not None and state.checkpoint.token == token:
-            return None
-        return _Checkpoint(token, attempt.snapshot())
 
     def _release(self, attempt: _Attempt) -> list[Event]:
         """Return the events for the parts that have had none yet."""
@@ -296,32 +283,33 @@ class Turn:
         new, attempt.released = parts[attempt.released :], len(parts)
         return events_for(new)
 
-    def _stop(self, attempt: _Attempt) -> str | None:
-        """Return what the outcomes table says of an attempt's finish reason, if it has one."""
-        if attempt.assembler.blocked:
-            return "refusal"
-        if attempt.assembler.finish_reason is None:
-            return None
-        return response.stop_for(self._table, attempt.assembler.finish_reason)
-
     # What an attempt adds to the ledger. These change nothing.
+
+    def _checkpoint(self, state: _State, attempt: _Attempt) -> Ledger | None:
+        """Return the ledger with an attempt up to its latest token, if it has had a new one."""
+        token = attempt.assembler.token
+        # A token that was seen before leads back to where it was seen.
+        if token is None or hash(token) in self._sent_tokens:
+            return state.checkpoint
+        if state.checkpoint is not None and state.checkpoint.token == token:
+            return state.checkpoint
+        return state.ledger.keeping(attempt.snapshot(), token)
 
     def _kept_whole(self, state: _State, attempt: _Attempt) -> Ledger:
         """Return the ledger with all of an attempt that has a finish reason."""
-        token = attempt.assembler.token
-        if self._stop(attempt) in ("stop", None):
-            token = None
-        return state.ledger.keeping(attempt.snapshot(), token)
+        ledger = state.ledger.keeping(attempt.snapshot(), attempt.assembler.continuation_token)
+        if attempt.pauses:
+            return ledger
+        return ledger._replace(finish_reason=attempt.assembler.finish_reason)
 
     def _kept_to_checkpoint(self, state: _State, attempt: _Attempt, *, last: bool) -> Ledger:
         """Return the ledger with what a failed attempt committed. No retry follows the `last`."""
         if not attempt.accepted:
             return state.ledger
         everything = attempt.snapshot()
-        checkpoint = self._new_checkpoint(state, attempt) or state.checkpoint
+        checkpoint = self._checkpoint(state, attempt)
         if checkpoint is not None:  # LONG-5
-            ledger = state.ledger.keeping(checkpoint.snapshot, checkpoint.token)
-            return ledger.discarding(everything, checkpoint.snapshot)
+            return checkpoint.discarding(everything, checkpoint.kept[-1])
         ledger = state.ledger.discarding(everything, None)
         if last and self._live and ledger.token is None:
             return ledger.showing(everything)  # Nothing can be resumed, so this is all there is.
@@ -336,19 +324,9 @@ class Turn:
             return self._kept_whole(state, attempt)
         return self._kept_to_checkpoint(state, attempt, last=True)
 
-    def _final_reason(self, state: _State) -> str | None:
-        """Return the finish reason, if one has come after which there would be no further hop."""
-        attempt = state.attempt
-        if attempt is None:
-            return state.final_reason
-        if attempt.assembler.is_whole(dropped=True) and self._stop(attempt) != "provider_pause":
-            return attempt.assembler.finish_reason
-        return None
-
     def _goes_in_a_circle(self, attempt: _Attempt) -> bool:
         token = attempt.assembler.token
-        pauses = self._stop(attempt) == "provider_pause"
-        return pauses and token is not None and hash(token) in self._sent_tokens
+        return attempt.pauses and token is not None and hash(token) in self._sent_tokens
 
     # Deciding what comes after an attempt
 
@@ -362,17 +340,17 @@ class Turn:
             return []
         ledger = self._kept_whole(self._state, attempt)
         events = self._release(attempt)
-        finish_reason = attempt.assembler.finish_reason
-        pauses = self._stop(attempt) == "provider_pause"
-        if pauses and ledger.token is None:  # LONG-9
+        if attempt.pauses and ledger.token is None:  # LONG-9
             self._fail(ledger, ProtocolError("the server asked to continue but sent no token"))
-        elif pauses and self._policy.automatic_continuation:  # LONG-12
-            events += self._next_hop(ledger, error)
-        elif error is not None:
+            return events
+        if attempt.pauses and self._policy.automatic_continuation:  # LONG-12
+            return events + self._next_hop(ledger, error)
+        ledger = ledger._replace(finish_reason=attempt.assembler.finish_reason)  # Even a pause.
+        if error is not None:
             error.retryable = False  # ERR-4: the answer is complete, and is not bought twice.
-            self._fail(ledger, error, finish_reason)
+            self._fail(ledger, error)
         else:
-            reply = self._reply_of(ledger, finish_reason, None)
+            reply = ledger.reply()
             self._state = _State(ledger, over=True, reply=reply)
             if self._has_listener and reply.stop is Stop.TOOL_USE:
                 events += events_for(self._streamed_calls(ledger, reply))
@@ -381,7 +359,7 @@ class Turn:
     def _streamed_calls(self, ledger: Ledger, reply: Reply) -> list[Json]:
         """Return the calls that came in pieces. Only now can they have their events."""
         came_whole = {id(part) for snapshot in ledger.kept for part in snapshot.parts}
-        came_whole.update(map(id, self._head))
+        came_whole.update(map(id, ledger.head))
         return [p for p in reply.parts if "functionCall" in p and id(p) not in came_whole]
 
     def _next_hop(self, ledger: Ledger, error: GeminiError | None) -> list[Event]:
@@ -394,8 +372,8 @@ class Turn:
             late.timed_out = True
             self._fail(ledger, late)
             return []
+        ledger = ledger._replace(hops=ledger.hops + 1)
         self._state = _State(ledger)
-        self.hop += 1
         self.retries.failures = 0  # LONG-8
         if error is None:
             return [self._progress({})]
@@ -428,24 +406,13 @@ class Turn:
         self.wait = wait
         return self._progress({})._replace(error=error, wait=wait)
 
-    def _fail(self, ledger: Ledger, error: GeminiError, finish_reason: str | None = None) -> None:
+    def _fail(self, ledger: Ledger, error: GeminiError) -> None:
         error.continuation_token = ledger.token  # LONG-14
         error.partial = None
         if ledger.billed or ledger.discarded:
-            error.partial = self._reply_of(ledger, finish_reason, str(error))
+            error.partial = ledger.reply(str(error))
         self._state = _State(ledger, over=True, error=error)
 
     def _progress(self, current_usage: Json) -> Progress:
         reports = (*self._state.ledger.billed, current_usage)
         return Progress(self.hop, sum(map(usage.generated, reports)), self.retries.failures)
-
-    def _reply_of(self, ledger: Ledger, finish_reason: str | None, failure: str | None) -> Reply:
-        return ledger.reply(
-            self._terms,
-            self.redactor,
-            finish_reason=finish_reason,
-            failure=failure,
-            hops=self.hop,
-            head=self._head,
-            resumed=self._resumed,
-        )
