@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["gemini_ref"]):
     from gemini_ref._errors import Redactor
     from gemini_ref._request.policy import Policy
     from gemini_ref._rules.bills import Terms
+    from gemini_ref._turn.retries import Retries
     from gemini_ref._turn.turn import Turn
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -47,7 +48,7 @@ def reader(data):
     policy = Policy(
         unary=bool(flags & 1), delivery="live" if flags & 2 else "committed", max_retries=1
     )
-    turn = Turn(policy, TERMS, clock=lambda: 0, jitter=lambda: 0, redactor=Redactor())
+    turn = Turn(policy, TERMS, retries=Retries(policy, lambda: 0, lambda: 0), redactor=Redactor())
     while not turn.over:
         turn.begin()
         turn.accept()

@@ -32,7 +32,7 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import GeminiError, NetworkError, ProtocolError, Redactor
@@ -98,16 +98,14 @@ class Turn:
         policy: Policy,
         terms: Terms,
         *,
-        retries: Retries | None = None,
-        clock: Callable[[], float] = float,
-        jitter: Callable[[], float] = float,
+        retries: Retries,
         redactor: Redactor,
         token: str | None = None,
         head: Sequence[Json] = (),
         delivers: bool = True,
     ) -> None:
         self.wait = 0.0  # Seconds to sleep before the next attempt.
-        self.retries = retries or Retries(policy, clock, jitter)
+        self.retries = retries
         self.redactor = redactor
         self._policy = policy
         self._tables = terms.tables

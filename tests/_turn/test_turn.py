@@ -15,6 +15,7 @@ from gemini_ref._request.policy import Policy
 from gemini_ref._rules.bills import Terms
 from gemini_ref._turn import turn as turns
 from gemini_ref._turn.batch_row import reply_from_response
+from gemini_ref._turn.retries import Retries
 
 PROMPT = 7
 TERMS = Terms(ARGON, datetime.datetime(2026, 12, 31, tzinfo=datetime.timezone.utc))
@@ -27,8 +28,7 @@ def new_turn(clock=lambda: 0, jitter=lambda: 0, token=None, live=True, delivers=
     return turns.Turn(
         policy,
         TERMS,
-        clock=clock,
-        jitter=jitter,
+        retries=Retries(policy, clock, jitter),
         redactor=Redactor(),
         token=token,
         delivers=delivers,
