@@ -9,9 +9,19 @@ import sys
 from typing import Literal
 
 
+class Unsupported(Exception):
+    """The client has an option that the call needs, but not for the call's model."""
+
+
 def _loopback_only(event, args):
-    if event == "socket.getaddrinfo" and args[0] not in ("127.0.0.1", b"127.0.0.1", "localhost"):
-        raise OSError(f"a client under test may not reach {args[0]!r}")
+    if event == "socket.getaddrinfo":
+        host = args[0]
+    elif event == "socket.connect" and isinstance(args[1], tuple):  # asyncio looks up no number.
+        host = args[1][0]
+    else:
+        return
+    if host not in ("127.0.0.1", b"127.0.0.1", "localhost"):
+        raise OSError(f"a client under test may not reach {host!r}")
 
 
 # Some clients look for updates, prices or credentials on the network.
@@ -29,6 +39,8 @@ def serve(name, version, features, handle):
             report = {"id": call["id"], "text": "", "thoughts": "", "calls": []}
             try:
                 handle(call, report)
+            except Unsupported as reason:
+                report = {"id": call["id"], "unsupported": str(reason)}
             except Exception as error:
                 report["error"] = _describe(error)
         print(json.dumps(report, default=str), file=output, flush=True)

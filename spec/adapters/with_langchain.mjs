@@ -1,30 +1,28 @@
-// The adapter for @langchain/google-genai. The tool loop is LangChain's own agent.
+// The adapter for @langchain/google or, where that is not installed, for @langchain/google-genai,
+// which it replaces. The tool loop is LangChain's own agent.
 import { AIMessage, HumanMessage, SystemMessage, ToolMessage } from "@langchain/core/messages";
 import { tool } from "@langchain/core/tools";
-import { ChatGoogleGenerativeAI } from "@langchain/google-genai";
 import { createAgent } from "langchain";
 import { z } from "zod";
-import { converse, serve, toolFor, tripType } from "./adapter_loop.mjs";
+import { converse, serve, toolFor, tripType, versionOf } from "./adapter_loop.mjs";
 
+const CURRENT = versionOf("@langchain/google");
+const PACKAGE = CURRENT ? "@langchain/google" : "@langchain/google-genai";
+const { ChatGoogle, ChatGoogleGenerativeAI } = await import(PACKAGE);
 const FEATURES = `developer generate stream chat history media file_uri tool_history url_context
   system max_output_tokens stop_sequences temperature top_p top_k thinking_level thinking_budget
   include_thoughts safety_settings headers response_schema typed_answer functions must_call
   call_only forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed unary
   timeout max_retries leave_after report.thoughts report.usage report.usage.cached
   report.usage.total report.raw_finish report.error.code report.call_ids
-  report.sources report.code report.code_output report.media`;
+  report.sources report.code report.code_output report.media
+  ${CURRENT ? "seed service_tier response_modalities report.usage.reasoning" : ""}`;
 const FINISHES = { STOP: "stop", MAX_TOKENS: "length", SAFETY: "refusal", CONTINUATION: "pause" };
 
 function connect(call, options) {
-  const thinking = {
-    thinkingLevel: options.thinking_level?.toUpperCase(),
-    thinkingBudget: options.thinking_budget,
-    includeThoughts: options.include_thoughts,
-  };
-  return new ChatGoogleGenerativeAI({
+  const settings = {
     model: call.model,
     apiKey: call.credential,
-    baseUrl: call.origin,
     maxOutputTokens: options.max_output_tokens,
     stopSequences: options.stop_sequences,
     temperature: options.temperature,
@@ -33,8 +31,16 @@ function connect(call, options) {
     safetySettings: options.safety_settings,
     customHeaders: options.headers,
     maxRetries: options.max_retries,
-    thinkingConfig: Object.values(thinking).some((value) => value !== undefined) ? thinking : undefined,
-  });
+  };
+  const thinking = {
+    thinkingLevel: options.thinking_level?.toUpperCase(),
+    thinkingBudget: options.thinking_budget,
+    includeThoughts: options.include_thoughts,
+  };
+  if (Object.values(thinking).some((value) => value !== undefined)) settings.thinkingConfig = thinking;
+  if (!CURRENT) return new ChatGoogleGenerativeAI({ ...settings, baseUrl: call.origin });
+  const { seed, service_tier: serviceTier, response_modalities: responseModalities } = options;
+  return new ChatGoogle({ ...settings, endpoint: call.origin, seed, serviceTier, responseModalities });
 }
 
 function declarations(options) {
@@ -69,7 +75,7 @@ function read(message, report) {
   if (report.raw_finish) report.finish = FINISHES[report.raw_finish] ?? "other";
   report.calls = (message.tool_calls ?? []).map(({ name, args }) => ({ name, args }));
   report.call_ids = (message.tool_calls ?? []).map(({ id }) => id);
-  const sources = (metadata.groundingMetadata?.groundingChunks ?? []).flatMap(Object.values);
+  const sources = ((metadata.groundingMetadata ?? metadata.grounding_metadata)?.groundingChunks ?? []).flatMap(Object.values);
   report.sources = sources.map(({ uri, title }) => uri ?? title);
   report.usage = usage && {
     input: usage.input_tokens,
@@ -80,7 +86,8 @@ function read(message, report) {
   };
   const blocks = Array.isArray(message.content) ? message.content : [];
   const all = (type) => blocks.filter((block) => block.type === type).map((block) => block[type]);
-  report.thoughts = all("thinking").join("");
+  const thoughts = message.contentBlocks.filter(({ type }) => type === "reasoning").map(({ reasoning }) => reasoning);
+  report.thoughts = (CURRENT ? thoughts : all("thinking")).join("");
   report.code = all("executableCode").map(({ code }) => code);
   report.code_output = all("codeExecutionResult").map(({ output }) => output ?? "");
   report.media = all("inlineData");
@@ -124,7 +131,7 @@ async function runAgent(agent, messages, streamed) {
   return messages;
 }
 
-await serve("@langchain/google-genai", FEATURES, async (call, report) => {
+await serve(PACKAGE, FEATURES, async (call, report) => {
   const { op, options } = call;
   const model = connect(call, options);
   let messages = (call.contents ?? []).flatMap(toMessages);

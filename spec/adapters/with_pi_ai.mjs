@@ -1,20 +1,23 @@
-// The adapter for @mariozechner/pi-ai. Chats and the tool loop are its own agent, pi-agent-core.
+// The adapter for @earendil-works/pi-ai. Chats and the tool loop are its own agent, pi-agent-core.
 // Its Vertex provider takes no token, only credentials that it finds for itself, so that is left out.
-import { Agent } from "@mariozechner/pi-agent-core";
-import { getModel, stream, streamSimple } from "@mariozechner/pi-ai";
+import { Agent } from "@earendil-works/pi-agent-core";
+import { createModels } from "@earendil-works/pi-ai";
+import { googleProvider } from "@earendil-works/pi-ai/providers/google";
 import { z } from "zod";
 import { converse, serve, toolFor } from "./adapter_loop.mjs";
 
 const FEATURES = `developer generate stream chat history media tool_history system max_output_tokens
   temperature thinking_level thinking_off thinking_budget include_thoughts headers functions
   must_call forbid_calls tool_result tool_media tool_error typed_tool streamed keep_going leave_after
-  report.thoughts report.usage report.usage.cached report.usage.total report.call_ids
+  max_retries report.thoughts report.usage report.usage.cached report.usage.total report.call_ids
   report.response_id`;
 const FINISHES = { stop: "stop", toolUse: "stop", length: "length" };
+const models = createModels();
+models.setProvider(googleProvider());
 
 // A model that its catalogue lacks is described by hand, as its manual says, here after a near one.
 function modelFor(call) {
-  const listed = getModel("google", call.model) ?? getModel("google", "gemini-3-flash-preview");
+  const listed = models.getModel("google", call.model) ?? models.getModel("google", "gemini-3-flash-preview");
   return { ...listed, id: call.model, baseUrl: `${call.origin}/v1beta` };
 }
 
@@ -25,17 +28,18 @@ function streamFor(call, options) {
     maxTokens: options.max_output_tokens,
     temperature: options.temperature,
     headers: options.headers,
+    maxRetries: options.max_retries,
   };
   if (options.thinking_level) {
     const reasoning = options.thinking_level === "off" ? undefined : options.thinking_level;
-    return (model, context) => streamSimple(model, context, { ...settings, reasoning });
+    return (model, context, { signal }) => models.streamSimple(model, context, { ...settings, reasoning, signal });
   }
   if (options.must_call) settings.toolChoice = "any";
   if (options.forbid_calls) settings.toolChoice = "none";
   if (options.include_thoughts || "thinking_budget" in options) {
     settings.thinking = { enabled: true, budgetTokens: options.thinking_budget };
   }
-  return (model, context, { signal }) => stream(model, context, { ...settings, signal });
+  return (model, context, { signal }) => models.stream(model, context, { ...settings, signal });
 }
 
 function toMessages({ role, parts }, model) {
@@ -83,7 +87,7 @@ function read(message, report) {
   if (!report.finish) report.error = { message: message.errorMessage };
 }
 
-await serve("@mariozechner/pi-ai", FEATURES, async (call, report) => {
+await serve("@earendil-works/pi-ai", FEATURES, async (call, report) => {
   const { op, options } = call;
   const model = modelFor(call);
   const streamFn = streamFor(call, options);

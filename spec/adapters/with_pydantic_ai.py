@@ -40,6 +40,22 @@ MAJOR = int(ai.__version__.partition(".")[0])
 Stop, Trip = models(pydantic.BaseModel)
 
 
+class Node(pydantic.BaseModel):
+    label: str
+    children: list["Node"] = []
+
+
+class Tree(pydantic.BaseModel):
+    root: Node
+
+
+def answer_type(schema):
+    """`StructuredDict` takes no schema that refers to itself, so that one is written as a class."""
+    if schema.get("properties") == Tree.model_json_schema()["properties"]:
+        return Tree
+    return ai.StructuredDict(schema)
+
+
 def connect(call):
     place, token = pick(call, "project", "location"), Credentials(call["credential"])
     if "base_url" not in inspect.signature(GoogleProvider).parameters:
@@ -88,7 +104,7 @@ def make_agent(call, options):
     ]
     output = [str, ai.DeferredToolRequests] if declared else str
     if "response_schema" in options:
-        output = ai.NativeOutput(ai.StructuredDict(options["response_schema"]))
+        output = ai.NativeOutput(answer_type(options["response_schema"]))
     if options.get("typed_answer"):
         output = ai.NativeOutput(Trip)
     tool = tool_for(options, media=make_file, error=ai.ModelRetry, stop=Stop)
@@ -168,7 +184,7 @@ def read(result, report):
             report["media"].append(media_report(part.content.data, part.content.media_type))
         elif part.part_kind.endswith(("-tool-call", "-tool-return")):
             read_hosted(part, report)
-    if isinstance(result.output, (dict, Trip)):
+    if isinstance(result.output, (dict, pydantic.BaseModel)):
         report["parsed"] = pydantic.TypeAdapter(object).dump_python(result.output)
     reason = getattr(response, "finish_reason", None)
     report["finish"] = reason and FINISHES.get(reason, "other")
