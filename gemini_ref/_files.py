@@ -17,11 +17,13 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 from ._errors import InvalidRequest
 
 AnyPath = str | os.PathLike[str]
+_WINDOWS = sys.platform == "win32"
 
 
 def check_writable(path: AnyPath) -> None:
@@ -34,25 +36,27 @@ def check_writable(path: AnyPath) -> None:
         raise InvalidRequest(f"cannot save to {os.fspath(path)}: {problem}")
 
 
-def write_atomically(path: AnyPath, content: str | bytes, *, private: bool = True) -> None:
+def write_atomically(
+    path: AnyPath, content: str | bytes | Iterable[bytes], *, private: bool = True
+) -> None:
     """Create or replace a file in one step. Text is written as UTF-8, with a final newline added.
 
-    A new file is readable by its owner only, unless `private` is false. An old one keeps its
-    permissions, and a symbolic link keeps pointing at it.
+    A new file is readable by its owner only, unless `private` is false. (On Windows, its folder
+    decides.) An old one keeps its permissions, and a symbolic link keeps pointing at it.
     """
     check_writable(path)
-    data = _encode(content)
+    pieces = [_encode(content)] if isinstance(content, (str, bytes)) else content
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".gemini-{os.urandom(8).hex()}.tmp")
     permissions = 0o600 if private or os.path.exists(target) else 0o666
     try:
         with open(temporary, "xb", opener=lambda name, how: os.open(name, how, permissions)) as new:
-            new.write(data)
+            new.writelines(pieces)
             new.flush()
             os.fsync(new.fileno())
         with contextlib.suppress(FileNotFoundError):
             os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-        os.replace(temporary, target)
+        _replace(temporary, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
@@ -95,9 +99,23 @@ def lock(path: AnyPath) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(OSError):  # Windows cannot remove an open file; there it stays.
+        # Removing a marker that another process has locked would let a third one in. So it goes
+        # while we hold it, or on Windows afterwards: there, no open file can be removed.
+        if _WINDOWS:
+            os.close(handle)
+        with contextlib.suppress(OSError):
             os.remove(marker)
-        os.close(handle)
+        if not _WINDOWS:
+            os.close(handle)
+
+
+def _replace(new: str, old: str) -> None:
+    """Windows cannot replace an open file, so give a virus scanner two seconds to let go."""
+    for _ in range(40 if _WINDOWS else 0):
+        with contextlib.suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(0.05)
+    return os.replace(new, old)
 
 
 def _try_to_lock(handle: int) -> bool:
@@ -130,6 +148,11 @@ def _why_not_writable(path: str) -> str | None:
             return "it is not a regular file"
         if not mode & 0o222 or not os.access(path, os.W_OK):
             return "it is read-only"
+        if _WINDOWS:
+            try:
+                os.close(os.open(path, os.O_WRONLY))
+            except PermissionError:  # Excel, for one, keeps what it shows to itself.
+                return "it is open in another program, or is not yours to change"
     folder = os.path.dirname(os.path.realpath(path))
     if not os.path.isdir(folder):
         return "its folder does not exist"

@@ -43,8 +43,7 @@ def check_urllib3() -> None:
     if numbers[2:3] >= [900]:  # The fork numbers its releases so, and takes urllib3's place.
         raise InvalidRequest(
             f"urllib3 has been replaced by urllib3-future {version}, which niquests brings; set "
-            "URLLIB3_NO_OVERRIDE=1, and run: pip install --force-reinstall --no-binary "
-            "urllib3-future urllib3-future urllib3"
+            "URLLIB3_NO_OVERRIDE=1 before Python starts, or use an environment without it"
         )
     if numbers < [2, 6]:
         raise InvalidRequest(f"urllib3 {version} is too old; run: pip install 'urllib3>=2.6'")

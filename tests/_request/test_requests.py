@@ -131,7 +131,7 @@ CALL = {"functionCall": {"name": "f"}, "thoughtSignature": "QQ=="}
 BY_PROFILE = [
     (FLASH, {"temperature": 0}, "remove temperature"),
     ("gemini-3.5-flash", {"generation_config": {"top_p": 1}}, "served by gemini-3.6-flash.*top_p"),
-    ("gemini-helium", {"extra_body": {"generation_config": {"topK": 1}}}, "top_k"),
+    (FLASH, {"extra_body": {"generation_config": {"topK": 1}}}, "top_k"),
     (ARGON, {"thinking_budget": 0}, "use thinking_level"),
     (FLASH, {"generation_config": {"thinking_config": {"thinking_budget": 1}}}, "thinking_level"),
     (FLASH, {"max_tokens": 65_537}, "at most 65,536"),
