@@ -18,11 +18,13 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from ._errors import InvalidRequest
 
 AnyPath = str | os.PathLike[str]
+_T = TypeVar("_T")
 _WINDOWS = sys.platform == "win32"
 
 
@@ -56,7 +58,7 @@ def write_atomically(
             os.fsync(new.fileno())
         with contextlib.suppress(FileNotFoundError):
             os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-        _replace(temporary, target)
+        _patiently(os.replace, temporary, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
@@ -87,7 +89,7 @@ def lock(path: AnyPath) -> Iterator[None]:
     folder, name = os.path.split(os.path.realpath(path))
     marker = os.path.join(folder, f".{name}.lock")
     while True:
-        handle = os.open(marker, os.O_RDONLY | os.O_CREAT, 0o666)
+        handle = _patiently(os.open, marker, os.O_RDONLY | os.O_CREAT, 0o666)
         if not _try_to_lock(handle):
             os.close(handle)
             raise InvalidRequest(f"{os.fspath(path)} is in use by another process")
@@ -109,13 +111,16 @@ def lock(path: AnyPath) -> Iterator[None]:
             os.close(handle)
 
 
-def _replace(new: str, old: str) -> None:
-    """Windows cannot replace an open file, so give a virus scanner two seconds to let go."""
+def _patiently(operation: Callable[..., _T], *arguments: Any) -> _T:
+    """Give others two seconds to let go of a file, which Windows refuses us in the meantime.
+
+    A virus scanner opens each new file, and a lock's last holder may be removing its marker.
+    """
     for _ in range(40 if _WINDOWS else 0):
         with contextlib.suppress(PermissionError):
-            return os.replace(new, old)
+            return operation(*arguments)
         time.sleep(0.05)
-    return os.replace(new, old)
+    return operation(*arguments)
 
 
 def _try_to_lock(handle: int) -> bool:
@@ -150,7 +155,7 @@ def _why_not_writable(path: str) -> str | None:
             return "it is read-only"
         if _WINDOWS:
             try:
-                os.close(os.open(path, os.O_WRONLY))
+                _patiently(open, path, "r+b").close()
             except PermissionError:  # Excel, for one, keeps what it shows to itself.
                 return "it is open in another program, or is not yours to change"
     folder = os.path.dirname(os.path.realpath(path))

@@ -18,7 +18,6 @@ import ssl
 import threading
 from collections.abc import Callable
 from concurrent import futures
-from dataclasses import dataclass
 from typing import Any
 
 import urllib3
@@ -32,17 +31,17 @@ BLOCK = 256 * 1024  # The most bytes in one read or write.
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 5}
 
 
-@dataclass
 class Trip:
     """How far one request has got."""
 
-    allowance: Allowance
-    # SECRET-2: a pool logs what it requests, and an upload's query is a credential for that
-    # upload. So the pool gets the path alone, and the connection adds this.
-    query: str
-    reused: bool = False  # Its connection had served another request.
-    sent: bool = False  # All of the request was written, so the server may have acted on it.
-    sock: "_Socket | None" = None
+    def __init__(self, allowance: Allowance, query: str) -> None:
+        self.allowance = allowance
+        # SECRET-2: a pool logs what it requests, and an upload's query is a credential for that
+        # upload. So the pool gets the path alone, and the connection adds this.
+        self.query = query
+        self.reused = False  # Its connection had served another request.
+        self.sent = False  # All of the request was written, so the server may have acted on it.
+        self.sock: Any = None
 
 
 current: contextvars.ContextVar[Trip] = contextvars.ContextVar("trip")

@@ -67,6 +67,7 @@ class Session:
         self.tables = tables
         self.transport = Transport()
         self.scope = Scope("client")
+        self.simulated = False  # A response has said that a simulator wrote it.
         self.check_descriptors = environment.check_descriptors
 
     @property
@@ -134,6 +135,7 @@ class Session:
             sent = {**_HEADERS, **endpoint.header_for(credential), **headers}
             response = self.transport.send(method, url, sent, data, allowance, redactor)
             if 200 <= response.status < 300:
+                self.simulated |= "x-gemini-ref-simulator" in response.headers
                 return response
             error = self._refusal(response, redactor)
             if response.status != 401 or refused or not callable(endpoint.credential):
@@ -149,17 +151,24 @@ class Session:
         options: Mapping[str, Any],
         *,
         repeatable: bool = True,
+        scope: Scope | None = None,
     ) -> Json:
         """Make a call whose request and response are each one JSON object, with its retries."""
         data = serialize(body) if isinstance(body, dict) else body
         return self.retrying(
-            lambda retries: self.exchange(method, url, {}, data, options, retries)[1],
+            lambda retries: self.exchange(method, url, {}, data, options, retries, scope)[1],
             options,
             repeatable=repeatable,
+            scope=scope,
         )
 
     def retrying(
-        self, attempt: Callable[[Retries], _T], options: Mapping[str, Any], *, repeatable: bool
+        self,
+        attempt: Callable[[Retries], _T],
+        options: Mapping[str, Any],
+        *,
+        repeatable: bool,
+        scope: Scope | None = None,
     ) -> _T:
         """Call `attempt` until it succeeds or the policy gives up.
 
@@ -177,7 +186,7 @@ class Session:
                 if wait is None:
                     raise
                 log.warning("retry %d in %.1f s after: %s", retries.failures, wait, str(error))
-            self.sleep(wait)
+            (scope or self.scope).sleep(wait)
 
     def exchange(
         self,
@@ -187,11 +196,12 @@ class Session:
         data: bytes | None,
         options: Mapping[str, Any],
         retries: Retries,
+        scope: Scope | None = None,
     ) -> tuple[Mapping[str, str], Json]:
         """Send one request, and return its headers and JSON body. An empty body reads as {}."""
-        redactor = self.redactor(options)
+        policy, redactor = self.policy(options), self.redactor(options)
         headers = {**options.get("headers", {}), **headers}
-        response = self.open(method, url, headers, data, self.policy(options), retries, redactor)
+        response = self.open(method, url, headers, data, policy, retries, redactor, scope)
         with contextlib.closing(response):
             text = _read_text(response)
         if not text.strip():

@@ -188,7 +188,6 @@ class Response:
 
     def hang_up(self) -> None:
         """End the response from another thread, so that the server stops writing it."""
-        assert self._trip.sock is not None
         self._trip.sock.hang_up()
 
 

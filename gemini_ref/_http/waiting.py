@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -48,14 +47,14 @@ class Scope:
             time.sleep(min(left, NAP))
 
 
-@dataclass
 class Allowance:
     """What one request may still take."""
 
-    scope: Scope
-    seconds: float  # Of waiting. The time that the caller spends between events is not counted.
-    expires: float  # A reading of `time.monotonic` after which there is no more waiting.
-    max_bytes: int  # Of the response's body, after decompression.
+    def __init__(self, scope: Scope, seconds: float, expires: float, max_bytes: int) -> None:
+        self.scope = scope
+        self.seconds = seconds  # Of waiting. The caller's own time between events is not counted.
+        self.expires = expires  # A reading of `time.monotonic` after which there is no waiting.
+        self.max_bytes = max_bytes  # Of the response's body, after decompression.
 
     def wait(self, attempt: Callable[..., _T | None], *arguments: Any) -> _T:
         """Repeat `attempt(nap, *arguments)`, which blocks for at most `nap`, until it is not None.

@@ -387,7 +387,7 @@ class _Connection(http.server.BaseHTTPRequestHandler):
 
     def _write(self, response: Response) -> None:
         steps = response.steps
-        headers = dict(response.headers)
+        headers = {**response.headers, "x-gemini-ref-simulator": "1"}
         chunked = response.framing == "chunked" and response.status != 0
         if chunked:
             headers["transfer-encoding"] = "chunked"
