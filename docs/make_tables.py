@@ -17,32 +17,33 @@ def models(table):
     for row in table["rows"]:
         notes = []
         if row["hop_limit"]:
-            notes.append("Long decode, in one shared window.")
+            notes.append("Long decode.")
         if len(row["inputs"]) < 5:
             notes.append(f"Takes {' and '.join(row['inputs'])} only.")
         for backend, model in row["served_by"].items():
-            notes.append(f"On the {BACKENDS[backend]}, acts as `{model}`.")
-        for backend, day in row["retires"].items():
-            notes.append(f"{BACKENDS[backend]}: until {day}.")
+            notes.append(f"{BACKENDS[backend]}: acts as `{model}`.")
         yield (
             f"`{row['id']}`",
             f"{row['input_limit']:,}",
             f"{row['output_limit']:,}",
-            _cell(table, row, lambda row: _yes(row["sampling"])),
-            _cell(table, row, _budgets),
-            _cell(table, row, lambda row: _yes(row["prefill"])),
-            _cell(table, row, lambda row: _yes(row["explicit_cache"])),
-            " ".join([*notes, row.get("note", "")]).strip(),
+            _cell(table, row, "sampling"),
+            _cell(table, row, "thinking_budget"),
+            _cell(table, row, "prefill"),
+            _cell(table, row, "explicit_cache"),
+            " ".join(notes),
         )
 
 
-def _cell(table, row, describe):
-    """Describe a row once, or for each back end if they differ."""
+def _cell(table, row, fact):
+    """Describe a fact once, or for each back end if they differ."""
     rows = {row["id"]: row for row in table["rows"]}
     texts = []
     for backend in BACKENDS:
         server = rows[row["served_by"].get(backend, row["id"])]
-        texts.append(describe({**server, **server.get("by_backend", {}).get(backend, {})}))
+        here = {**server, **server.get("by_backend", {}).get(backend, {})}
+        text = _budgets(here) if fact == "thinking_budget" else _yes(here[fact])
+        is_doubtful = not here[fact] and fact in here.get("unconfirmed", ())
+        texts.append(f"{text}?" if is_doubtful else text)
     developer, vertex = texts
     if developer == vertex:
         return developer
@@ -73,7 +74,8 @@ def thinking(table):
 
 def prices(table):
     yield "Model", "When", "Input", "Cached", "Output", "Notes"
-    for row in table["rows"]:
+    profiled = {row["id"] for row in _table("models")["rows"]}
+    for row in (row for row in table["rows"] if profiled & set(row["models"])):
         when = [BACKENDS[row["backends"][0]]] if len(row["backends"]) == 1 else []
         when += [f"{edge} {row[edge]}" for edge in ("from", "before") if row[edge]]
         rates, notes = row.get("rates", {}), []
@@ -92,11 +94,15 @@ def prices(table):
         yield names, ", ".join(when), *cells, " ".join([*notes, row.get("note", "")]).strip()
 
 
+def _table(name):
+    return json.loads((DOCS.parent / "spec" / "tables" / f"{name}.json").read_bytes())
+
+
 def refreshed(page):
     """Return the text of a page with its tables brought up to date."""
 
     def render(match):
-        table = json.loads((DOCS.parent / "spec" / "tables" / f"{match[1]}.json").read_bytes())
+        table = _table(match[1])
         head, *rows = {"models": models, "thinking": thinking, "prices": prices}[match[1]](table)
         lines = "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
         return f"<!-- table: {match[1]} -->\n{lines}<!-- end -->"

@@ -116,10 +116,10 @@ class ToolError(GeminiError):
 class JobStopped(GeminiError):
     """A job from `Client.map` ended early. Rows that had finished are in its journal.
 
-    Either `max_cost` was reached, or there was a fault that every row would share. That fault is
-    `error`. `spent` is the cost of the whole journal, and `rows_done` counts the finished rows.
-    `rows_left` counts the others, or is None if the number of items is not known. With
-    `wait=False`, `rows_waiting` counts those that a batch has yet to answer.
+    At the cap, `option` is "max_cost". With `wait=False`, `rows_waiting` counts the rows that a
+    batch has yet to answer. Otherwise `error` is the fault, and `rows` holds the indexes of the
+    rows that met it. `spent` is the cost of the whole journal. `rows_done` counts the finished
+    rows, and `rows_left` the others, if the number of items is known.
     """
 
     error: GeminiError | None = None
@@ -127,6 +127,7 @@ class JobStopped(GeminiError):
     rows_done: int = 0
     rows_left: int | None = None
     rows_waiting: int = 0
+    rows: tuple[int, ...] = ()
 
 
 _SECRET_WORDS = ("auth", "key", "token", "secret", "cookie", "password", "passwd", "credential")

@@ -12,7 +12,7 @@ import types
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import FLASH, ROOT
 
 import gemini_ref as g
 from gemini_ref.cli._parser import build_parser
@@ -83,6 +83,13 @@ def test_the_approval_recipe_refunds_once_although_its_request_fails(gemini, tmp
     run()
     assert refunds == ["A17"] and not gemini.unused
     assert [result["name"] for result in gemini.requests[-1].results] == ["refund"]
+
+
+def test_the_first_example_survives_a_model_with_no_price(gemini, capsys):
+    code = EXAMPLE.search(TEXTS["README.md"])[3]
+    gemini.reply("Paid for")
+    exec(code.replace(FLASH, "gemini-9-flash"), {})
+    assert capsys.readouterr().out.startswith("Paid for\nno price for 'gemini-9-flash'")
 
 
 def test_the_reference_is_current():
