@@ -1,4 +1,4 @@
-"""Entries for `tools=`: the tools that Google hosts, and two ways to declare a Python function.
+"""Entries for `tools=`: the tools that Google hosts, and other ways to declare a Python function.
 
 A function that a chat should run needs nothing from here. Put it in the list as it is.
 """
@@ -9,6 +9,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar
 
+from . import _schema
 from ._errors import InvalidRequest
 from .wire import Json
 
@@ -17,6 +18,7 @@ __all__ = [
     "computer_use",
     "declaration",
     "file_search",
+    "from_schema",
     "google_maps",
     "google_search",
     "manual",
@@ -100,9 +102,17 @@ def declaration(function: Callable[..., Any]) -> Json:
     The dict is yours to read or change. As an entry of `tools=` it only declares the function, and
     the calls come back unchecked. Raises `InvalidRequest` if the signature cannot be described.
     """
-    from ._schema.functions import Function  # It needs `inspect`, which is slow to import.
+    return copy.deepcopy(_schema.Function(function).declaration)
 
-    return copy.deepcopy(Function(function).declaration)
+
+def from_schema(declaration: Mapping[str, Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a tool that is declared by a dict, such as one from MCP, and runs `function`.
+
+    The dict has a `name`, a `description`, and a schema under `parametersJsonSchema`, `inputSchema`
+    or `parameters`. Arguments that fit it are passed by keyword. Raises `InvalidRequest` if the
+    schema cannot be checked.
+    """
+    return _schema.with_declaration(declaration, function)
 
 
 def manual(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -111,8 +121,6 @@ def manual(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
     Its calls wait in `chat.pending_calls` until the application answers them. `chat.run(call)`
     checks the arguments and runs one. It also works as a decorator.
     """
-    from ._schema.layers import mark_manual
-
     if not callable(function):
         raise InvalidRequest("manual() takes a function; the calls of a dict are manual already")
-    return mark_manual(function)
+    return _schema.marked(function, manual=True)

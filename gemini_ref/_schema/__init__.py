@@ -18,7 +18,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .answers import read_answer as read_answer
     from .checker import Checker as Checker
+    from .declarations import with_declaration as with_declaration
     from .delegation import dumper_for as dumper_for
+    from .describer import describe as describe
     from .digits import EXACT_INTEGERS as EXACT_INTEGERS
     from .digits import WrittenNumber as WrittenNumber
     from .digits import builtin_number as builtin_number
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from .digits import write_json as write_json
     from .functions import Function as Function
     from .mismatch import Mismatch as Mismatch
-    from .shapes import describe as describe
+    from .wrappers import marked as marked
 else:
     _OFFERED = {
         "answers": ["read_answer"],
@@ -39,9 +41,11 @@ else:
             "keep_digits",
             "write_json",
         ],
+        "declarations": ["with_declaration"],
+        "wrappers": ["marked"],
         "functions": ["Function"],
         "mismatch": ["Mismatch"],
-        "shapes": ["describe"],
+        "describer": ["describe"],
     }
 
     def __getattr__(name: str) -> object:

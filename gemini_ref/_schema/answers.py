@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from . import values
 from .checker import Checker
 from .mismatch import Mismatch
+from .number_rules import finite_float, parse
 
 
 def read_answer(text: str, schema: Any = None) -> Any:
@@ -23,7 +22,7 @@ def read_answer(text: str, schema: Any = None) -> Any:
     try:
         if schema is not None and not isinstance(schema, Checker):
             return _read_as(text, schema)
-        value = values.parse_plain(text)
+        value = parse(text, finite_float)
         if schema and (problems := schema.problems(value)):
             raise Mismatch(*problems)
         return value
@@ -38,11 +37,8 @@ def read_answer(text: str, schema: Any = None) -> Any:
 read = read_answer  # To go, once nothing uses it.
 
 
-def _read_as(text: str, into: Any) -> Any:
-    from .shapes import describe  # It needs `inspect`, which is slow to import.
+def _read_as(text: str, annotation: Any) -> Any:
+    from .describer import describe  # It needs `inspect`, which is slow to import.
 
-    described = describe(into)
-    if described.adapter:
-        with contextlib.suppress(Mismatch):
-            return described.adapter.read_quickly(text)
-    return described.convert(values.parse(text, every_digit=described.has_decimal))
+    converter = describe(annotation)
+    return converter.read(text) if converter.read else converter.convert(parse(text))

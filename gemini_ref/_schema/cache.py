@@ -14,9 +14,10 @@ from __future__ import annotations
 import sys
 import types
 import typing
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 _ATTRIBUTE = "__gemini_ref_cache__"
 _MAX_ENTRIES = 256  # For one host. Past it the host starts again, which is simple and rare.
 _PLAIN = frozenset((str, int, float, bool, type(None), type(...)))
@@ -49,11 +50,15 @@ class Entries(dict[Hashable, Any]):
     def __reduce__(self) -> Any:
         return dict, ()  # A function that is pickled by value leaves them behind.
 
-    def keep(self, key: Hashable, entry: Any) -> None:
-        """Store an entry."""
-        if len(self) >= _MAX_ENTRIES:
-            self.clear()
-        self[key] = entry
+    def current(self, key: Hashable, make: Callable[[Sources], _T]) -> _T:
+        """Return the entry for a key. It is made if there is none, or if its sources changed."""
+        entry: tuple[_T, Sources] | None = self.get(key)
+        if entry is None or not entry[1].unchanged():
+            if len(self) >= _MAX_ENTRIES:
+                self.clear()
+            sources = Sources()
+            entry = self[key] = make(sources), sources
+        return entry[0]
 
 
 _shared = Entries()  # For types that are made only of what the standard library defines.

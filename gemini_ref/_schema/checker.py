@@ -45,7 +45,7 @@ def is_multiple(number: Any, step: Any) -> bool:
 
 
 # Each limit: the type that it is for, the test for a number or a length, and what is demanded.
-_LIMITS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
+LIMITS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
     "minimum": ("number", operator.ge, "be at least {}"),
     "maximum": ("number", operator.le, "be at most {}"),
     "exclusiveMinimum": ("number", operator.gt, "be more than {}"),
@@ -124,7 +124,7 @@ class _Check:
             ]
         found: list[Problem] = []
         for keyword, given in schema.items():
-            if keyword in _LIMITS:
+            if keyword in LIMITS:
                 found += _limit(keyword, given, value)
             elif keyword in _OF_ANY_VALUE:
                 found += self._any_value(keyword, schema, value)
@@ -225,7 +225,7 @@ def _of_the_nearest(choices: list[Any], outcomes: list[list[Problem]], value: An
 
 
 def _limit(keyword: str, limit: float, value: Any) -> list[Problem]:
-    kind, holds, demand = _LIMITS[keyword]
+    kind, holds, demand = LIMITS[keyword]
     if not _is_of_type(value, kind) or holds(value if kind == "number" else len(value), limit):
         return []
     return [Problem(f"must {demand.format(limit)}")]
@@ -260,7 +260,7 @@ def comparable(value: Any) -> Hashable:
 
 
 def _is_well_formed(keyword: str, value: Any) -> bool:
-    if keyword in _LIMITS or keyword in ("minContains", "maxContains"):
+    if keyword in LIMITS or keyword in ("minContains", "maxContains"):
         return _is_of_type(value, "number") and (keyword != "multipleOf" or 0 < value < math.inf)
     if keyword == "type":
         return set(types_of({"type": value})) <= set(_TYPES.values())

@@ -8,35 +8,28 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from fractions import Fraction
+from numbers import Number
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from .forms import Shape
-from .values import Mismatch, refusal
+from .checker import LIMITS, is_multiple
+from .converters import Converter
+from .dialect import with_note
+from .digits import builtin_number
+from .mismatch import Mismatch, refusal
 
 
 class _Rule(NamedTuple):
     attribute: str  # Where the constraint keeps its limit.
     holds: Callable[[Any, Any], bool]  # Takes the value and the limit.
     wording: str
-    keywords: dict[str, str]  # The keyword that declares it, for each type that has one.
-    stricter: Callable[[Any, Any], Any] | None = None  # Chooses between two limits.
-
-
-def _numeric(keyword: str) -> dict[str, str]:
-    return {"integer": keyword, "number": keyword}
-
-
-def _sized(end: str) -> dict[str, str]:
-    return {"string": f"{end}Length", "array": f"{end}Items", "object": f"{end}Properties"}
+    keywords: tuple[str, ...] = ()  # Those that declare it, each for its own type.
+    stricter: Callable[[Any, Any], Any] = min  # Chooses between two limits.
 
 
 def _is_multiple(value: Any, step: Any) -> bool:
-    if isinstance(value, (float, Decimal)) or isinstance(step, (float, Decimal)):
-        return Fraction(str(value)) % Fraction(str(step)) == 0  # In binary, 0.3 % 0.1 is not 0.
-    return not value % step
+    return is_multiple(value, step) if isinstance(value, Number) else not value % step
 
 
 def _is_in_zone(value: Any, zone: Any) -> bool:
@@ -47,20 +40,20 @@ def _is_in_zone(value: Any, zone: Any) -> bool:
     return str(value.tzinfo) == str(zone)
 
 
+_LEAST = ("minLength", "minItems", "minProperties")
+_MOST = ("maxLength", "maxItems", "maxProperties")
 _RULES = {
-    "Ge": _Rule("ge", operator.ge, "be at least {}", _numeric("minimum"), max),
-    "Gt": _Rule("gt", operator.gt, "be more than {}", _numeric("exclusiveMinimum"), max),
-    "Le": _Rule("le", operator.le, "be at most {}", _numeric("maximum"), min),
-    "Lt": _Rule("lt", operator.lt, "be less than {}", _numeric("exclusiveMaximum"), min),
-    "MultipleOf": _Rule("multiple_of", _is_multiple, "be a multiple of {}", {}),
+    "Ge": _Rule("ge", operator.ge, "be at least {}", ("minimum",), max),
+    "Gt": _Rule("gt", operator.gt, "be more than {}", ("exclusiveMinimum",), max),
+    "Le": _Rule("le", operator.le, "be at most {}", ("maximum",)),
+    "Lt": _Rule("lt", operator.lt, "be less than {}", ("exclusiveMaximum",)),
+    "MultipleOf": _Rule("multiple_of", _is_multiple, "be a multiple of {}"),
     "MinLen": _Rule(
-        "min_length", lambda v, n: len(v) >= n, "have a length of at least {}", _sized("min"), max
+        "min_length", lambda v, n: len(v) >= n, "have a length of at least {}", _LEAST, max
     ),
-    "MaxLen": _Rule(
-        "max_length", lambda v, n: len(v) <= n, "have a length of at most {}", _sized("max"), min
-    ),
-    "Predicate": _Rule("func", lambda value, test: test(value), "pass the check {}", {}),
-    "Timezone": _Rule("tz", _is_in_zone, "have {} time zone", {}),
+    "MaxLen": _Rule("max_length", lambda v, n: len(v) <= n, "have a length of at most {}", _MOST),
+    "Predicate": _Rule("func", lambda value, test: test(value), "pass the check {}"),
+    "Timezone": _Rule("tz", _is_in_zone, "have {} time zone"),
 }
 # An extra that sets one of these is the constraint of another library, such as msgspec or typer.
 _FOREIGN_LIMITS = (
@@ -86,8 +79,8 @@ def name_of(extra: Any) -> str | None:
     return None
 
 
-def apply(shape: Shape, extras: Iterable[Any]) -> Shape:
-    """TYPE-2: return the shape with each constraint declared and enforced, or refuse it."""
+def apply(converter: Converter, extras: Iterable[Any]) -> Converter:
+    """TYPE-2: return the converter with each constraint declared and enforced, or refuse it."""
     notes = []
     for extra in flatten(extras):
         name = name_of(extra)
@@ -98,7 +91,8 @@ def apply(shape: Shape, extras: Iterable[Any]) -> Shape:
         elif name == "Unit":
             notes.append(f"In {extra.unit}.")
         elif name in _RULES:
-            shape = _constrained(shape, _RULES[name], getattr(extra, _RULES[name].attribute))
+            limit = builtin_number(getattr(extra, _RULES[name].attribute))
+            converter = _constrained(converter, _RULES[name], limit)
         elif name or any(getattr(extra, each, None) is not None for each in _FOREIGN_LIMITS):
             raise InvalidRequest(
                 f"the constraint {extra!r} cannot be enforced; "
@@ -106,25 +100,15 @@ def apply(shape: Shape, extras: Iterable[Any]) -> Shape:
             )
         # Anything else is meant for another tool, and PEP 593 says to pass over it.
     if notes:
-        return shape._replace(schema=with_note(shape.schema, " ".join(notes), first=True))
-    return shape
+        return converter._replace(schema=with_note(converter.schema, " ".join(notes), first=True))
+    return converter
 
 
-def with_note(schema: Json, note: str, *, first: bool = False) -> Json:
-    """Return the schema with a sentence added to its description."""
-    old = schema.get("description")
-    if not old or old == note:
-        return {**schema, "description": note}
-    if first:
-        return {**schema, "description": f"{note} {old}"}
-    return {**schema, "description": f"{old} {note}"}
-
-
-def _constrained(shape: Shape, rule: _Rule, limit: Any) -> Shape:
+def _constrained(converter: Converter, rule: _Rule, limit: Any) -> Converter:
     demand = rule.wording.format(_in_words(limit))
 
     def convert(value: Any) -> Any:
-        converted = shape.convert(value)
+        converted = converter.convert(value)
         if converted is None:  # As in pydantic, the constraint of an optional value spares None.
             return None
         try:
@@ -135,7 +119,7 @@ def _constrained(shape: Shape, rule: _Rule, limit: Any) -> Shape:
             raise Mismatch(f"must {demand}")
         return converted
 
-    return Shape(_declared(shape.schema, rule, limit, demand), convert)
+    return Converter(_declared(converter.schema, rule, limit, demand), convert)
 
 
 def _comparable(value: Any, limit: Any) -> tuple[Any, Any]:
@@ -161,11 +145,12 @@ def _declared(schema: Json, rule: _Rule, limit: Any, demand: str) -> Json:
         return {**schema, "anyOf": branches}
     if schema.get("type") == "null":
         return schema
-    keyword = rule.keywords.get(str(schema.get("type")))
+    kind = "number" if schema.get("type") == "integer" else schema.get("type")
+    keyword = next((each for each in rule.keywords if LIMITS[each][0] == kind), None)
     if keyword is None or not isinstance(limit, (int, float, Decimal)):
         return with_note(schema, f"Must {demand}.")
     if isinstance(limit, Decimal):
         limit = float(limit)
-    if keyword in schema and rule.stricter:
+    if keyword in schema:
         limit = rule.stricter(limit, schema[keyword])
     return {**schema, keyword: limit}

@@ -31,15 +31,15 @@ def is_pydantic_type(annotation: Any) -> bool:
         return kind is not None and kind is vars(sys.modules["pydantic"]).get("JsonValue")
     if not any(hasattr(kind, mark) for mark in marks) and not _is_from_pydantic(kind):
         return False
-    from . import with_pydantic
-
-    return not with_pydantic.has_own_schema(kind)
+    # Pydantic's other calls would ignore a `model_json_schema` that the model has overridden.
+    method = getattr(kind, "model_json_schema", None)
+    return method is None or method.__module__ == "pydantic.main"
 
 
 def _is_read_whole(annotation: Any) -> bool:
     if getattr(annotation, "__parameters__", ()):
         return False  # Such as `Page[T]`, whose variable we have yet to fill in.
-    # The extras of an `Annotated` must pass through `shape`, since pydantic ignores some.
+    # The extras of an `Annotated` must pass through `converter`, since pydantic ignores some.
     return typing.get_origin(annotation) is not typing.Annotated and is_pydantic_type(annotation)
 
 
@@ -75,9 +75,9 @@ def dumper_for(kind: type) -> Callable[[Any], Any] | None:
         return lambda value: serializer.to_python(value, mode="json")
     if not _is_from_pydantic(kind) and not _hides_or_rewrites_a_field(kind):
         return None
-    from . import with_pydantic
+    from . import pydantic_adapter
 
-    return with_pydantic.dumper(kind)
+    return pydantic_adapter.dumper(kind)
 
 
 def _hides_or_rewrites_a_field(kind: type) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import numbers
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 # From here on a float skips integers, so it may have been rounded from a neighbour.
@@ -60,4 +61,6 @@ def as_parsed(value: Any) -> Any:
         return {key: as_parsed(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [as_parsed(item) for item in value]
+    if isinstance(value, Decimal):
+        return keep_digits(str(value))
     return str.__str__(value) if isinstance(value, str) else builtin_number(value)

@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from . import cache, dialect, docstrings, forms, hints, values
+from . import cache, converters, dialect, docstrings, hints
 from .delegation import has_validator
-from .layers import Layers, is_data_class, is_model
-from .shapes import Described, Describer
-from .values import Mismatch
+from .describer import Describer
+from .digits import as_parsed
+from .mismatch import Mismatch
+from .wrappers import Unwrapped, is_data_class, is_model
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
+# `asyncio.run` alone fails where a loop is running already, as in a notebook.
+_RUN_ASYNC = "ThreadPoolExecutor().submit(asyncio.run, coroutine).result()"
+
+
+class Signature(NamedTuple):
+    """All that is worked out about a tool. It does not refer to the tool itself."""
+
+    declaration: Json
+    convert: Callable[[Json], Any]  # Returns the keyword arguments, or raises `Mismatch`.
+    # The name and default of each parameter that goes by position. It is None if the tool is a
+    # model of pydantic's, because then to check the arguments is to call it.
+    by_position: list[tuple[str, Any]] | None
+    facts: tuple[Any, ...] = ()  # The cache knows these by their ids, so they must stay alive.
 
 
 class Function:
@@ -28,27 +42,17 @@ class Function:
     """
 
     def __init__(self, tool: Callable[..., Any]) -> None:
-        self._tool = tool
-        layers = Layers(tool)
-        entries = cache.entries_of(layers.host) if layers.host else cache.Entries()
-        key = (layers.name, layers.doc, layers.bound, layers.by_position, layers.validates)
-        signature: _Signature | None = entries.get(key)
-        if signature is None or not signature.is_current(layers.facts):
-            try:
-                signature = _describe(layers)
-            except InvalidRequest as error:
-                message = f"{layers.name} cannot be a tool: {error}"
-                raise InvalidRequest(message) from error.__cause__
-            entries.keep(key, signature)
-        self._signature = signature
-        self.name: str = layers.name
-        self.manual: bool = layers.manual
-        self.declaration: Json = signature.declaration
+        layers = Unwrapped(tool)
+        self._tool, self._bound = tool, layers.bound
+        self._signature: Signature = layers.marks.get("signature") or _signature_of(layers)
+        self.declaration = self._signature.declaration
+        self.name: str = self.declaration["name"]
+        self.manual = "manual" in layers.marks
 
     def bind(self, args: Json) -> Callable[[], Any]:
         """Return the call, ready to run. TYPE-1: raises `Mismatch` if the arguments do not fit."""
         try:
-            arguments = self._signature.described.convert(values.from_arguments(args))
+            arguments = self._signature.convert(as_parsed(args))
         except Mismatch as mismatch:
             mismatch.about("the call")
             raise
@@ -56,92 +60,96 @@ class Function:
             raise Mismatch("the call nests too deeply") from None
         if self._signature.by_position is None:
             return lambda: arguments
+        # TYPE-10: a declaration that the application wrote may allow any name.
+        for _, names in self._bound:
+            if taken := arguments.keys() & names:
+                raise Mismatch(f"the call has an unknown {min(taken)!r}")
         positional = [arguments.pop(name, default) for name, default in self._signature.by_position]
         return functools.partial(self._tool, *positional, **arguments)
 
 
-class _Signature(NamedTuple):
-    """All that is worked out about a tool. It does not refer to the tool itself."""
-
-    declaration: Json
-    described: Described
-    # The name and default of each parameter that goes by position. It is None if the tool is a
-    # model of pydantic's, because then to check the arguments is to call it.
-    by_position: list[tuple[str, Any]] | None
-    facts: tuple[Any, ...]
-
-    def is_current(self, facts: tuple[Any, ...]) -> bool:
-        """TYPE-9. Objects are compared by identity, because a default of 1 equals one of True."""
-        return (
-            len(facts) == len(self.facts)
-            and all(map(operator.is_, facts, self.facts))
-            and self.described.sources.unchanged()
-        )
-
-
-def _describe(layers: Layers) -> _Signature:
-    if not isinstance(layers.name, str) or not re.fullmatch(_NAME, layers.name):
+def check_tool(name: Any, layers: Unwrapped) -> None:
+    """Refuse a name that Google does not take, and a function that returns before it has run."""
+    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
         raise InvalidRequest("its name must be up to 128 ASCII letters, digits and underscores")
     if inspect.iscoroutinefunction(layers.host) or inspect.isasyncgenfunction(layers.host):
-        raise InvalidRequest("it is async; wrap it in a plain function that calls asyncio.run")
+        raise InvalidRequest(f"it is async; wrap it in a plain function that returns {_RUN_ASYNC}")
     if inspect.isgeneratorfunction(layers.host):
         raise InvalidRequest("it is a generator; return a list instead")
+
+
+def _signature_of(layers: Unwrapped) -> Signature:
+    entries = cache.entries_of(layers.host) if layers.host else cache.Entries()
+    # TYPE-9. Objects are compared by identity, because a default of 1 equals one of True.
+    key = (layers.name, layers.doc, layers.bound, layers.by_position, layers.validates)
+    try:
+        return entries.current((*key, *map(id, layers.facts)), functools.partial(_describe, layers))
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{layers.name} cannot be a tool: {error}") from error.__cause__
+    except RecursionError:
+        raise InvalidRequest(f"{layers.name} cannot be a tool: a type nests without end") from None
+
+
+def _describe(layers: Unwrapped, sources: cache.Sources) -> Signature:
+    check_tool(layers.name, layers)
+    if sys.flags.optimize >= 2 and not layers.doc:
+        raise InvalidRequest(
+            "python -OO removes docstrings, so the model would not know what it does; "
+            "run with -O instead, or set its __doc__"
+        )
     description, notes = docstrings.read(layers.doc or "")
     # The parameters of a class or an object are usually described in `__init__` or `__call__`.
     notes = {**docstrings.read(layers.core.__doc__ or "")[1], **notes}
 
-    describer = Describer()
+    describer = Describer(sources)
     by_position = None
-    try:
-        if is_model(layers.core):
-            shape = _model_shape(layers, describer)
-        else:
-            fields, by_position = _open_fields(layers, describer.sources)
-            fields = [each._replace(description=notes.get(each.name, "")) for each in fields]
-            members = describer.members(fields)
-            if layers.validates:
-                members = [
-                    _for_validate_call(member, has_validator(field, describer.sources))
-                    for member, field in zip(members, fields, strict=True)
-                ]
-            shape = forms.record(members, dict, null_is_default=True)
-    except RecursionError:
-        raise InvalidRequest("a type of its parameters nests without end") from None
-    described = describer.finish(shape, dialect.PARAMETER_KEYWORDS)
+    if is_model(layers.core):
+        converter = _model_converter(layers, describer)
+    else:
+        fields, by_position = _open_fields(layers, sources)
+        fields = [each._replace(description=notes.get(each.name, "")) for each in fields]
+        members = describer.members(fields)
+        if layers.validates:
+            members = [
+                _for_validate_call(member, has_validator(field, sources))
+                for member, field in zip(members, fields, strict=True)
+            ]
+        converter = converters.record(members, dict, null_is_default=True)
+    converter = describer.finish(converter, dialect.PARAMETER_KEYWORDS)
 
     declaration: Json = {"name": layers.name}
     if description:
         declaration["description"] = description
-    declaration["parametersJsonSchema"] = described.schema
-    return _Signature(declaration, described, by_position, layers.facts)
+    declaration["parametersJsonSchema"] = converter.schema
+    return Signature(declaration, converter.convert, by_position, layers.facts)
 
 
-def _for_validate_call(member: forms.Member, is_changed: bool) -> forms.Member:
+def _for_validate_call(member: converters.Member, is_changed: bool) -> converters.Member:
     """Return a parameter as pydantic's `validate_call` takes it: by alias, and with no default.
 
     A validator that changes the value would do so twice, so then the value goes on as it came.
     """
-    check = member.shape.convert
+    check = member.converter.convert
 
     def convert(value: Any) -> Any:
         converted = check(value)
         return value if is_changed else converted
 
-    shape = member.shape._replace(convert=convert)
-    return member._replace(name=member.key, shape=shape, make_default=None)
+    converter = member.converter._replace(convert=convert)
+    return member._replace(name=member.key, converter=converter, make_default=None)
 
 
-def _model_shape(layers: Layers, describer: Describer) -> forms.Shape:
+def _model_converter(layers: Unwrapped, describer: Describer) -> converters.Converter:
     if layers.bound or layers.host is not layers.core:
         raise InvalidRequest("it wraps a pydantic model; write a function that takes the model")
-    shape = describer.shape(layers.core, hints.Scope({}))
-    if shape.schema.get("type") != "object":
+    converter = describer.converter(layers.core, hints.Scope({}))
+    if converter.schema.get("type") != "object":
         raise InvalidRequest("its schema is not a plain object; write a function that takes it")
-    return shape
+    return converter
 
 
 def _open_fields(
-    layers: Layers, sources: cache.Sources
+    layers: Unwrapped, sources: cache.Sources
 ) -> tuple[list[hints.Field], list[tuple[str, Any]]]:
     """Return the parameters that the model fills in, and those of them that go by position.
 
@@ -174,7 +182,7 @@ def _open_fields(
     return fields, by_position
 
 
-def _unbound(parameters: list[Any], layers: Layers) -> list[Any]:
+def _unbound(parameters: list[Any], layers: Unwrapped) -> list[Any]:
     for count, names in reversed(layers.bound):
         if any(
             getattr(each, "kind", None) is inspect.Parameter.VAR_POSITIONAL

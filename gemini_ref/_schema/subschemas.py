@@ -5,6 +5,8 @@ All of this goes by position, so a property that is named "items" or "$ref" is n
 
 from __future__ import annotations
 
+import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -12,6 +14,7 @@ from urllib.parse import unquote
 from ..wire import Json
 
 Path = tuple[str | int, ...]
+DEFINITIONS = "#/$defs/"
 
 # The keywords whose value is a schema, a list of schemas, or schemas by name.
 HOLDS_ONE = (
@@ -60,14 +63,30 @@ def resolve(root: Any, reference: str) -> Any:
     return target
 
 
+def alternatives(schema: Any, root: Json) -> Iterator[Json]:
+    """Yield the schemas that a value might be meant for, through references and unions."""
+    waiting = [schema]
+    for each in waiting:
+        if not isinstance(each, dict):
+            continue
+        further = [*each.get("anyOf", ()), *each.get("oneOf", ()), *each.get("allOf", ())]
+        if "$ref" in each:
+            with contextlib.suppress(LookupError):  # A class may describe itself as it likes.
+                further.append(resolve(root, each["$ref"]))
+        if not further or each.keys() & {"type", "properties"}:
+            yield each
+        seen = set(map(id, waiting))
+        waiting += [other for other in further if id(other) not in seen]
+
+
 def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:
     """Return a copy of a schema with `change` applied to each schema directly inside it."""
-    copy = {k: v.copy() if k in HOLDS_LIST + HOLDS_NAMED else v for k, v in schema.items()}
+    changed = {keyword: copy.copy(value) for keyword, value in schema.items()}
     for steps, child in children(schema):
         if isinstance(child, dict):
-            holder: Any = copy[str(steps[0])] if len(steps) > 1 else copy
+            holder: Any = changed[str(steps[0])] if len(steps) > 1 else changed
             holder[steps[-1]] = change(child)
-    return copy
+    return changed
 
 
 def types_of(schema: Json) -> list[str]:

@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 import gemini_ref as g
-from gemini_ref._schema.answers import read
-from gemini_ref._schema.functions import Function
-from gemini_ref._schema.shapes import Mismatch, describe
+from gemini_ref._schema import Function, Mismatch, describe
+from gemini_ref._schema import read_answer as read
 
 
 def properties(tool):

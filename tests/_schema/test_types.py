@@ -29,10 +29,8 @@ from pydantic import BaseModel, Field
 from support import FLASH, chunk, events
 
 import gemini_ref as g
-from gemini_ref._schema import dialect
-from gemini_ref._schema.answers import read
-from gemini_ref._schema.functions import Function
-from gemini_ref._schema.shapes import Mismatch, describe
+from gemini_ref._schema import Function, Mismatch, describe, dialect, subschemas
+from gemini_ref._schema import read_answer as read
 
 T = TypeVar("T")
 ID = "123e4567-e89b-42d3-a456-426614174000"
@@ -519,7 +517,7 @@ TYPES = st.recursive(LEAVES, containers, max_leaves=4)
 
 def closed(schema):
     """TYPE-1: an object that lists its properties has no others."""
-    schema = dialect.map_children(schema, closed)
+    schema = subschemas.map_children(schema, closed)
     return {**schema, "additionalProperties": False} if "properties" in schema else schema
 
 

@@ -1,4 +1,4 @@
-"""The forms that a value can take. Each function makes a schema and its check together."""
+"""A converter for each kind of value. Each function makes a schema and its check together."""
 
 from __future__ import annotations
 
@@ -13,23 +13,22 @@ from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from . import values
-from .values import Mismatch, Problem, refusal
+from . import number_rules
+from .digits import as_parsed
+from .mismatch import Mismatch, Problem, refusal
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-_NUMBERS = frozenset((int, float, Decimal))
 _MAX_CHOICES_SHOWN = 20
-_ABSENT = object()
 
 
-class Shape(NamedTuple):
+class Converter(NamedTuple):
     """What a type means in JSON."""
 
     schema: Json
     # Makes a value of the type from a JSON value, which it leaves alone, or raises `Mismatch`.
     convert: Callable[[Any], Any]
-    # The kinds of value that `convert` would return as they are, so that the call can be saved.
-    ready: frozenset[type] = frozenset()
+    # Set for a type that is all pydantic's, which parses the text of an answer itself.
+    read: Callable[[str], Any] | None = None
 
 
 class Member(NamedTuple):
@@ -37,21 +36,21 @@ class Member(NamedTuple):
 
     name: str  # In Python.
     key: str  # In JSON.
-    shape: Shape
+    converter: Converter
     required: bool
     make_default: Callable[[], Any] | None = None  # Set if Python would not supply the right one.
 
 
-def _exactly(kind: type) -> Shape:
+def _exactly(kind: type) -> Converter:
     def convert(value: Any) -> Any:
         if type(value) is not kind:
             raise Mismatch(f"must be of type {_JSON_TYPES[kind]}")
         return value
 
-    return Shape({"type": _JSON_TYPES[kind]}, convert, frozenset([kind]))
+    return Converter({"type": _JSON_TYPES[kind]}, convert)
 
 
-def text(parse: Callable[[str], Any], form: str | None, example: str) -> Shape:
+def text(parse: Callable[[str], Any], form: str | None, example: str) -> Converter:
     """A value that JSON holds as a string, such as a date. `form` is the schema's `format`."""
 
     def convert(value: Any) -> Any:
@@ -62,9 +61,7 @@ def text(parse: Callable[[str], Any], form: str | None, example: str) -> Shape:
         except (ValueError, OverflowError):
             raise Mismatch(f"must be written like {example}") from None
 
-    if form is None:
-        return Shape({"type": "string"}, convert)
-    return Shape({"type": "string", "format": form}, convert)
+    return Converter({"type": "string", "format": form} if form else {"type": "string"}, convert)
 
 
 def _iso(kind: type[datetime.datetime | datetime.time]) -> Callable[[str], Any]:
@@ -89,14 +86,14 @@ def _duration(written: str) -> datetime.timedelta:
     return -length if written.startswith("-") else length
 
 
-ANYTHING = Shape({}, values.to_plain, frozenset(_JSON_TYPES))
-SCALARS: dict[type, Shape] = {
+ANYTHING = Converter({}, number_rules.to_plain)
+SCALARS: dict[type, Converter] = {
     str: _exactly(str),
     bool: _exactly(bool),
     type(None): _exactly(type(None)),
-    int: Shape({"type": "integer"}, values.to_int, frozenset([int])),
-    float: Shape({"type": "number"}, values.to_float, frozenset([float])),
-    Decimal: Shape({"type": "number"}, values.to_decimal),
+    int: Converter({"type": "integer"}, number_rules.to_int),
+    float: Converter({"type": "number"}, number_rules.to_float),
+    Decimal: Converter({"type": "number"}, number_rules.to_decimal),
     datetime.datetime: text(_iso(datetime.datetime), "date-time", "2027-01-31T09:30:00Z"),
     datetime.date: text(datetime.date.fromisoformat, "date", "2027-01-31"),
     datetime.time: text(_iso(datetime.time), "time", "09:30:00"),
@@ -104,8 +101,8 @@ SCALARS: dict[type, Shape] = {
 }
 
 
-def built(inner: Shape, build: Callable[[Any], Any]) -> Shape:
-    """A shape whose value is then given to the application's own code, such as a class."""
+def built(inner: Converter, build: Callable[[Any], Any]) -> Converter:
+    """A converter whose value is then given to the application's own code, such as a class."""
 
     def convert(value: Any) -> Any:
         converted = inner.convert(value)
@@ -114,12 +111,12 @@ def built(inner: Shape, build: Callable[[Any], Any]) -> Shape:
         except Exception as error:
             raise Mismatch(refusal(error)) from error
 
-    return Shape(inner.schema, convert)
+    return Converter(inner.schema, convert)
 
 
-def choice(options: Sequence[Any]) -> Shape:
+def choice(options: Sequence[Any]) -> Converter:
     """One of a fixed set of values: a `Literal` or an enum."""
-    allowed = [each.value if isinstance(each, enum.Enum) else each for each in options]
+    allowed = [json_form(each) for each in options]
     if not allowed or not all(map(is_json_scalar, allowed)):
         raise InvalidRequest("the values of an enum or a Literal must be strings or numbers")
     # Python takes True for 1, and JSON does not.
@@ -130,10 +127,10 @@ def choice(options: Sequence[Any]) -> Shape:
         problem += f" or the {len(allowed) - _MAX_CHOICES_SHOWN} others"
 
     def convert(value: Any) -> Any:
-        if type(value) in (float, Decimal):
-            nearest = values.to_float(value)
+        if isinstance(value, float):
+            nearest = number_rules.to_float(value)
             is_for_an_int = nearest.is_integer() and nearest not in floats
-            value = values.to_int(value) if is_for_an_int else nearest
+            value = number_rules.to_int(value) if is_for_an_int else nearest
         try:
             return table[type(value) is bool, value]
         except (KeyError, TypeError):
@@ -141,8 +138,13 @@ def choice(options: Sequence[Any]) -> Shape:
 
     kinds = {_JSON_TYPES[type(each)] for each in allowed}
     if len(kinds) == 1:
-        return Shape({"type": kinds.pop(), "enum": allowed}, convert)
-    return Shape({"enum": allowed}, convert)
+        return Converter({"type": kinds.pop(), "enum": allowed}, convert)
+    return Converter({"enum": allowed}, convert)
+
+
+def json_form(constant: Any) -> Any:
+    """Return a default, or an option of a `Literal` or an enum, as the model writes it."""
+    return as_parsed(constant.value if isinstance(constant, enum.Enum) else constant)
 
 
 def is_json_scalar(value: Any) -> bool:
@@ -150,48 +152,46 @@ def is_json_scalar(value: Any) -> bool:
     return type(value) in _JSON_TYPES and (type(value) is not float or math.isfinite(value))
 
 
-def union(shapes: Sequence[Shape]) -> Shape:
-    """The first of several shapes that fits. TYPE-6: for a number, the one that keeps it best."""
+def union(converters: Sequence[Converter]) -> Converter:
+    """The first member that fits. TYPE-6: for a number, the one that keeps it best."""
 
     def convert(value: Any) -> Any:
         problems: list[Problem] = []
         numbers: list[Any] = []
-        for shape in shapes:
+        for converter in converters:
             try:
-                converted = shape.convert(value)
+                converted = converter.convert(value)
             except Mismatch as mismatch:
                 problems += mismatch.problems
                 continue
-            if type(converted) in _NUMBERS:
+            if type(converted) in (int, float, Decimal):
                 numbers.append(converted)
             elif not numbers:
                 return converted
+        if len(numbers) > 1:
+            numbers.sort(key=lambda number: _change(value, number))
         if numbers:
-            return min(numbers, key=lambda number: _change(value, number))
-        # A problem further inside comes from the shape that was meant, so it says the most.
+            return numbers[0]
+        # A problem further inside comes from the converter that was meant, so it says the most.
         deeper = [problem for problem in problems if problem.path]
         if deeper or any(problem.private for problem in problems):
             raise Mismatch(*dict.fromkeys(deeper or problems))
         raise Mismatch(", or ".join(dict.fromkeys(problem.text for problem in problems)))
 
-    # None is always ready. Another kind is ready only if no earlier shape could claim it.
-    ready = set(shapes[0].ready)
-    if any(type(None) in shape.ready for shape in shapes):
-        ready.add(type(None))
-    return Shape({"anyOf": [shape.schema for shape in shapes]}, convert, frozenset(ready))
+    return Converter({"anyOf": [converter.schema for converter in converters]}, convert)
 
 
 def _change(written: Any, number: Any) -> tuple[bool, bool]:
     """Rank a conversion: by whether it changes the number's value, and then its kind."""
-    if type(written) not in _NUMBERS or not Decimal(str(number)).is_finite():
+    if type(written) not in number_rules.NUMBERS or not Decimal(str(number)).is_finite():
         return False, False  # It comes from a validator of the application's.
-    other_value = values.to_decimal(written) != Decimal(str(number))
+    other_value = number_rules.to_decimal(written) != Decimal(str(number))
     return other_value, (type(written) is int) != (type(number) is int)
 
 
-def array(item: Shape) -> Shape:
+def array(item: Converter) -> Converter:
     """A list of any length."""
-    ready, convert_item = item.ready, item.convert
+    convert_item = item.convert
 
     def convert(value: Any) -> Any:
         if type(value) is not list:
@@ -199,37 +199,37 @@ def array(item: Shape) -> Shape:
         items: list[Any] = []
         try:
             for each in value:
-                items.append(each if type(each) in ready else convert_item(each))
+                items.append(convert_item(each))
         except Mismatch as mismatch:
             mismatch.inside(len(items))
             raise
         return items
 
-    return Shape({"type": "array", "items": item.schema}, convert)
+    return Converter({"type": "array", "items": item.schema}, convert)
 
 
-def fixed(shapes: Sequence[Shape]) -> Shape:
-    """A tuple with one shape for each place."""
+def fixed(converters: Sequence[Converter]) -> Converter:
+    """A tuple with one converter for each place."""
 
     def convert(value: Any) -> Any:
-        if type(value) is not list or len(value) != len(shapes):
-            raise Mismatch(f"must be a list of {len(shapes)} items")
+        if type(value) is not list or len(value) != len(converters):
+            raise Mismatch(f"must be a list of {len(converters)} items")
         items: list[Any] = []
         try:
-            for shape, each in zip(shapes, value, strict=True):
-                items.append(shape.convert(each))
+            for converter, each in zip(converters, value, strict=True):
+                items.append(converter.convert(each))
         except Mismatch as mismatch:
             mismatch.inside(len(items))
             raise
         return tuple(items)
 
     schema: Json = {"type": "array"}
-    if shapes:
-        schema["prefixItems"] = [shape.schema for shape in shapes]
-    return Shape({**schema, "minItems": len(shapes), "maxItems": len(shapes)}, convert)
+    if converters:
+        schema["prefixItems"] = [converter.schema for converter in converters]
+    return Converter({**schema, "minItems": len(converters), "maxItems": len(converters)}, convert)
 
 
-def mapping(key: Shape, item: Shape) -> Shape:
+def mapping(key: Converter, item: Converter) -> Converter:
     """A dict with any number of keys."""
     key = _as_key(key)
 
@@ -252,52 +252,53 @@ def mapping(key: Shape, item: Shape) -> Shape:
         schema["additionalProperties"] = item.schema
     if key.schema not in ({}, {"type": "string"}):
         schema["propertyNames"] = key.schema
-    return Shape(schema, convert)
+    return Converter(schema, convert)
 
 
-def _as_key(shape: Shape) -> Shape:
-    """Return a shape for keys. They are always strings in JSON, so 7 is written "7"."""
-    branches = shape.schema.get("anyOf", [shape.schema])
+def _as_key(converter: Converter) -> Converter:
+    """Return a converter for keys. They are always strings in JSON, so 7 is written "7"."""
+    branches = converter.schema.get("anyOf", [converter.schema])
     if any(each.get("type") in ("array", "object") for each in branches):
         raise InvalidRequest("the keys of a dict must be strings, numbers or the like")
-    if all(each.get("type") == "string" for each in branches) or not shape.schema:
-        return shape
+    if all(each.get("type") == "string" for each in branches) or not converter.schema:
+        return converter
 
     def convert(name: str) -> Any:
         try:
-            return shape.convert(name)
+            return converter.convert(name)
         except Mismatch as as_string:
             try:
-                parsed = values.parse(name, every_digit=True)
+                parsed = number_rules.parse(name)
             except Mismatch:
                 raise as_string from None
-            return shape.convert(parsed)
+            return converter.convert(parsed)
 
-    schema: Json = {"description": f"JSON text that fits {json.dumps(shape.schema)}"}
-    if "enum" in shape.schema:
-        names = shape.schema["enum"]
+    schema: Json = {"description": f"JSON text that fits {json.dumps(converter.schema)}"}
+    if "enum" in converter.schema:
+        names = converter.schema["enum"]
         schema = {"enum": [each if type(each) is str else json.dumps(each) for each in names]}
-    elif shape.schema == {"type": "integer"}:
+    elif converter.schema == {"type": "integer"}:
         schema = {"pattern": "^-?(0|[1-9][0-9]*)$"}
-    return Shape(schema, convert)
+    return Converter(schema, convert)
 
 
 def record(
     members: Sequence[Member], build: Callable[..., Any], *, null_is_default: bool = False
-) -> Shape:
+) -> Converter:
     """An object with known keys, which become the keyword arguments of `build`.
 
     TYPE-7: with `null_is_default`, a null that an optional member cannot take counts as absent.
     """
-    properties = {member.key: member.shape.schema for member in members}
+    properties = {member.key: member.converter.schema for member in members}
     if len(properties) < len(members):
         raise InvalidRequest("two of its names are the same once aliases are applied")
     required = [member.key for member in members if member.required]
     known_keys, required_keys = frozenset(properties), frozenset(required)
-    special = [each for each in members if each.make_default or each.key != each.name]
-    # Tags come first, so that a union finds out at once that this is not its shape.
-    in_order = sorted(members, key=lambda member: "enum" not in member.shape.schema)
-    steps = [(member.key, member.shape.ready, member.shape.convert) for member in in_order]
+    # Tags come first, so that a union finds out at once that this is not its member.
+    in_order = sorted(members, key=lambda member: "enum" not in member.converter.schema)
+    steps = [(member.key, member.converter.convert) for member in in_order]
+    aliases = {member.key: member.name for member in members if member.key != member.name}
+    defaults = [(member.key, member.make_default) for member in members if member.make_default]
 
     def convert(value: Any) -> Any:
         if type(value) is not dict:
@@ -308,20 +309,21 @@ def record(
             problems += [f"has an unknown {key!r}" for key in value if key not in known_keys]
             raise Mismatch(*problems)
         arguments = value.copy()
-        for key, ready, convert_member in steps:
-            item = value.get(key, _ABSENT)
-            if type(item) in ready or item is _ABSENT:
-                continue
+        for key, convert_member in steps:
             try:
-                arguments[key] = convert_member(item)
+                if key in value:
+                    arguments[key] = convert_member(value[key])
             except Mismatch as mismatch:
-                if item is not None or not null_is_default or key in required_keys:
+                if value[key] is not None or not null_is_default or key in required_keys:
                     mismatch.inside(key)
                     raise
                 del arguments[key]
         try:
-            if special:
-                arguments = _by_name(arguments, special)
+            for key, make_default in defaults:
+                if key not in arguments:
+                    arguments[key] = make_default()
+            if aliases:
+                arguments = {aliases.get(key, key): item for key, item in arguments.items()}
             return build(**arguments)
         except Exception as error:  # A class checks its values however it likes.
             raise Mismatch(refusal(error)) from error
@@ -329,15 +331,4 @@ def record(
     schema: Json = {"type": "object", "properties": properties}
     if required:
         schema["required"] = required
-    return Shape(schema, convert)
-
-
-def _by_name(arguments: Json, members: Sequence[Member]) -> Json:
-    """Replace aliases by Python's names, and supply the defaults that Python would not."""
-    renamed = {}
-    for member in members:
-        if member.key in arguments:
-            renamed[member.name] = arguments.pop(member.key)
-        elif member.make_default:
-            renamed[member.name] = member.make_default()
-    return {**arguments, **renamed}
+    return Converter(schema, convert)

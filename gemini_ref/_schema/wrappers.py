@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
-from types import FunctionType, MethodType
+from collections.abc import Callable, Mapping
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from . import hints
 
-_MANUAL = "__gemini_ref_manual__"
+# Attributes of a marked function. `functools.wraps` copies them, so a decorator does not undo them.
+_MARKS = "__gemini_ref_marks__"
+_MARKER = "__gemini_ref_marker__"  # The code of the function that only carries the marks.
 _TAKES_ANYTHING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
-def mark_manual(tool: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a function that calls `tool`, and that `Function` knows as manual."""
+def marked(tool: Callable[..., Any], **marks: Any) -> Callable[..., Any]:
+    """Return a function that calls `tool`, and whose marks `Unwrapped` finds."""
 
-    def manual(*args: Any, **kwargs: Any) -> Any:
+    def marker(*args: Any, **kwargs: Any) -> Any:
         return tool(*args, **kwargs)
 
-    layers = Layers(tool)
-    manual.__name__, manual.__doc__ = layers.name, layers.doc
-    manual.__qualname__ = getattr(tool, "__qualname__", layers.name)
-    manual.__module__ = getattr(tool, "__module__", __name__)
-    # `functools.wraps` copies the mark, so a decorator on top of this does not undo it.
-    vars(manual).update({"__wrapped__": tool, _MANUAL: manual.__code__})
-    return manual
+    inner = Unwrapped(tool)
+    marker.__name__, marker.__doc__ = inner.name, inner.doc
+    marker.__qualname__ = getattr(tool, "__qualname__", inner.name)
+    marker.__module__ = getattr(tool, "__module__", __name__)
+    vars(marker).update({"__wrapped__": tool, _MARKS: marks, _MARKER: marker.__code__})
+    return marker
 
 
-class Layers:
+class Unwrapped:
     """What lies between a tool and the code that has its parameters.
 
     A tool may be a partial of a method of a decorated function, in any order. This looks through
@@ -40,7 +41,7 @@ class Layers:
     doc: Any = None
     core: Any = None  # The innermost layer.
     host: Any = None  # The outermost function or class. It runs, and holds the cache.
-    manual = False
+    marks: Mapping[str, Any] = MappingProxyType({})  # What `manual` and `from_schema` have said.
     by_position = False  # A decorator would not find the arguments if they came by keyword.
     validates = False  # One layer is pydantic's `validate_call`.
     # For each layer that binds arguments: how many by position, and the names of the others.
@@ -51,20 +52,17 @@ class Layers:
         layer = tool
         while layer is not None:
             self.core = layer
-            if type(layer) is FunctionType:
-                layer = self._function(layer)
-                continue
-            layer = self._other(layer)
+            if marks := getattr(layer, "__dict__", {}).get(_MARKS):
+                self.marks = {**marks, **self.marks}
+            layer = self._function(layer) if type(layer) is FunctionType else self._other(layer)
 
     def _function(self, function: Any) -> Any:
         """Take note of a plain function. Return the next layer, or None."""
         self.name = self.name or function.__name__
         self.doc = self.doc or function.__doc__
         attributes, code = function.__dict__, function.__code__
-        if _MANUAL in attributes:
-            self.manual = True
-            if attributes[_MANUAL] is code:
-                return function.__wrapped__
+        if attributes.get(_MARKER) is code:
+            return function.__wrapped__
         self.host = self.host or function
         signature = attributes.get("__signature__")
         # A decorator's function that names its own parameters is called with those.
@@ -108,7 +106,6 @@ class Layers:
         self.doc = self.doc or _written_doc(layer)
         if isinstance(layer, type):
             return self._class(layer)
-        self.manual = self.manual or _MANUAL in getattr(layer, "__dict__", ())
         if getattr(layer, "__signature__", None):
             self.facts = (layer.__signature__,)
             return None

@@ -1,0 +1,80 @@
+"""TYPE-12: a tool whose declaration is a dict, as those of MCP and OpenAPI are."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._errors import InvalidRequest
+from ..wire import Json
+from .checker import Checker
+from .digits import as_parsed
+from .functions import Signature, check_tool
+from .mending import Mender
+from .mismatch import Mismatch
+from .subschemas import map_children, types_of
+from .wrappers import Unwrapped, marked
+
+# The other fields of Google's `FunctionDeclaration`, and those of MCP's `Tool` that it has not.
+_GOOGLES = {"name", "description", "behavior", "response", "responseJsonSchema"}
+_MCP_ONLY = {"title", "annotations", "outputSchema", "icons", "execution", "_meta", "meta"}
+_SCHEMA_FIELDS = ("parameters", "parametersJsonSchema", "inputSchema")
+# With one of these, `properties` may not be all the names that a schema means to allow.
+_ALLOWS_MORE = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "additionalProperties"}
+
+
+def with_declaration(given: Mapping[str, Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function, marked with a signature that comes from a dict and not from its code."""
+    if not isinstance(given, Mapping) or not callable(function):
+        raise InvalidRequest("from_schema() takes a declaration as a dict, and then a function")
+    try:
+        check_tool(given.get("name"), Unwrapped(function))
+        return marked(function, signature=_signature(as_parsed(given)))
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{given.get('name')} cannot be a tool: {error}") from None
+
+
+def _signature(given: Json) -> Signature:
+    fields = {_camel(name): value for name, value in given.items() if value is not None}
+    declaration = {name: value for name, value in fields.items() if name not in _MCP_ONLY}
+    rest = [name for name in declaration if name not in _GOOGLES]
+    if len(rest) > 1 or (rest and rest[0] not in _SCHEMA_FIELDS):
+        raise InvalidRequest(f"it takes one of {', '.join(_SCHEMA_FIELDS)}, not {', '.join(rest)}")
+    if "inputSchema" in declaration:
+        declaration["parametersJsonSchema"] = declaration.pop("inputSchema")
+    schema = fields[rest[0]] if rest else {"properties": {}}
+    if not isinstance(schema, dict):
+        raise InvalidRequest(f"its {rest[0]} must be a dict")
+    if "parameters" in declaration:
+        schema = from_openapi(schema)
+    # TYPE-1: the function may have parameters that the model was not meant to know.
+    if "properties" in schema and not schema.keys() & _ALLOWS_MORE:
+        schema = {**schema, "additionalProperties": False}
+    checker, mender = Checker(schema), Mender.of(schema)
+
+    def convert(args: Json) -> Any:
+        if problems := checker.problems(args):
+            raise Mismatch(*problems)
+        return mender.mend(args, numbers=True)
+
+    return Signature(declaration, convert, [])
+
+
+def from_openapi(schema: Json) -> Json:
+    """Return Google's `Schema`, which is a subset of OpenAPI, as the checker reads it."""
+    names = {"ref": "$ref", "defs": "$defs"}
+    schema = {names.get(k, _camel(k)): value for k, value in schema.items() if value is not None}
+    if isinstance(schema.get("$ref"), str):
+        schema["$ref"] = re.sub("^#/defs/", "#/$defs/", schema["$ref"])
+    if "enum" in schema and set(types_of(schema)) & {"integer", "number", "boolean"}:
+        try:  # Google writes these as text, whatever their type.
+            schema["enum"] = [json.loads(str(each).lower()) for each in schema["enum"]]
+        except (TypeError, ValueError):
+            raise InvalidRequest(f"{schema['enum']} is no enum of its type") from None
+    return map_children(schema, from_openapi)
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"(?<=[a-z])_([a-z])", lambda match: match[1].upper(), name)

@@ -1,0 +1,310 @@
+"""Walks a Python type, and puts together the converter of each of its parts."""
+
+from __future__ import annotations
+
+import collections
+import collections.abc as abc
+import enum
+import os
+import sys
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._errors import InvalidRequest
+from ..wire import Json
+from . import cache, constraints, converters, delegation, dialect, hints, number_rules
+from .converters import Converter, Member
+from .cycles import open_cycles
+from .hints import Field, Scope
+from .mending import Mender
+from .subschemas import DEFINITIONS, map_children
+
+# What each kind of collection arrives as.
+_ARRAYS: dict[Any, Callable[[Any], Any]] = {
+    **{kind: kind for kind in (list, set, frozenset, tuple, collections.deque)},
+    **dict.fromkeys((abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((abc.Set, abc.MutableSet), set),
+}
+_MAPPINGS: dict[Any, Callable[[Any], Any]] = {
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
+    collections.OrderedDict: collections.OrderedDict,
+}
+_UNIONS = (typing.Union, types.UnionType)
+
+
+def describe(annotation: Any) -> Converter:
+    """Return the converter for the type of an answer, or raise `InvalidRequest` if it has none.
+
+    It is cached and shared, so its `schema` must never be changed or handed to the application.
+    """
+    if isinstance(annotation, str):  # Text is evaluated only where it is a real annotation.
+        raise InvalidRequest(
+            "a string is not a type; give the type itself, or a schema as a dict",
+            option="response_schema",
+        )
+
+    def make(sources: cache.Sources) -> Converter:
+        describer = Describer(sources)
+        return describer.finish(describer.converter(annotation, Scope({})), dialect.ANSWER_KEYWORDS)
+
+    entries, key = cache.slot_for(annotation)
+    try:
+        return entries.current(key, make)
+    except RecursionError:
+        raise InvalidRequest("the type nests without end") from None
+
+
+class Describer:
+    """Describes one whole type or signature, and gathers what its parts have in common."""
+
+    def __init__(self, sources: cache.Sources) -> None:
+        self.sources = sources
+        self._definitions: Json = {}  # What `$ref` can refer to.
+        self._begun: list[_Named] = []  # The named types that we are inside of.
+        self._recursive: list[_Named] = []
+
+    def finish(self, outermost: Converter, keywords: frozenset[str]) -> Converter:
+        """Return the converter of the whole, with a schema that Google takes."""
+        schema = outermost.schema
+        if self._definitions:
+            schema = {**schema, "$defs": self._definitions}
+        opened = open_cycles(schema)
+        if opened is None:
+            return outermost._replace(schema=dialect.translate(schema, keywords))
+        mender = Mender.of(opened)
+        return Converter(
+            dialect.translate(opened, keywords),
+            lambda value: outermost.convert(mender.mend(value, numbers=False)),
+        )
+
+    def converter(self, annotation: Any, scope: Scope) -> Converter:
+        """Return the converter of any annotation."""
+        if hints.is_postponed(annotation):  # It may name an alias that holds this very text.
+            resolved = hints.resolve(annotation, scope, self.sources)
+            if typing.get_origin(resolved) is None:
+                return self.converter(resolved, scope._replace(variables={}))
+            return self._named(resolved, (), lambda: self.converter(resolved, scope))
+        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+
+        if hints.unqualified(annotation) is not annotation:
+            return self.converter(hints.unqualified(annotation), scope)
+        if delegation.is_pydantic_type(annotation):
+            return self._pydantic(hints.resolve_all(annotation, scope, self.sources))
+        if origin is typing.Annotated:
+            return constraints.apply(self.converter(arguments[0], scope), arguments[1:])
+        if origin in _UNIONS:
+            return converters.union([self.converter(each, scope) for each in arguments])
+        if hints.is_special(origin, "Literal"):
+            return converters.choice(arguments)
+        if annotation is object or hints.is_special(annotation, "Any"):
+            return converters.ANYTHING
+        if annotation is None:
+            return converters.SCALARS[type(None)]
+        if hints.is_special(annotation, "LiteralString"):
+            return converters.SCALARS[str]
+        if hints.is_special(annotation, "Self") and scope.owner:
+            return self.converter(scope.owner, scope)
+        if isinstance(annotation, typing.TypeVar) and not annotation.__constraints__:
+            return self.converter(_stand_in(annotation), scope)
+        if hasattr(annotation, "__supertype__"):  # A NewType.
+            return self.converter(annotation.__supertype__, scope)
+        if type(origin or annotation).__name__ == "TypeAliasType":
+            return self._alias(origin or annotation, arguments, scope)
+        if annotation == tuple[()] or annotation == typing.Tuple[()]:  # noqa: UP006
+            return converters.fixed([])
+        if isinstance(origin or annotation, type):
+            return self._class(origin or annotation, arguments, scope)
+        raise InvalidRequest(f"{annotation!r} is not a type that JSON Schema can describe")
+
+    def _class(self, kind: Any, arguments: tuple[Any, ...], scope: Scope) -> Converter:
+        if kind in converters.SCALARS:
+            return converters.SCALARS[kind]
+        if any(getattr(each, "__unpacked__", False) for each in arguments):
+            raise InvalidRequest("a tuple with a starred part cannot be described; use a list")
+        if kind is tuple and arguments and arguments[-1] is not ...:
+            return converters.fixed([self.converter(each, scope) for each in arguments])
+        if kind in _ARRAYS:
+            converter = converters.array(self.converter(arguments[0] if arguments else Any, scope))
+            return (
+                converter if _ARRAYS[kind] is list else converters.built(converter, _ARRAYS[kind])
+            )
+        if kind in _MAPPINGS:
+            key, item = (*arguments, Any, Any)[:2]
+            converter = converters.mapping(self.converter(key, scope), self.converter(item, scope))
+            return (
+                converter
+                if _MAPPINGS[kind] is dict
+                else converters.built(converter, _MAPPINGS[kind])
+            )
+        if issubclass(kind, enum.Enum):
+            return converters.choice(list(kind))
+        if hasattr(kind, "model_json_schema"):
+            return self._self_describing(kind)
+        if hints.is_record(kind):
+            given = tuple(hints.resolve_all(each, scope, self.sources) for each in arguments)
+            return self._named(kind, given, lambda: self._record(kind, given))
+        return self._text_class(kind)
+
+    def _text_class(self, kind: Any) -> Converter:
+        """Return the converter of a class whose values are made from one string or number."""
+        # If one of these modules has not been imported, the class cannot come from it.
+        uuid, pathlib = sys.modules.get("uuid"), sys.modules.get("pathlib")
+        if uuid and issubclass(kind, uuid.UUID):
+            return converters.text(kind, "uuid", "123e4567-e89b-42d3-a456-426614174000")
+        if pathlib and (issubclass(kind, pathlib.PurePath) or kind is os.PathLike):
+            return converters.text(pathlib.Path if kind is os.PathLike else kind, None, "a path")
+        for base in (str, int, float):
+            # The constrained types of pydantic 1 are subclasses whose constructors check nothing.
+            if issubclass(kind, base) and not hasattr(kind, "__get_validators__"):
+                return converters.built(converters.SCALARS[base], kind)
+        raise InvalidRequest(
+            f"{kind.__name__} is not a type that JSON Schema can describe; "
+            "use a dataclass, a TypedDict, a model of pydantic 2, an enum or a JSON type"
+        )
+
+    def _alias(self, alias: Any, arguments: tuple[Any, ...], scope: Scope) -> Converter:
+        """Return the converter of what a `type` statement names."""
+        given = tuple(hints.resolve_all(each, scope, self.sources) for each in arguments)
+        inner = hints.scope_of(alias, given)
+        try:
+            value = hints.resolve(alias.__value__, inner, self.sources)
+        except NameError as error:
+            raise InvalidRequest(f"the alias {alias} cannot be resolved ({error})") from None
+        return self._named(alias, given, lambda: self.converter(value, inner))
+
+    def _named(
+        self, named: Any, arguments: tuple[Any, ...], make: Callable[[], Converter]
+    ) -> Converter:
+        """Describe a class or an alias: in place, or by `$ref` if it contains itself."""
+        for other in (*self._begun, *self._recursive):
+            if other.identity == (named, arguments):
+                if other.name is None:
+                    other.name = getattr(named, "__name__", "Type")
+                    if other.name in self._definitions:
+                        other.name = f"{other.name}_{len(self._definitions)}"
+                    self._definitions[other.name] = {}
+                    self._recursive.append(other)
+                return other.reference()
+        this = _Named((named, arguments))
+        self._begun.append(this)
+        this.converter = make()
+        self._begun.pop()
+        if this.name is None:
+            return this.converter
+        self._definitions[this.name] = this.converter.schema
+        return this.reference()
+
+    def _record(self, kind: Any, arguments: tuple[Any, ...]) -> Converter:
+        return converters.record(self.members(hints.fields_of(kind, arguments, self.sources)), kind)
+
+    def members(self, fields: Sequence[Field]) -> list[Member]:
+        """Describe the fields of a class, or the parameters of a function."""
+        members = []
+        for field in fields:
+            try:
+                member = self._member(field)
+            except InvalidRequest as error:
+                raise InvalidRequest(f"{field.name}: {error}") from error.__cause__
+            if field.description:
+                schema = dialect.with_note(member.converter.schema, field.description, first=True)
+                member = member._replace(converter=member.converter._replace(schema=schema))
+            members.append(member)
+        return members
+
+    def _member(self, field: Field) -> Member:
+        annotation = hints.resolve(field.annotation, field.scope, self.sources)
+        if hints.unqualified(annotation) is not annotation:
+            return self._member(field._replace(annotation=hints.unqualified(annotation)))
+        extras = getattr(annotation, "__metadata__", ())
+        if any(map(delegation.is_pydantic_field, (field.default, *extras))):
+            return self._pydantic_member(field)
+        if type(field.default).__name__ == "FieldInfo":
+            raise InvalidRequest("its default is a Field of pydantic 1; use that of pydantic 2")
+
+        converter = self.converter(annotation, field.scope)
+        default = converters.json_form(field.default)
+        if default is not None and converters.is_json_scalar(default):
+            converter = converter._replace(schema={**converter.schema, "default": default})
+        return Member(field.name, field.name, converter, field.required)
+
+    def _pydantic_member(self, field: Field) -> Member:
+        from . import pydantic_adapter
+
+        annotation = hints.resolve_all(field.annotation, field.scope, self.sources)
+        member = pydantic_adapter.member(field.name, annotation, field.default, self.sources)
+        converter = self._adopted(member.converter, annotation)
+        # A key of a TypedDict, or a field with a default_factory, is optional with no default.
+        required = member.required and (
+            field.required or delegation.is_pydantic_field(field.default)
+        )
+        return member._replace(converter=converter, required=required)
+
+    def _pydantic(self, annotation: Any) -> Converter:
+        from . import pydantic_adapter
+
+        return self._adopted(pydantic_adapter.converter(annotation, self.sources), annotation)
+
+    def _adopted(self, converter: Converter, annotation: Any) -> Converter:
+        """Make a converter of pydantic's part of the whole, with the extras that it passes over."""
+        extras = constraints.flatten(getattr(annotation, "__metadata__", ()))
+        ignored = [
+            extra
+            for extra in extras
+            if constraints.name_of(extra) in (None, "Timezone", "Unit")
+            and not delegation.is_pydantic_extra(extra)
+        ]
+        return constraints.apply(
+            converter._replace(schema=self._hoisted(converter.schema)), ignored
+        )
+
+    def _self_describing(self, kind: Any) -> Converter:
+        """Return the converter of a class with a `model_json_schema` of its own."""
+        self.sources.volatile = True
+        schema = self._hoisted(kind.model_json_schema())
+        if hasattr(kind, "__get_pydantic_core_schema__"):
+            from . import pydantic_adapter
+
+            return pydantic_adapter.converter(kind, self.sources)._replace(schema=schema)
+        plain = Converter(schema, number_rules.to_plain)
+        return converters.built(plain, getattr(kind, "model_validate", lambda value: value))
+
+    def _hoisted(self, schema: Json) -> Json:
+        """Move a schema's `$defs` to the root of the whole, which is where `$ref` looks."""
+        theirs = schema.get("$defs", {})
+        suffix = ""
+        if any(self._definitions.get(name, each) != each for name, each in theirs.items()):
+            suffix = f"_{len(self._definitions)}"  # Two different classes have one name.
+
+        def renamed(part: Json) -> Json:
+            part = map_children(part, renamed)
+            if part.get("$ref", "").startswith(DEFINITIONS):
+                part["$ref"] += suffix
+            return part
+
+        schema = renamed(schema)
+        for name, definition in schema.pop("$defs", {}).items():
+            self._definitions[name + suffix] = definition
+        return schema
+
+
+class _Named:
+    """A class or an alias that is being described, and may turn out to contain itself."""
+
+    converter: Converter  # Set once its description is complete.
+
+    def __init__(self, identity: tuple[Any, tuple[Any, ...]]) -> None:
+        self.identity = identity
+        self.name: str | None = None  # Its name under `$defs`, once it needs one.
+
+    def reference(self) -> Converter:
+        schema = {"$ref": f"{DEFINITIONS}{self.name}"}
+        return Converter(schema, lambda value: self.converter.convert(value))
+
+
+def _stand_in(variable: Any) -> Any:
+    """Return the type for a type variable that was not filled in."""
+    if getattr(variable, "has_default", lambda: False)():
+        return variable.__default__
+    return variable.__bound__ or Any
