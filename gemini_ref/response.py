@@ -76,7 +76,6 @@ class Assembler:
 
     def __init__(self, table: Mapping[str, Any], hosted_tools: Collection[str] = ()) -> None:
         self.parts: list[Json] = []  # As they came.
-        self.usage_metadata: Json = {}  # The last one that had counts (USAGE-1).
         self.token: str | None = None  # Resumes the answer at the end of `parts`.
         self.finish_reason: str | None = None
         self.stop: str | None = None  # What the table makes of it; "refusal" for a blocked prompt.
@@ -85,22 +84,24 @@ class Assembler:
         self._fields: Json = {}
         self._candidate: Json = {}
         self._extras: list[_Extra] = []
+        self._usage: Json = {}
         self._block: Json = {}  # The promptFeedback that refused the prompt, under that name.
         self._finished_at = 0  # How many parts there were when the finish reason came.
 
     def add(self, chunk: Any) -> list[Json]:
         """Take in a chunk and return its parts. Raises `ResponseError` if it is no answer."""
         # Check everything first, so that a bad chunk leaves nothing behind (END-6).
-        chunk = _checked(chunk, "a response")
+        chunk = _checked(chunk, _RESPONSE, "a response")
         if "error" in chunk:  # ERR-4
             raise _server_error(chunk["error"])
         if type(chunk.get("modelVersion", "")) is not str:
             chunk = _without(chunk, "modelVersion")  # No reason to lose an answer.
-        candidate, others = _checked_candidates(chunk)
-        parts = _checked_parts(candidate)
-        usage = _checked_usage(chunk["usageMetadata"]) if "usageMetadata" in chunk else None
+        candidate, parts, others = _checked_candidates(chunk)
         reason = candidate.get("finishReason")
         stop = stop_for(self._table, reason) if reason else None
+        usage = chunk.get("usageMetadata")
+        if usage and (stop or self.stop):  # An earlier one is checked only if it is ever read.
+            _check_usage(usage)
 
         # The order matters to a caller who is interrupted here: the old token goes before the
         # parts grow, and the answer is marked as finished only when all the rest is in.
@@ -113,8 +114,8 @@ class Assembler:
             self._extras.append(_Extra(growing, place, others))
         self._fields.update(chunk)
         self._candidate.update(candidate)
-        if usage:
-            self.usage_metadata = usage
+        if usage and _has_counts(usage):
+            self._usage = usage
         self.token = candidate.get("continuationToken") or self.token
         if stop:  # END-1: the last one wins.
             self.finish_reason, self._finished_at, self.stop = reason, len(self.parts), stop
@@ -123,6 +124,15 @@ class Assembler:
         if self._block:  # OUT-4: it is a refusal, whatever other chunks say.
             self.stop = "refusal"
         return parts
+
+    @property
+    def usage_metadata(self) -> Json:
+        """The last usage that had counts (USAGE-1), or {} if there is none that can be read."""
+        try:
+            _check_usage(self._usage)
+        except ResponseError:
+            return {}
+        return self._usage
 
     @property
     def continuation_token(self) -> str | None:
@@ -181,37 +191,39 @@ class Assembler:
 
 # 1. Checking a chunk
 
-_COUNTED = ("prompt", "candidates", "thoughts", "toolUsePrompt", "cachedContent", "total")
-_COUNTS = {f"{name}TokenCount": int for name in _COUNTED}
-_ITEMISED = ("prompt", "candidates", "toolUsePrompt", "cache")
-_DETAILS = {f"{name}TokensDetails": f"an item of {name}TokensDetails" for name in _ITEMISED}
-_TIERS = ("serviceTier", "trafficType")
+_COUNTS = (
+    "promptTokenCount",
+    "candidatesTokenCount",
+    "thoughtsTokenCount",
+    "toolUsePromptTokenCount",
+    "cachedContentTokenCount",
+    "totalTokenCount",
+)
 # END-6: the objects in a chunk, and the type of each field that is read. Others may hold anything.
-_FIELDS: dict[str, dict[str, Any]] = {
-    "a response": {"candidates": list, "usageMetadata": dict, "promptFeedback": dict},
-    "a candidate": {"content": dict, "finishReason": str, "continuationToken": str},
-    "the content": {"parts": list},
-    "a part": {"text": str, "functionCall": dict},
-    "a functionCall": {"name": str, "id": str, "args": dict, "partialArgs": list},
-    "usageMetadata": _COUNTS | dict.fromkeys(_DETAILS, list) | dict.fromkeys(_TIERS, str),
-    **{item: {"modality": str, "tokenCount": int} for item in _DETAILS.values()},
-}
+_RESPONSE = {"candidates": list, "usageMetadata": dict, "promptFeedback": dict}
+_CANDIDATE = {"content": dict, "finishReason": str, "continuationToken": str}
+_CONTENT = {"parts": list}
+_PART = {"text": str, "functionCall": dict}
+_CALL = {"name": str, "id": str, "args": dict, "partialArgs": list}
+_USAGE = {"serviceTier": str, "trafficType": str}
+_DETAIL = {"modality": str}
 _KINDS = {dict: "an object", list: "a list", str: "a string", int: "a count"}
 
 
-def _checked(value: Any, what: str) -> Json:
-    """Return one of the objects in `_FIELDS`, less its nulls: they mean that a field is not set."""
+def _checked(value: Any, kinds: Mapping[str, type], what: str) -> Json:
+    """Return an object less its nulls, which in Google's JSON mean that a field is not set."""
     if type(value) is not dict:
-        raise ResponseError(f"the response is not Gemini's: {what} is not an object")
-    kinds = _FIELDS[what]
+        raise _not_geminis(what, dict)
     for name, field in value.items():
         if field is None:
-            return _checked({key: item for key, item in value.items() if item is not None}, what)
-        kind = kinds.get(name)
-        if kind and (type(field) is not kind or (kind is int and not 0 <= field < 2**53)):
-            problem = f"{name} in {what} is not {_KINDS[kind]}"
-            raise ResponseError(f"the response is not Gemini's: {problem}")
+            return _checked({k: v for k, v in value.items() if v is not None}, kinds, what)
+        if name in kinds and type(field) is not kinds[name]:
+            raise _not_geminis(f"{name} in {what}", kinds[name])
     return value
+
+
+def _not_geminis(what: str, kind: type) -> ResponseError:
+    return ResponseError(f"the response is not Gemini's: {what} is not {_KINDS[kind]}")
 
 
 def _server_error(sent: Any) -> ResponseError:
@@ -223,42 +235,49 @@ def _server_error(sent: Any) -> ResponseError:
     return error
 
 
-def _checked_candidates(chunk: Json) -> tuple[Json, list[Json]]:
-    """Return the candidate that is the answer (OUT-1), and any others."""
+def _checked_candidates(chunk: Json) -> tuple[Json, list[Json], list[Json]]:
+    """Return the candidate that is the answer (OUT-1), its parts, and any other candidates."""
     first: Json = {}
     others = []
     for candidate in chunk.get("candidates", ()):
-        candidate = _checked(candidate, "a candidate")
+        candidate = _checked(candidate, _CANDIDATE, "a candidate")
         if first or candidate.get("index"):  # OUT-2: an index of 0 may be left out.
             others.append(candidate)
         else:
             first = candidate
-    return first, others
-
-
-def _checked_parts(candidate: Json) -> list[Json]:
     parts = []
-    for part in _checked(candidate.get("content", {}), "the content").get("parts", ()):
-        part = _checked(part, "a part")
-        if "functionCall" in part:
-            for piece in _checked(part["functionCall"], "a functionCall").get("partialArgs", ()):
-                if type(piece) is not dict or not re.fullmatch(_PATH, str(piece.get("jsonPath"))):
-                    raise ResponseError("the response streams an argument with a bad jsonPath")
-        parts.append(part)
-    return parts
+    for part in _checked(first.get("content", {}), _CONTENT, "the content").get("parts", ()):
+        parts.append(_checked(part, _PART, "a part"))
+        if "functionCall" in parts[-1]:
+            _check_call(part["functionCall"])
+    return first, parts, others
 
 
-def _checked_usage(usage: Json) -> Json | None:
-    """Return a usage if it counts anything. On Vertex, only that of the last chunk does."""
-    usage = _checked(usage, "usageMetadata")
-    has_counts = False
-    for name in usage:
-        if name in _COUNTS:
-            has_counts = True
-        elif name in _DETAILS:
-            for detail in usage[name]:
-                _checked(detail, _DETAILS[name])
-    return usage if has_counts else None
+def _check_call(call: Json) -> None:
+    for item in _checked(call, _CALL, "a functionCall").get("partialArgs", ()):
+        if type(item) is not dict or not re.fullmatch(_PATH, str(item.get("jsonPath"))):
+            raise ResponseError("the response streams an argument with an unreadable jsonPath")
+
+
+def _check_usage(usage: Json) -> None:
+    for name, value in _checked(usage, _USAGE, "usageMetadata").items():
+        counts = [value] if name in _COUNTS else []
+        if name.endswith("TokensDetails"):
+            if type(value) is not list:
+                raise _not_geminis(name, list)
+            details = [_checked(detail, _DETAIL, f"an item of {name}") for detail in value]
+            counts = [detail.get("tokenCount", 0) for detail in details]
+        for count in counts:
+            if type(count) is not int or not 0 <= count < 2**53:
+                raise _not_geminis(f"a number in {name}", int)
+
+
+def _has_counts(usage: Json) -> bool:
+    """Whether a usage counts anything. On Vertex, only that of the last chunk does."""
+    for name in _COUNTS:  # noqa: SIM110 (`any` would add a tenth to the time of an event)
+        if usage.get(name) is not None:
+            return True
+    return False
 
 
 # 2. Merging the chunks

@@ -8,7 +8,6 @@ from .._errors import ProtocolError, Redactor
 from .._schema import WrittenNumber, keep_digits
 
 MAX_DEPTH = 256
-_CONTAINERS = {dict, list}
 
 LongNumber = WrittenNumber
 
@@ -20,8 +19,8 @@ def parse(text: str, redactor: Redactor) -> Any:
         value, end = _decode(text, 0)
         if end < len(text):
             raise ValueError
-        could_be_deep = end > 2 * MAX_DEPTH and type(value) in _CONTAINERS  # Two brackets a level.
-        if could_be_deep and _too_deep(value, MAX_DEPTH):
+        # Each level takes two brackets, so most texts are too short to need a look.
+        if end > 2 * MAX_DEPTH and _may_be_deep(text) and _too_deep([value], MAX_DEPTH + 1):
             raise RecursionError
         return value
     except ValueError:
@@ -50,11 +49,19 @@ def _number(text: str) -> float:
 _decode = json.JSONDecoder(parse_float=_number, parse_constant=_number).raw_decode
 
 
+def _may_be_deep(text: str) -> bool:
+    """Whether a text has brackets enough to nest too deeply, or is too long to count them."""
+    half = MAX_DEPTH // 2  # `replace` finds a character several times faster than `count`.
+    if len(text) > 20_000:
+        return True
+    return "{" in text.replace("{", " ", half) or "[" in text.replace("[", " ", half)
+
+
 def _too_deep(value: Any, levels: int) -> bool:
     """Whether a dict or a list nests more than so many levels, its own included."""
     if levels == 0:
         return True
     for item in value.values() if type(value) is dict else value:
-        if type(item) in _CONTAINERS and _too_deep(item, levels - 1):
+        if type(item) in (dict, list) and _too_deep(item, levels - 1):
             return True
     return False

@@ -55,7 +55,10 @@ class StreamReader:
                 if _is_from_a_gateway(text, kind):
                     continue
             value = parse(text, self._redactor)
-            yield from value if type(value) is list else [value]  # ERR-3: an error may be in one.
+            if type(value) is list:  # ERR-3: an error may come in a list.
+                yield from value
+            else:
+                yield value
 
 
 class UnaryReader:

@@ -116,8 +116,7 @@ def test_malformed_details_are_the_servers_fault(gemini, client, details):
     with pytest.raises(g.ProtocolError, match="promptTokensDetails"):
         client.generate(FLASH, "Hi")
     gemini.raw(events(chunk("a", usage=usage), chunk("b", "STOP")))
-    with pytest.raises(g.ProtocolError, match="promptTokensDetails"):
-        client.generate(FLASH, "Hi")
+    assert not client.generate(FLASH, "Hi").cost().complete
 
 
 def test_what_gateways_add_is_skipped_but_not_their_errors(gemini, client):
