@@ -39,7 +39,8 @@ export async function serve(name, features, handle) {
         const error = thrown?.lastError ?? thrown;
         const code = [error?.statusCode, error?.status, error?.code].find(Number.isInteger);
         const details = error?.data?.error?.details ?? error?.errorDetails;
-        report.error = { message: String(thrown?.message ?? JSON.stringify(thrown)), code, details };
+        const message = thrown?.message === undefined ? JSON.stringify(thrown) : `${thrown.name}: ${thrown.message}`;
+        report.error = { message, code, details };
       }
     }
     process.stdout.write(JSON.stringify(report) + "\n");
@@ -57,6 +58,12 @@ export async function converse({ messages, options }, send) {
     }
   }
 }
+
+// Returns the text of each system message.
+export const systemMessages = (options) => ("system" in options ? [options.system] : (options.system_messages ?? []));
+
+// Returns a history as it is or, with `reload`, after it has been through JSON.
+export const reloaded = (history, options) => (options.reload ? JSON.parse(JSON.stringify(history)) : history);
 
 export const WEATHER = {
   name: "get_weather",

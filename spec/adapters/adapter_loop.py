@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import copy
 import dataclasses
 import datetime
 import json
@@ -10,7 +11,7 @@ from typing import Literal
 
 
 class Unsupported(Exception):
-    """The client has an option that the call needs, but not for the call's model."""
+    """The client cannot make this call, though it has each feature for some other."""
 
 
 def _loopback_only(event, args):
@@ -71,6 +72,33 @@ def turns(call):
     for message in earlier:
         yield message, contextlib.suppress(*swallowed)
     yield last, contextlib.nullcontext()
+
+
+def tries(options, report):
+    """Yield once or, with `twice`, two times. Each time the report starts afresh."""
+    fresh = copy.deepcopy(report)
+    yield
+    if options.get("twice"):
+        report.clear()
+        report.update(fresh)
+        yield
+
+
+def generation_config(options):
+    """Return those options that have no more to them than a field of Google's, in snake case."""
+    config = pick(options, "response_modalities", "presence_penalty", "frequency_penalty")
+    if options.get("json_output"):
+        config["response_mime_type"] = "application/json"
+    if "media_resolution" in options:
+        config["media_resolution"] = f"MEDIA_RESOLUTION_{options['media_resolution']}"
+    if "aspect_ratio" in options:
+        config["image_config"] = pick(options, "aspect_ratio")
+    return config
+
+
+def system_messages(options):
+    """Return the text of each system message."""
+    return [options["system"]] if "system" in options else options.get("system_messages", [])
 
 
 def media_report(data, mime_type):

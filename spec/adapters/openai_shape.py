@@ -7,7 +7,7 @@ that it returns is appended unchanged, and then one `tool` message for each call
 import copy
 import json
 
-from adapter_loop import pick
+from adapter_loop import pick, system_messages, tries
 
 FINISHES = {"stop": "stop", "tool_calls": "stop", "length": "length", "content_filter": "refusal"}
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -24,6 +24,8 @@ def tools_and_format(options, trip):
     if "response_schema" in options:
         schema = {"name": "answer", "schema": options["response_schema"]}
         request["response_format"] = {"type": "json_schema", "json_schema": schema}
+    if options.get("json_output"):
+        request["response_format"] = {"type": "json_object"}
     if options.get("typed_answer"):
         request["response_format"] = trip
     if options.get("must_call"):
@@ -39,6 +41,11 @@ def tools_and_format(options, trip):
     tools = [{"type": "function", "function": {**function, **strict}} for function in functions]
     tools += [{name: {}} for name in options.get("hosted_tools", [])]
     return {**request, "tools": tools} if tools else request
+
+
+def read_finish(reason, report):
+    if reason:
+        report.update(finish=FINISHES.get(reason, "other"), ended_on_call=reason == "tool_calls")
 
 
 def read_images(message, report):
@@ -65,14 +72,15 @@ def read_calls(calls, report):
     ]
 
 
-def converse(call, complete):
+def converse(call, report, complete):
     """Carry out a call. `complete(messages, streamed)` returns the answer's message, or None."""
     options = call["options"]
-    messages = [{"role": "system", "content": options["system"]}] if "system" in options else []
+    messages = [{"role": "system", "content": text} for text in system_messages(options)]
     for content in call.get("contents", []):
         messages += _to_messages(content)
     if call["op"] != "chat":
-        complete(messages, call["op"] == "stream")
+        for _ in tries(options, report):
+            complete(messages, call["op"] == "stream")
         return
     for text in call["messages"]:
         if text is not None:
@@ -84,6 +92,8 @@ def converse(call, complete):
             for each in message.tool_calls:
                 result = {"tool_call_id": each.id, "content": _tool_content(options)}
                 messages.append({"role": "tool", "name": each.function.name, **result})
+        if options.get("reload"):
+            messages = json.loads(json.dumps(messages, default=lambda each: each.model_dump()))
 
 
 def _tool_content(options):

@@ -3,7 +3,7 @@
 import { createGoogleGenerativeAI } from "@ai-sdk/google";
 import * as ai from "ai";
 import { z } from "zod";
-import { converse, serve, toolFor, tripType, versionOf } from "./adapter_loop.mjs";
+import { converse, reloaded, serve, toolFor, tripType, versionOf } from "./adapter_loop.mjs";
 
 const AI = parseInt(versionOf("ai"));
 const VERTEX = versionOf("@ai-sdk/google-vertex");
@@ -12,12 +12,13 @@ const FEATURES = `developer generate stream chat history media file_uri tool_his
   temperature top_p top_k seed thinking_level thinking_budget include_thoughts safety_settings
   cached_content labels service_tier response_modalities headers response_schema typed_answer
   functions must_call call_only forbid_calls strict_functions hosted_tools tool_result tool_media
-  tool_error typed_tool streamed unary timeout max_retries leave_after report.thoughts
-  report.usage report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
+  tool_error typed_tool streamed unary timeout max_retries leave_after media_resolution
+  presence_penalty frequency_penalty aspect_ratio twice reload report.thoughts report.usage
+  report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
   report.explanation report.error.code report.error.details report.call_ids report.parsed
-  report.sources report.queries report.urls report.code report.code_output report.media report.response_id
-  report.served_tier
-  ${AI >= 7 ? "thinking_off" : ""}
+  report.sources report.queries report.urls report.code report.code_output report.media
+  report.response_id report.served_tier report.ended_on_call
+  ${AI >= 7 ? "thinking_off json_output system_messages" : ""}
   ${VERTEX ? "vertex stream_arguments" : ""}`;
 const FINISHES = { stop: "stop", "tool-calls": "stop", length: "length", "content-filter": "refusal" };
 const HOSTED = {
@@ -84,19 +85,21 @@ async function configure(call, options) {
   const schema = options.typed_answer ? tripType(z) : options.response_schema && ai.jsonSchema(options.response_schema);
   return {
     model: provider(call.model),
-    [AI < 7 ? "system" : "instructions"]: options.system,
+    [AI < 7 ? "system" : "instructions"]: options.system ?? options.system_messages?.map((content) => ({ role: "system", content })),
     maxOutputTokens: options.max_output_tokens,
     stopSequences: options.stop_sequences,
     temperature: options.temperature,
     topP: options.top_p,
     topK: options.top_k,
     seed: options.seed,
+    presencePenalty: options.presence_penalty,
+    frequencyPenalty: options.frequency_penalty,
     headers: options.headers,
     reasoning: options.thinking_level === "off" ? "none" : options.thinking_level,
     maxRetries: options.max_retries,
     timeout: options.timeout && options.timeout * 1000,
     abortSignal: AI < 6 && options.timeout ? AbortSignal.timeout(options.timeout * 1000) : undefined,
-    [AI < 6 ? "experimental_output" : "output"]: schema && ai.Output.object({ schema }),
+    [AI < 6 ? "experimental_output" : "output"]: options.json_output ? ai.Output.json() : schema && ai.Output.object({ schema }),
     toolChoice: toolChoice(options),
     tools: toolsFor(provider, options),
     stopWhen: call.op === "chat" ? (ai.isStepCount ?? ai.stepCountIs)(10) : undefined,
@@ -108,6 +111,8 @@ async function configure(call, options) {
         labels: options.labels,
         [call.backend === "vertex" ? "sharedRequestType" : "serviceTier"]: options.service_tier,
         responseModalities: options.response_modalities,
+        mediaResolution: options.media_resolution && `MEDIA_RESOLUTION_${options.media_resolution}`,
+        imageConfig: options.aspect_ratio && { aspectRatio: options.aspect_ratio },
         streamFunctionCallArguments: options.stream_arguments,
         thinkingConfig: Object.keys(thinking).length ? thinking : undefined,
       },
@@ -139,6 +144,7 @@ async function read(result, report) {
   Object.assign(report, {
     thoughts: (await result.reasoningText) ?? "",
     finish: FINISHES[await result.finishReason] ?? "other",
+    ended_on_call: (await result.finishReason) === "tool-calls",
     raw_finish: await result.rawFinishReason,
     explanation: metadata.finishMessage ?? metadata.promptFeedback?.blockReasonMessage,
     calls: own.map(({ toolName, input }) => ({ name: toolName, args: input })),
@@ -188,10 +194,12 @@ async function turn(request, streamed, leaveAfter, report) {
 await serve("@ai-sdk/google", FEATURES, async (call, report) => {
   const { op, options } = call;
   const request = await configure(call, options);
-  const messages = (call.contents ?? []).map(toMessage);
+  let messages = (call.contents ?? []).map(toMessage);
+  if (options.twice) await ai.generateText({ ...request, messages });
   if (op !== "chat") return void (await turn({ ...request, messages }, op === "stream", options.leave_after, report));
   await converse(call, async (text) => {
     if (text !== null) messages.push({ role: "user", content: text });
     messages.push(...(await turn({ ...request, messages }, options.streamed, undefined, report)));
+    messages = reloaded(messages, options);
   });
 });

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import openai_shape as shape
 import pydantic
-from adapter_loop import models, pick, serve
+from adapter_loop import generation_config, models, pick, serve
 from any_llm import AnyLLM
 from google.oauth2.credentials import Credentials
 
@@ -13,9 +13,11 @@ FEATURES = """developer vertex generate stream chat history media tool_history f
     url_context maps system max_output_tokens stop_sequences temperature top_p top_k seed
     thinking_level thinking_off safety_settings cached_content service_tier response_modalities
     headers response_schema typed_answer functions must_call call_only forbid_calls
-    strict_functions hosted_tools tool_result tool_media unary timeout leave_after report.thoughts
-    report.usage report.usage.cached report.usage.reasoning report.usage.total report.error.code
-    report.call_ids report.parsed report.media"""
+    strict_functions hosted_tools tool_result tool_media unary timeout leave_after json_output
+    presence_penalty frequency_penalty system_messages twice reload bare_functions
+    media_resolution aspect_ratio report.thoughts report.usage report.usage.cached
+    report.usage.reasoning report.usage.total report.error.code report.call_ids report.media
+    report.ended_on_call"""
 _, Trip = models(pydantic.BaseModel)
 
 
@@ -31,11 +33,13 @@ def configure(call, options):
     request = pick(
         options,
         *("temperature", "top_p", "top_k", "seed", "safety_settings", "cached_content"),
-        *("service_tier", "response_modalities", "timeout"),
+        *("service_tier", "timeout"),
         max_tokens="max_output_tokens",
         stop="stop_sequences",
         reasoning_effort="thinking_level",
     )
+    request.update(generation_config(options))
+    request.pop("response_mime_type", None)  # It has `response_format` for that.
     if request.get("reasoning_effort") == "off":
         request["reasoning_effort"] = "none"
     return {"model": call["model"], **request, **shape.tools_and_format(options, Trip)}
@@ -51,8 +55,7 @@ def read(response, report):
     message = getattr(choice, "delta", None) or choice.message
     report["text"] += message.content or ""
     report["thoughts"] += message.reasoning.content if message.reasoning else ""
-    if choice.finish_reason:
-        report["finish"] = shape.FINISHES.get(choice.finish_reason, "other")
+    shape.read_finish(choice.finish_reason, report)
     shape.read_images(message, report)
     return message
 
@@ -79,7 +82,9 @@ def complete(create, report, leave_after, messages, streamed):
 def handle(call, report):
     options = call["options"]
     create = functools.partial(connect(call).completion, **configure(call, options))
-    shape.converse(call, functools.partial(complete, create, report, options.get("leave_after")))
+    shape.converse(
+        call, report, functools.partial(complete, create, report, options.get("leave_after"))
+    )
 
 
 if __name__ == "__main__":

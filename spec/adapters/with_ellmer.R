@@ -4,9 +4,10 @@ library(ellmer)
 
 FEATURES <- scan(what = "", quiet = TRUE, text = "developer generate stream chat history media
   tool_history url_context system max_output_tokens stop_sequences temperature top_p top_k seed
-  thinking_budget headers response_schema typed_answer hosted_tools tool_result tool_media tool_error
-  typed_tool streamed keep_going unary timeout max_retries leave_after report.usage
-  report.usage.cached report.raw_finish report.error.code report.parsed report.media")
+  thinking_budget headers response_schema typed_answer hosted_tools tool_result tool_media
+  tool_error typed_tool streamed keep_going unary timeout max_retries leave_after
+  presence_penalty frequency_penalty report.usage report.usage.cached report.raw_finish
+  report.error.code report.parsed report.media")
 FINISHES <- list(STOP = "stop", MAX_TOKENS = "length", SAFETY = "refusal", CONTINUATION = "pause")
 HOSTED <- list(googleSearch = google_tool_web_search, urlContext = google_tool_web_fetch)
 STOP <- type_object(city = type_string(), nights = type_integer())
@@ -44,7 +45,7 @@ tools_for <- function(options) {
     if (!is.null(options$tool_error)) stop(options$tool_error)
     if (is.null(options$tool_media)) options$tool_result else to_file(options$tool_media)
   }
-  c(hosted, tool(get_weather, "Return the weather in a city.", list(city = type_string()), name = "get_weather"))
+  c(hosted, tool(get_weather, "Return the weather in a city.", arguments = list(city = type_string()), name = "get_weather"))
 }
 
 connect <- function(call, options) {
@@ -59,6 +60,8 @@ connect <- function(call, options) {
       top_p = options$top_p,
       top_k = options$top_k,
       seed = options$seed,
+      presence_penalty = options$presence_penalty,
+      frequency_penalty = options$frequency_penalty,
       max_tokens = options$max_output_tokens,
       stop_sequences = unlist(options$stop_sequences),
       reasoning_tokens = options$thinking_budget
@@ -111,8 +114,8 @@ send <- function(chat, message, streamed, options, report) {
       if (identical(length(pieces), options$leave_after)) break
     })
     if (!is.null(options$leave_after)) return()
-    # By design a stream's last piece is a newline, for the console. That is not held against it.
-    if (report$text == paste0(chat$last_turn()@text, "\n")) report$text <- chat$last_turn()@text
+    # By design a stream ends with a newline of ellmer's own, for the console. That is no fault.
+    if (!endsWith(chat$last_turn()@text, "\n")) report$text <- sub("\n$", "", report$text)
   } else {
     report$text <- as.character(chat$chat(!!!message))
   }

@@ -2,22 +2,26 @@
 
 import dataclasses
 import itertools
+import json
 
-from adapter_loop import Trip, media_report, serve, tool_for, turns
+from adapter_loop import Trip, generation_config, media_report, serve, tool_for, tries, turns
 
 import gemini_ref as g
 
 FEATURES = """developer vertex generate stream count chat history media file_uri tool_history
     wire_parts foreign_history count_options thinking_off url_context file_search maps system
     max_output_tokens stop_sequences temperature top_p top_k seed thinking_level thinking_budget
-    include_thoughts safety_settings cached_content labels service_tier response_modalities headers
-    response_schema typed_answer functions must_call call_only forbid_calls strict_functions
-    stream_arguments hosted_tools tool_result tool_media tool_error typed_tool streamed keep_going
-    unary timeout max_retries retry_rate_limits automatic_continuation token_function leave_after
-    report.thoughts report.usage report.usage.cached report.usage.reasoning report.usage.tool_use
-    report.usage.total report.raw_finish report.explanation report.error.code report.error.details
-    report.call_ids report.parsed report.sources report.queries report.citations report.urls
-    report.code report.code_output report.media report.response_id report.served_tier"""
+    include_thoughts safety_settings cached_content labels service_tier response_modalities
+    headers response_schema typed_answer functions must_call call_only forbid_calls
+    strict_functions stream_arguments hosted_tools tool_result tool_media tool_error typed_tool
+    streamed keep_going unary timeout max_retries retry_rate_limits automatic_continuation
+    token_function leave_after json_output media_resolution presence_penalty frequency_penalty
+    aspect_ratio system_messages twice reload bare_functions report.thoughts report.usage
+    report.usage.cached report.usage.reasoning report.usage.tool_use report.usage.total
+    report.raw_finish report.explanation report.error.code report.error.details report.call_ids
+    report.parsed report.sources report.queries report.citations report.urls report.code
+    report.code_output report.media report.response_id report.served_tier report.ended_on_call
+    report.model_version report.cited_text"""
 # Our client has these options under the same names.
 SAME_OPTIONS = """system max_output_tokens stop_sequences temperature top_p top_k seed
     thinking_level thinking_budget include_thoughts safety_settings cached_content labels
@@ -59,8 +63,10 @@ def configure(options):
     settings["tools"] = tools(options)
     if calling := function_calling(options):
         settings["tool_config"] = {"functionCallingConfig": calling}
-    if "response_modalities" in options:
-        settings["generation_config"] = {"responseModalities": options["response_modalities"]}
+    if native := generation_config(options):
+        settings["generation_config"] = native
+    if "system_messages" in options:
+        settings["system"] = options["system_messages"]
     if options.get("typed_answer"):
         settings["response_schema"] = Trip
     return settings
@@ -69,7 +75,8 @@ def configure(options):
 def tools(options):
     found = [HOSTED_TOOLS[name] for name in options.get("hosted_tools", [])]
     for function in options.get("functions", []):
-        function["parametersJsonSchema"] = function.pop("parameters")
+        if "parameters" in function:
+            function["parametersJsonSchema"] = function.pop("parameters")
         found.append(function)
     if function := tool_for(options, media=g.part, error=g.ToolError):
         found.append(function)
@@ -106,12 +113,16 @@ def follow(stream, report, leave_after):
     return stream.reply
 
 
-def converse(chat, call):
+def converse(client, call, settings):
     """Send each message, and return the last reply."""
     streamed = call["options"].get("streamed")
+    chat = client.chat(call["model"], history=call.get("contents"), **settings)
     for message, guard in turns(call):
         with guard:
             reply = chat.stream(message).read() if streamed else chat.send(message)
+        if call["options"].get("reload"):
+            saved = json.dumps(chat.history)
+            chat = client.chat(call["model"], history=json.loads(saved), **settings)
     return reply
 
 
@@ -120,11 +131,13 @@ def read(reply, report):
     usage = reply.usage
     report.update(
         finish=FINISHES.get(reply.stop.value, "other"),
+        ended_on_call=reply.stop.value == "tool_use",
         raw_finish=reply.finish_reason,
         explanation=reply.error_message,
         calls=[{"name": each.name, "args": each.args} for each in reply.tool_calls],
         call_ids=[each.id for each in reply.tool_calls],
         sources=[source.uri or source.title for source in reply.sources],
+        cited_text=[reply.text[each.start : each.end] for each in reply.citations],
         media=[media_report(each.data, each.mime_type) for each in reply.media],
         usage={
             "input": usage.input_tokens,
@@ -141,6 +154,7 @@ def read(reply, report):
 def read_native_fields(reply, report):
     """Report what our client hands over in Google's own shape."""
     report["response_id"] = reply.raw.get("responseId")
+    report["model_version"] = reply.raw.get("modelVersion")
     for counts in reply.usage_metadata:
         report["served_tier"] = counts.get("serviceTier") or counts.get("trafficType")
     report["queries"] = (reply.grounding_metadata or {}).get("webSearchQueries", [])
@@ -168,9 +182,10 @@ def handle(call, report):
             stream = client.stream(model, contents, **settings)
             reply = follow(stream, report, options.get("leave_after"))
         elif call["op"] == "generate":
-            reply = client.generate(model, contents, **settings)
+            for _ in tries(options, report):
+                reply = client.generate(model, contents, **settings)
         else:
-            reply = converse(client.chat(model, history=contents, **settings), call)
+            reply = converse(client, call, settings)
     if reply is None:
         return
     if call["op"] != "stream":

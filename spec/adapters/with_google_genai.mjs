@@ -1,18 +1,20 @@
 // The adapter for @google/genai, from release 0.8 on.
 import * as genai from "@google/genai";
 import { OAuth2Client } from "google-auth-library";
-import { converse, serve, versionOf, WEATHER } from "./adapter_loop.mjs";
+import { converse, reloaded, serve, versionOf, WEATHER } from "./adapter_loop.mjs";
 
 const NAME = "@google/genai";
 const since = (release) => versionOf(NAME).localeCompare(release, "en", { numeric: true }) >= 0;
 const FEATURES = `developer vertex generate stream count chat history media file_uri wire_parts
-  tool_history system max_output_tokens stop_sequences temperature top_p top_k seed thinking_budget
-  include_thoughts safety_settings cached_content labels response_modalities headers
-  response_schema functions must_call call_only forbid_calls hosted_tools streamed keep_going unary
-  timeout leave_after report.thoughts report.usage report.usage.cached report.usage.reasoning
-  report.usage.tool_use report.usage.total report.raw_finish report.explanation report.error.code
-  report.call_ids report.sources report.citations report.code report.code_output report.media
-  report.response_id report.queries
+  tool_history system max_output_tokens stop_sequences temperature top_p top_k seed
+  thinking_budget include_thoughts safety_settings cached_content labels response_modalities
+  headers response_schema functions must_call call_only forbid_calls hosted_tools streamed
+  keep_going unary timeout leave_after json_output media_resolution presence_penalty
+  frequency_penalty aspect_ratio system_messages twice reload bare_functions report.thoughts
+  report.usage report.usage.cached report.usage.reasoning report.usage.tool_use
+  report.usage.total report.raw_finish report.explanation report.error.code report.call_ids
+  report.sources report.citations report.code report.code_output report.media report.response_id
+  report.queries report.model_version
   ${since("0.15") ? "tool_result tool_error url_context report.urls" : ""}
   ${since("1.30") ? "thinking_level file_search maps max_retries" : ""}
   ${genai.ServiceTier ? "service_tier" : ""}
@@ -64,7 +66,7 @@ function configure(options) {
   };
   const functionCallingConfig = callingConfig(options);
   return {
-    systemInstruction: options.system,
+    systemInstruction: options.system ?? options.system_messages,
     maxOutputTokens: options.max_output_tokens,
     stopSequences: options.stop_sequences,
     temperature: options.temperature,
@@ -78,7 +80,11 @@ function configure(options) {
     responseModalities: options.response_modalities,
     automaticContinuation: options.automatic_continuation,
     [RESPONSE_SCHEMA]: options.response_schema,
-    responseMimeType: options.response_schema && "application/json",
+    responseMimeType: (options.response_schema ?? options.json_output) && "application/json",
+    presencePenalty: options.presence_penalty,
+    frequencyPenalty: options.frequency_penalty,
+    mediaResolution: options.media_resolution && `MEDIA_RESOLUTION_${options.media_resolution}`,
+    imageConfig: options.aspect_ratio && { aspectRatio: options.aspect_ratio },
     toolConfig: functionCallingConfig && { functionCallingConfig },
     thinkingConfig: Object.values(thinking).some((value) => value !== undefined) ? thinking : undefined,
     tools: tools.length ? tools : undefined,
@@ -94,6 +100,7 @@ function read(response, report) {
     add("call_ids", id ?? null);
   }
   report.response_id = response.responseId;
+  report.model_version = response.modelVersion;
 
   // The rest has no accessor: the manual reads it from the response's fields.
   const candidate = response.candidates?.[0] ?? {};
@@ -136,6 +143,7 @@ await serve(NAME, FEATURES, async (call, report) => {
   if (op === "count") {
     report.total_tokens = (await ai.models.countTokens({ model, contents, config })).totalTokens;
   } else if (op === "generate") {
+    if (options.twice) await ai.models.generateContent({ model, contents, config });
     read(await ai.models.generateContent({ model, contents, config }), report);
   } else if (op === "stream") {
     let pieces = 0;
@@ -144,12 +152,13 @@ await serve(NAME, FEATURES, async (call, report) => {
       if (++pieces === options.leave_after) break;
     }
   } else {
-    const chat = ai.chats.create({ model, config });
+    let chat = ai.chats.create({ model, config });
     await converse(call, async (message) => {
       for (const field of Object.keys(report)) delete report[field];
       Object.assign(report, { id: call.id, text: "", thoughts: "" });
       const chunks = options.streamed ? await chat.sendMessageStream({ message }) : [await chat.sendMessage({ message })];
       for await (const chunk of chunks) read(chunk, report);
+      if (options.reload) chat = ai.chats.create({ model, config, history: reloaded(chat.getHistory(), options) });
     });
   }
 });

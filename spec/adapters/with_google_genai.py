@@ -6,7 +6,16 @@ import inspect
 import sys
 
 import pydantic
-from adapter_loop import media_report, models, pick, serve, tool_for, turns
+from adapter_loop import (
+    generation_config,
+    media_report,
+    models,
+    pick,
+    serve,
+    tool_for,
+    tries,
+    turns,
+)
 from google import genai
 from google.genai import types
 from google.oauth2.credentials import Credentials
@@ -15,16 +24,19 @@ FEATURES = """developer vertex generate stream count chat history media file_uri
     tool_history system max_output_tokens stop_sequences temperature top_p top_k seed
     include_thoughts safety_settings cached_content labels response_modalities headers
     response_schema typed_answer functions must_call call_only forbid_calls hosted_tools
-    tool_result tool_error typed_tool streamed keep_going unary timeout leave_after
-    report.thoughts report.usage report.usage.cached report.usage.total report.raw_finish
-    report.explanation report.error.code report.error.details report.call_ids report.parsed
-    report.sources report.queries report.citations report.code report.code_output report.media"""
+    tool_result tool_error typed_tool streamed keep_going unary timeout leave_after json_output
+    presence_penalty frequency_penalty system_messages twice reload bare_functions
+    media_resolution report.thoughts report.usage report.usage.cached report.usage.total
+    report.raw_finish report.explanation report.error.code report.error.details report.call_ids
+    report.parsed report.sources report.queries report.citations report.code report.code_output
+    report.media report.model_version"""
 # Features that older releases lack, and the field that each came with.
 LATER_FEATURES = {
     "thinking_level": (types.ThinkingConfig, "thinking_level"),
     "thinking_budget": (types.ThinkingConfig, "thinking_budget"),
     "service_tier": (types.GenerateContentConfig, "service_tier"),
     "automatic_continuation": (types.GenerateContentConfig, "automatic_continuation"),
+    "aspect_ratio": (types.GenerateContentConfig, "image_config"),
     "max_retries": (types.HttpOptions, "retry_options"),
     "url_context report.urls": (types.Tool, "url_context"),
     "file_search": (types.Tool, "file_search"),
@@ -79,10 +91,11 @@ def configure(options):
     config = pick(
         options,
         *("max_output_tokens", "stop_sequences", "temperature", "top_p", "top_k", "seed"),
-        *("safety_settings", "cached_content", "labels", "service_tier", "response_modalities"),
+        *("safety_settings", "cached_content", "labels", "service_tier"),
         "automatic_continuation",
         system_instruction="system",
     )
+    config.update(generation_config(options), **pick(options, system_instruction="system_messages"))
     if thinking := pick(options, "thinking_level", "thinking_budget", "include_thoughts"):
         config["thinking_config"] = thinking
     if "response_schema" in options:
@@ -115,6 +128,7 @@ def read(response, report):
     add("calls", [{"name": call.name, "args": call.args or {}} for call in calls])
     add("call_ids", [call.id for call in calls])
     report["response_id"] = getattr(response, "response_id", None)
+    report["model_version"] = response.model_version
     if (parsed := response.parsed) is not None:
         report["parsed"] = parsed.model_dump() if isinstance(parsed, Trip) else parsed
 
@@ -175,7 +189,8 @@ def chunks(stream):
         wait(stream.aclose())
 
 
-def converse(chat, call, report):
+def converse(chats, request, call, report):
+    chat = chats.create(**request)
     for message, guard in turns(call):
         report.clear()
         report.update(id=call["id"], text="", thoughts="")
@@ -185,6 +200,10 @@ def converse(chat, call, report):
                     read(chunk, report)
             else:
                 read(wait(chat.send_message(message)), report)
+        if call["options"].get("reload"):
+            history = pydantic.TypeAdapter(list[types.Content])
+            saved = history.dump_json(chat.get_history())
+            chat = chats.create(history=history.validate_json(saved), **request)
 
 
 def handle(call, report):
@@ -194,13 +213,14 @@ def handle(call, report):
     client = blocking.aio if ASYNC else blocking
     with blocking if hasattr(blocking, "close") else contextlib.nullcontext():
         if call["op"] == "chat":
-            converse(client.chats.create(**request), call, report)
+            converse(client.chats, request, call, report)
             return
         request["contents"] = call["contents"]
         if call["op"] == "count":
             report["total_tokens"] = wait(client.models.count_tokens(**request)).total_tokens
         elif call["op"] == "generate":
-            read(wait(client.models.generate_content(**request)), report)
+            for _ in tries(options, report):
+                read(wait(client.models.generate_content(**request)), report)
         else:
             stream = client.models.generate_content_stream(**request)
             for number, chunk in enumerate(chunks(stream), 1):

@@ -4,19 +4,19 @@ import { AIMessage, HumanMessage, SystemMessage, ToolMessage } from "@langchain/
 import { tool } from "@langchain/core/tools";
 import { createAgent } from "langchain";
 import { z } from "zod";
-import { converse, serve, toolFor, tripType, versionOf } from "./adapter_loop.mjs";
+import { converse, serve, systemMessages, toolFor, tripType, versionOf } from "./adapter_loop.mjs";
 
 const CURRENT = versionOf("@langchain/google");
 const PACKAGE = CURRENT ? "@langchain/google" : "@langchain/google-genai";
 const { ChatGoogle, ChatGoogleGenerativeAI } = await import(PACKAGE);
 const FEATURES = `developer generate stream chat history media file_uri tool_history url_context
   system max_output_tokens stop_sequences temperature top_p top_k thinking_level thinking_budget
-  include_thoughts safety_settings headers response_schema typed_answer functions must_call
-  call_only forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed unary
-  timeout max_retries leave_after report.thoughts report.usage report.usage.cached
-  report.usage.total report.raw_finish report.error.code report.call_ids
-  report.sources report.code report.code_output report.media
-  ${CURRENT ? "seed service_tier response_modalities report.usage.reasoning" : ""}`;
+  safety_settings headers response_schema typed_answer functions must_call call_only forbid_calls
+  hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout max_retries
+  leave_after system_messages report.thoughts report.usage report.usage.cached report.usage.total
+  report.raw_finish report.error.code report.call_ids report.sources report.code
+  report.code_output report.media
+  ${CURRENT ? "seed service_tier response_modalities report.usage.reasoning" : "include_thoughts"}`;
 const FINISHES = { STOP: "stop", MAX_TOKENS: "length", SAFETY: "refusal", CONTINUATION: "pause" };
 
 function connect(call, options) {
@@ -37,10 +37,12 @@ function connect(call, options) {
     thinkingBudget: options.thinking_budget,
     includeThoughts: options.include_thoughts,
   };
-  if (Object.values(thinking).some((value) => value !== undefined)) settings.thinkingConfig = thinking;
-  if (!CURRENT) return new ChatGoogleGenerativeAI({ ...settings, baseUrl: call.origin });
-  const { seed, service_tier: serviceTier, response_modalities: responseModalities } = options;
-  return new ChatGoogle({ ...settings, endpoint: call.origin, seed, serviceTier, responseModalities });
+  if (CURRENT) {
+    const { seed, service_tier: serviceTier, response_modalities: responseModalities } = options;
+    return new ChatGoogle({ ...settings, ...thinking, endpoint: call.origin, seed, serviceTier, responseModalities });
+  }
+  const thinkingConfig = Object.values(thinking).some((value) => value !== undefined) ? thinking : undefined;
+  return new ChatGoogleGenerativeAI({ ...settings, thinkingConfig, baseUrl: call.origin });
 }
 
 function declarations(options) {
@@ -64,7 +66,7 @@ function toMessages({ role, parts }) {
     else if (text !== undefined) content.push({ type: "text", text });
     else content.push({ type: "media", ...inlineData, ...fileData });
   }
-  if (role === "model") return [new AIMessage({ content, tool_calls: calls })];
+  if (role === "model") return [new AIMessage({ content: content.length ? content : "", tool_calls: calls })];
   return content.length ? [...results, new HumanMessage({ content })] : results;
 }
 
@@ -135,7 +137,7 @@ await serve(PACKAGE, FEATURES, async (call, report) => {
   const { op, options } = call;
   const model = connect(call, options);
   let messages = (call.contents ?? []).flatMap(toMessages);
-  if (options.system !== undefined) messages.unshift(new SystemMessage(options.system));
+  messages.unshift(...systemMessages(options).map((text) => new SystemMessage(text)));
   const schema = options.typed_answer ? tripType(z) : options.response_schema;
   let message;
   if (op === "chat") {

@@ -3,7 +3,7 @@
 import base64
 from importlib.metadata import version
 
-from adapter_loop import models, pick, serve, tool_for, turns
+from adapter_loop import models, pick, serve, system_messages, tool_for, turns
 from google.oauth2.credentials import Credentials
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import StructuredTool, ToolException
@@ -15,14 +15,14 @@ try:
 except ImportError:  # Before LangChain 1.0.
     from langgraph.prebuilt import create_react_agent as create_agent
 
-FEATURES = """developer vertex generate stream chat history media file_uri tool_history url_context
-    system max_output_tokens stop_sequences temperature top_p top_k seed thinking_level
-    thinking_budget include_thoughts safety_settings cached_content labels service_tier
-    response_modalities headers response_schema typed_answer functions must_call call_only
-    forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout
-    max_retries leave_after report.thoughts report.usage report.usage.cached report.usage.reasoning
-    report.usage.total report.raw_finish report.call_ids report.sources report.code
-    report.code_output report.media"""
+FEATURES = """developer vertex generate stream chat history media file_uri tool_history
+    url_context system max_output_tokens stop_sequences temperature top_p top_k seed
+    thinking_level thinking_budget include_thoughts safety_settings cached_content labels
+    service_tier response_modalities headers response_schema typed_answer functions must_call
+    call_only forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed
+    unary timeout max_retries leave_after system_messages bare_functions report.thoughts
+    report.usage report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
+    report.call_ids report.sources report.code report.code_output report.media"""
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}
 HOSTED_TOOLS = {
     "googleSearch": "google_search",
@@ -181,7 +181,7 @@ def chat(call, model, messages, report):
 def handle(call, report):
     options = call["options"]
     model = connect(call, options)
-    messages = [SystemMessage(options["system"])] if "system" in options else []
+    messages = [SystemMessage(text) for text in system_messages(options)]
     messages += to_messages(call.get("contents", []))
     schema = Trip if options.get("typed_answer") else options.get("response_schema")
     if call["op"] == "chat":

@@ -30,9 +30,10 @@ FEATURES = """developer generate stream chat history media tool_history foreign_
     thinking_level thinking_budget safety_settings cached_content service_tier
     response_modalities headers response_schema typed_answer functions must_call call_only
     forbid_calls strict_functions hosted_tools tool_result tool_media streamed unary timeout
-    max_retries leave_after report.thoughts report.usage report.usage.cached
-    report.usage.reasoning report.usage.total report.error.code report.call_ids report.sources
-    report.citations report.urls report.media report.response_id"""
+    max_retries leave_after json_output presence_penalty frequency_penalty system_messages twice
+    reload bare_functions report.thoughts report.usage report.usage.cached report.usage.reasoning
+    report.usage.total report.error.code report.call_ids report.sources report.citations
+    report.urls report.media report.response_id report.ended_on_call"""
 _, Trip = models(pydantic.BaseModel)
 
 
@@ -40,7 +41,7 @@ def configure(call, options):
     request = pick(
         options,
         *("temperature", "top_p", "top_k", "safety_settings", "cached_content", "service_tier"),
-        "timeout",
+        *("presence_penalty", "frequency_penalty", "timeout"),
         max_tokens="max_output_tokens",
         stop="stop_sequences",
         reasoning_effort="thinking_level",
@@ -80,7 +81,7 @@ def read_extras(response, report):
 
 def complete(request, report, leave_after, messages, streamed):
     """Make one request, and return the answer's message, or None if there is none."""
-    report.update(text="", thoughts="", sources=[], citations=[], urls=[], media=[])
+    report.update(text="", thoughts="", finish=None, sources=[], citations=[], urls=[], media=[])
     if streamed:
         chunks = []
         usage = {"include_usage": True}
@@ -104,7 +105,7 @@ def complete(request, report, leave_after, messages, streamed):
     if not streamed:
         report["text"] = message.content or ""
     report["thoughts"] = getattr(message, "reasoning_content", None) or ""
-    report["finish"] = choice.finish_reason and shape.FINISHES.get(choice.finish_reason, "other")
+    shape.read_finish(choice.finish_reason, report)
     report["response_id"] = response.id
     shape.read_calls(message.tool_calls or [], report)
     shape.read_usage(response.usage, report)
@@ -114,7 +115,7 @@ def complete(request, report, leave_after, messages, streamed):
 def handle(call, report):
     request = configure(call, call["options"])
     leave_after = call["options"].get("leave_after")
-    shape.converse(call, functools.partial(complete, request, report, leave_after))
+    shape.converse(call, report, functools.partial(complete, request, report, leave_after))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ from importlib.metadata import version
 import httpx
 import llm
 import pydantic
-from adapter_loop import Unsupported, models, pick, serve, tool_for, turns
+from adapter_loop import Unsupported, models, pick, serve, tool_for, tries, turns
 
 FEATURES = """developer generate stream chat history media tool_history url_context system
     max_output_tokens temperature top_p top_k thinking_level thinking_budget include_thoughts
-    response_schema typed_answer functions hosted_tools tool_result tool_media tool_error typed_tool
-    streamed keep_going timeout leave_after report.thoughts report.usage report.usage.cached
-    report.usage.reasoning report.raw_finish report.call_ids"""
+    response_schema typed_answer functions hosted_tools tool_result tool_media tool_error
+    typed_tool streamed keep_going timeout leave_after json_output media_resolution twice
+    bare_functions report.thoughts report.usage report.usage.cached report.usage.reasoning
+    report.raw_finish report.call_ids report.model_version"""
 OPTIONS = ("max_output_tokens", "temperature", "top_p", "top_k", "timeout")
 MODEL_OPTIONS = ("thinking_level", "thinking_budget")
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}
@@ -64,7 +65,9 @@ def tools_for(model, options):
 
 
 def configure(model, call, options):
-    settings = pick(options, *OPTIONS, *MODEL_OPTIONS)
+    settings = pick(options, *OPTIONS, *MODEL_OPTIONS, json_object="json_output")
+    if "media_resolution" in options:
+        settings["media_resolution"] = options["media_resolution"].lower()
     if lacking := settings.keys() - model.Options.model_fields.keys():
         raise Unsupported(f"it has no {min(lacking)} for this model")
     request = {"key": call["credential"], "options": settings}
@@ -103,6 +106,7 @@ def read(response, report, leave_after=None):
     calls = response.tool_calls()
     report["calls"] = [{"name": each.name, "args": each.arguments} for each in calls]
     report["call_ids"] = [each.tool_call_id for each in calls]
+    report["model_version"] = response.resolved_model
     usage = response.usage()
     details = pick(
         usage.details or {}, cached="cachedContentTokenCount", reasoning="thoughtsTokenCount"
@@ -123,7 +127,8 @@ def handle(call, report):
     request["stream"] = call["op"] == "stream" or options.get("streamed", False)
     if call["op"] != "chat":
         messages = [to_message(content) for content in call["contents"]]
-        read(model.prompt(messages=messages, **request), report, options.get("leave_after"))
+        for _ in tries(options, report):
+            read(model.prompt(messages=messages, **request), report, options.get("leave_after"))
         return
     conversation = model.conversation()
     for message, guard in turns(call):

@@ -6,11 +6,11 @@ import { googleProvider } from "@earendil-works/pi-ai/providers/google";
 import { z } from "zod";
 import { converse, serve, toolFor } from "./adapter_loop.mjs";
 
-const FEATURES = `developer generate stream chat history media tool_history system max_output_tokens
-  temperature thinking_level thinking_off thinking_budget include_thoughts headers functions
-  must_call forbid_calls tool_result tool_media tool_error typed_tool streamed keep_going leave_after
-  max_retries report.thoughts report.usage report.usage.cached report.usage.total report.call_ids
-  report.response_id`;
+const FEATURES = `developer generate stream chat history media tool_history system
+  max_output_tokens temperature thinking_level thinking_off thinking_budget include_thoughts
+  headers functions must_call forbid_calls tool_result tool_media tool_error typed_tool streamed
+  keep_going leave_after max_retries twice report.thoughts report.usage report.usage.cached
+  report.usage.total report.call_ids report.response_id report.ended_on_call`;
 const FINISHES = { stop: "stop", toolUse: "stop", length: "length" };
 const models = createModels();
 models.setProvider(googleProvider());
@@ -84,6 +84,7 @@ function read(message, report) {
   report.usage = { input: input + cacheRead, cached: cacheRead, generated: output, total: totalTokens };
   report.response_id = message.responseId;
   report.finish = FINISHES[message.stopReason];
+  report.ended_on_call = message.stopReason === "toolUse";
   if (!report.finish) report.error = { message: message.errorMessage };
 }
 
@@ -105,6 +106,7 @@ await serve("@earendil-works/pi-ai", FEATURES, async (call, report) => {
     return read(agent.state.messages.at(-1), report);
   }
 
+  if (options.twice) await streamFn(model, context, {}).result();
   const leaving = new AbortController(); // The way to leave a stream, by its manual.
   const events = streamFn(model, context, { signal: leaving.signal });
   if (op === "generate") return read(await events.result(), report);

@@ -21,13 +21,15 @@ FEATURES = """developer vertex generate stream chat history media tool_history f
     url_context system max_output_tokens stop_sequences temperature top_p seed thinking_budget
     include_thoughts safety_settings labels headers response_schema typed_answer functions
     hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout leave_after
-    report.thoughts report.usage report.usage.cached report.usage.reasoning report.raw_finish
-    report.error.code report.error.details report.call_ids report.parsed report.sources
-    report.urls report.code report.code_output report.media report.response_id"""
+    presence_penalty frequency_penalty system_messages reload report.thoughts report.usage
+    report.usage.cached report.usage.reasoning report.raw_finish report.error.code
+    report.error.details report.call_ids report.parsed report.sources report.urls report.code
+    report.code_output report.media report.response_id report.model_version"""
 # The setting for each option. An older release lacks some of them, and so those features.
 SETTINGS = {
     **{name: name for name in ("stop_sequences", "temperature", "top_p", "top_k", "seed")},
     **{name: name for name in ("service_tier", "timeout", "max_retries")},
+    **{name: name for name in ("presence_penalty", "frequency_penalty")},
     "max_tokens": "max_output_tokens",
     "extra_headers": "headers",
     "thinking": "thinking_level",
@@ -110,7 +112,7 @@ def make_agent(call, options):
     tool = tool_for(options, media=make_file, error=ai.ModelRetry, stop=Stop)
     return ai.Agent(
         GoogleModel(call["model"], provider=connect(call)),
-        instructions=options.get("system"),
+        instructions=options.get("system") or options.get("system_messages"),
         model_settings=settings,
         output_type=output,
         tools=[tool] if tool else [],
@@ -190,6 +192,7 @@ def read(result, report):
     report["finish"] = reason and FINISHES.get(reason, "other")
     report["raw_finish"] = (response.provider_details or {}).get("finish_reason")
     report["response_id"] = response.provider_response_id
+    report["model_version"] = response.model_name
     usage = result.usage() if MAJOR < 2 else result.usage
     report["usage"] = {
         "input": usage.input_tokens,
@@ -218,6 +221,8 @@ async def converse(call, report):
             else:
                 report["text"] = getattr(getattr(result, "response", None), "text", None) or ""
         history = result.all_messages()
+        if options.get("reload"):
+            history = messages.ModelMessagesTypeAdapter.validate_json(result.all_messages_json())
     read(result, report)
 
 
