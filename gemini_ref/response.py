@@ -112,11 +112,12 @@ class Assembler:
             place = range(len(self.parts) - len(parts), len(self.parts))
             growing = {name: value for name, value in candidate.items() if name in _GROWING}
             self._extras.append(_Extra(growing, place, others))
-        self._fields.update(chunk)
-        self._candidate.update(candidate)
+        self._fields |= chunk
+        self._candidate |= candidate
         if usage and _has_counts(usage):
             self._usage = usage
-        self.token = candidate.get("continuationToken") or self.token
+        if candidate.get("continuationToken"):
+            self.token = candidate["continuationToken"]
         if stop:  # END-1: the last one wins.
             self.finish_reason, self._finished_at, self.stop = reason, len(self.parts), stop
         if "promptFeedback" in chunk and not self._block and block_reason(chunk):
@@ -214,7 +215,8 @@ def _checked(value: Any, kinds: Mapping[str, type], what: str) -> Json:
     """Return an object less its nulls, which in Google's JSON mean that a field is not set."""
     if type(value) is not dict:
         raise _not_geminis(what, dict)
-    for name, field in value.items():
+    for name in value:
+        field = value[name]
         if field is None:
             return _checked({k: v for k, v in value.items() if v is not None}, kinds, what)
         if name in kinds and type(field) is not kinds[name]:
@@ -247,9 +249,10 @@ def _checked_candidates(chunk: Json) -> tuple[Json, list[Json], list[Json]]:
             first = candidate
     parts = []
     for part in _checked(first.get("content", {}), _CONTENT, "the content").get("parts", ()):
-        parts.append(_checked(part, _PART, "a part"))
-        if "functionCall" in parts[-1]:
+        part = _checked(part, _PART, "a part")
+        if "functionCall" in part:
             _check_call(part["functionCall"])
+        parts.append(part)
     return first, parts, others
 
 

@@ -68,12 +68,12 @@ class Decoder:
         self._check_size()
         events: list[Event] = []
         for line in self._whole_lines(data):
-            if self._data_size + self._bare_size + len(line) > self._limit:
-                self._tail = bytearray(line)  # It stays unread, so every later call fails too.
-                break
             if not line:
                 self._dispatch(events)  # Bare JSON goes on, since there it is only white space.
                 continue
+            if self._data_size + self._bare_size + len(line) > self._limit:
+                self._tail = bytearray(line)  # It stays unread, so every later call fails too.
+                break
             name, _, value = line.partition(b":")  # SSE-4: a line with no name is a comment.
             if name == b"data":
                 # SSE-2: only a whole line is safe to decode.
@@ -92,7 +92,7 @@ class Decoder:
     def close(self) -> list[Event]:
         """Return a last event that lacks only its line ends (SSE-6). The rest is dropped."""
         events = self.feed(b"\n" if self._tail else b"")
-        if not _is_json("\n".join(self._data)):
+        if self._data and not _is_json("\n".join(self._data)):
             self._data = []
         self._dispatch(events)
         self._drop_bare()
