@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .answers import read_answer as read_answer
+    from .checker import UNCHECKED as UNCHECKED
     from .checker import Checker as Checker
     from .declarations import with_declaration as with_declaration
     from .delegation import dumper_for as dumper_for
@@ -28,29 +29,27 @@ if TYPE_CHECKING:
     from .digits import write_json as write_json
     from .functions import Function as Function
     from .mismatch import Mismatch as Mismatch
+    from .subschemas import resolve as resolve
+    from .subschemas import types_of as types_of
+    from .subschemas import walk as walk
     from .wrappers import marked as marked
 else:
     _OFFERED = {
-        "answers": ["read_answer"],
-        "checker": ["Checker"],
-        "delegation": ["dumper_for"],
-        "digits": [
-            "EXACT_INTEGERS",
-            "WrittenNumber",
-            "builtin_number",
-            "keep_digits",
-            "write_json",
-        ],
-        "declarations": ["with_declaration"],
-        "wrappers": ["marked"],
-        "functions": ["Function"],
-        "mismatch": ["Mismatch"],
-        "describer": ["describe"],
+        "answers": "read_answer",
+        "checker": "Checker UNCHECKED",
+        "declarations": "with_declaration",
+        "delegation": "dumper_for",
+        "describer": "describe",
+        "digits": "EXACT_INTEGERS WrittenNumber builtin_number keep_digits write_json",
+        "functions": "Function",
+        "mismatch": "Mismatch",
+        "subschemas": "resolve types_of walk",
+        "wrappers": "marked",
     }
 
     def __getattr__(name: str) -> object:
         for module, names in _OFFERED.items():
-            if name in names:
+            if name in names.split():
                 globals()[name] = getattr(import_module(f".{module}", __name__), name)
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,13 +10,14 @@ are checked (TYPE-11):
     objects     properties  required  additionalProperties  patternProperties  propertyNames
                 minProperties  maxProperties  dependentRequired  dependentSchemas
 
-A `$ref` must point into the schema itself. Google's own spellings are understood too: type names
-in capitals, and `nullable`. A schema with any other constraint is refused, so that none is dropped.
-`format`, like `title` and `description`, constrains nothing.
+A `$ref` must point into the schema itself. The spellings of Google's subset of OpenAPI are
+understood too. A schema with any other constraint is refused, so that none is dropped. `format`,
+like `title` and `description`, constrains nothing.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import operator
@@ -29,9 +30,17 @@ from .._errors import InvalidRequest
 from ..wire import Json
 from .digits import WrittenNumber, as_parsed
 from .mismatch import MAX_PROBLEMS, Problem
-from .subschemas import HOLDS_LIST, HOLDS_NAMED, children, resolve, types_of
+from .subschemas import (
+    DEFINITIONS,
+    HOLDS_LIST,
+    HOLDS_NAMED,
+    children,
+    map_children,
+    resolve,
+    types_of,
+)
 
-_UNCHECKED = (
+UNCHECKED = (
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
     *("additionalItems", "dependencies"),
 )
@@ -69,7 +78,10 @@ class Checker:
     """
 
     def __init__(self, schema: Mapping[str, Any] | bool, suggest: Suggest | None = None) -> None:
-        self.schema = as_parsed(schema)
+        try:
+            self.schema = _respelt(as_parsed(schema))
+        except RecursionError:
+            raise _refusal("it nests too deeply, or holds itself other than by a $ref") from None
         self.suggest = suggest or (lambda word, choices: "")
         self.targets: Json = {}  # What each `$ref` points at.
         waiting = [self.schema]
@@ -79,7 +91,7 @@ class Checker:
             if not isinstance(part, dict):
                 raise _refusal(f"{_show(part)} stands where a schema is expected")
             for keyword, value in part.items():
-                if keyword in _UNCHECKED:
+                if keyword in UNCHECKED:
                     raise _refusal(f"{keyword} is not supported")
                 if not _is_well_formed(keyword, value):
                     raise _refusal(f"{keyword} cannot be {_show(value)}")
@@ -257,6 +269,21 @@ def comparable(value: Any) -> Hashable:
     if isinstance(value, list):
         return ("array", *map(comparable, value))
     return (isinstance(value, bool), value)
+
+
+def _respelt(schema: Any) -> Any:
+    """Return a schema with Google's spellings replaced by the standard's, but for `nullable`."""
+    if not isinstance(schema, dict):
+        return schema
+    if isinstance(schema.get("defs"), dict):
+        schema["$defs"] = schema.pop("defs")
+    for keyword in ("ref", "$ref"):
+        if str(schema.get(keyword)).startswith("#/defs/"):
+            schema["$ref"] = schema.pop(keyword).replace("#/defs/", DEFINITIONS)
+    if types_of(schema) in (["integer"], ["number"], ["boolean"]) and "enum" in schema:
+        with contextlib.suppress(TypeError, ValueError):  # Google writes each of these as text.
+            schema["enum"] = [json.loads(each) for each in schema["enum"]]
+    return map_children(schema, _respelt)
 
 
 def _is_well_formed(keyword: str, value: Any) -> bool:

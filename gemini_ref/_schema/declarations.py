@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,7 +13,7 @@ from .digits import as_parsed
 from .functions import Signature, check_tool
 from .mending import Mender
 from .mismatch import Mismatch
-from .subschemas import map_children, types_of
+from .subschemas import map_children
 from .wrappers import Unwrapped, marked
 
 # The other fields of Google's `FunctionDeclaration`, and those of MCP's `Tool` that it has not.
@@ -22,7 +21,16 @@ _GOOGLES = {"name", "description", "behavior", "response", "responseJsonSchema"}
 _MCP_ONLY = {"title", "annotations", "outputSchema", "icons", "execution", "_meta", "meta"}
 _SCHEMA_FIELDS = ("parameters", "parametersJsonSchema", "inputSchema")
 # With one of these, `properties` may not be all the names that a schema means to allow.
-_ALLOWS_MORE = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "additionalProperties"}
+_ALLOWS_MORE = {
+    "$ref",
+    "ref",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "if",
+    "dependentSchemas",
+    "additionalProperties",
+}
 
 
 def with_declaration(given: Mapping[str, Any], function: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,7 +45,7 @@ def with_declaration(given: Mapping[str, Any], function: Callable[..., Any]) -> 
 
 
 def _signature(given: Json) -> Signature:
-    fields = {_camel(name): value for name, value in given.items() if value is not None}
+    fields = _in_camel_case(given)
     declaration = {name: value for name, value in fields.items() if name not in _MCP_ONLY}
     rest = [name for name in declaration if name not in _GOOGLES]
     if len(rest) > 1 or (rest and rest[0] not in _SCHEMA_FIELDS):
@@ -48,11 +56,12 @@ def _signature(given: Json) -> Signature:
     if not isinstance(schema, dict):
         raise InvalidRequest(f"its {rest[0]} must be a dict")
     if "parameters" in declaration:
-        schema = from_openapi(schema)
+        schema = _openapi(schema)
     # TYPE-1: the function may have parameters that the model was not meant to know.
     if "properties" in schema and not schema.keys() & _ALLOWS_MORE:
         schema = {**schema, "additionalProperties": False}
-    checker, mender = Checker(schema), Mender.of(schema)
+    checker = Checker(schema)
+    mender = Mender.of(checker.schema)
 
     def convert(args: Json) -> Any:
         if problems := checker.problems(args):
@@ -62,18 +71,13 @@ def _signature(given: Json) -> Signature:
     return Signature(declaration, convert, [])
 
 
-def from_openapi(schema: Json) -> Json:
-    """Return Google's `Schema`, which is a subset of OpenAPI, as the checker reads it."""
-    names = {"ref": "$ref", "defs": "$defs"}
-    schema = {names.get(k, _camel(k)): value for k, value in schema.items() if value is not None}
-    if isinstance(schema.get("$ref"), str):
-        schema["$ref"] = re.sub("^#/defs/", "#/$defs/", schema["$ref"])
-    if "enum" in schema and set(types_of(schema)) & {"integer", "number", "boolean"}:
-        try:  # Google writes these as text, whatever their type.
-            schema["enum"] = [json.loads(str(each).lower()) for each in schema["enum"]]
-        except (TypeError, ValueError):
-            raise InvalidRequest(f"{schema['enum']} is no enum of its type") from None
-    return map_children(schema, from_openapi)
+def _in_camel_case(fields: Json) -> Json:
+    """Google reads its own fields in snake_case too, and takes null for one that is not set."""
+    return {_camel(name): value for name, value in fields.items() if value is not None}
+
+
+def _openapi(schema: Json) -> Json:
+    return map_children(_in_camel_case(schema), _openapi)
 
 
 def _camel(name: str) -> str:

@@ -18,6 +18,7 @@ class WrittenNumber(float):
     `digits` is the number as it was written. The float is infinite if that is too large for one.
     """
 
+    __slots__ = ("digits",)
     digits: str
 
 

@@ -4,9 +4,10 @@ import random
 
 import jsonschema
 import pytest
+from support import FLASH
 
 import gemini_ref as g
-from gemini_ref._schema.checker import Checker
+from gemini_ref._schema import Checker
 
 NAMES = ["a", "b", "ab"]
 SCALARS = [None, True, False, 0, 1, 1.0, 2, -3, 2.5, 10**30, "", "a", "ab", "b1", "é😀"]
@@ -69,26 +70,72 @@ def test_it_agrees_with_jsonschema():
         ours, theirs = Checker(whole), jsonschema.Draft202012Validator(whole)
         for answer in (value(rng) for _ in range(6)):
             verdicts.append(theirs.is_valid(answer))
-            assert (ours.problem(answer) is None) == verdicts[-1], (whole, answer)
+            assert (not ours.problems(answer)) == verdicts[-1], (whole, answer)
     assert 0.3 < sum(verdicts) / len(verdicts) < 0.7
 
 
-def test_a_problem_says_where_it_is():
-    checker = Checker({"properties": {"tags": {"items": {"enum": ["a", "b"]}}}})
-    assert checker.problem({"tags": ["a", "c"]}) == (
-        """the answer.tags[1] cannot be "c"; it is one of ["a", "b"]"""
-    )
+def test_reply_json_takes_a_dict_and_says_where_an_answer_does_not_fit(gemini, client):
+    schema = {"properties": {"tags": {"items": {"enum": ["a", "b"]}}}}
+    gemini.reply('{"tags": ["a"], "n": 1.10}')
+    gemini.reply('{"tags": ["a", "c"]}')
+    assert repr(client.generate(FLASH, "Go").json(schema)) == "{'tags': ['a'], 'n': 1.1}"
+    reply = client.generate(FLASH, "Go")
+    with pytest.raises(g.SchemaError) as raised:
+        reply.json(schema)
+    assert str(raised.value) == """the answer.tags[1] cannot be "c"; it is one of ["a", "b"]"""
+    assert raised.value.partial.text == reply.text and not raised.value.partial.ok
+    assert reply.json({}) == {"tags": ["a", "c"]}
+    with pytest.raises(g.InvalidRequest, match="cannot be checked"):
+        reply.json({"unevaluatedItems": False})
+
+
+def test_a_value_that_fits_no_choice_is_held_to_the_nearest():
+    place = {"type": "object", "required": ["city", "zip"]}
+    checker = Checker({"anyOf": [{"type": "null"}, place]})
+    assert [each.text for each in checker.problems({})] == ['lacks "city"', 'lacks "zip"']
+    assert [each.text for each in checker.problems(1)] == [
+        "fits none of its choices",
+        "must be of type null, not 1",
+        "must be of type object, not 1",
+    ]
 
 
 def test_decimal_steps_and_googles_spellings():
-    assert Checker({"multipleOf": 0.01}).problem(19.99) is None
-    assert Checker({"multipleOf": 0.01}).problem(19.995)
+    assert not Checker({"multipleOf": 0.01}).problems(19.99)
+    assert Checker({"multipleOf": 0.01}).problems(19.995)
     checker = Checker({"type": "STRING", "nullable": True})
-    assert checker.problem(None) is checker.problem("a") is None and checker.problem(1)
+    assert checker.problems(None) == checker.problems("a") == [] and checker.problems(1)
+    schema = {"items": {"ref": "#/defs/n"}, "defs": {"n": {"type": "INTEGER", "enum": ["7"]}}}
+    assert not Checker(schema).problems([7]) and Checker(schema).problems([8])
+    assert schema["defs"]["n"]["enum"] == ["7"]
 
 
 def test_endless_recursion_is_a_problem_and_no_crash():
-    assert "too deeply" in Checker({"$ref": "#"}).problem(1)
+    assert "too deeply" in Checker({"$ref": "#"}).problems(1)[0].text
+    endless = {}
+    endless["items"] = endless
+    with pytest.raises(g.InvalidRequest, match="holds itself"):
+        Checker(endless)
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf", "allOf"])
+@pytest.mark.parametrize("leaf", [{"c": 0}, {"next": 1}])
+def test_each_part_of_a_value_is_checked_once_for_each_choice(keyword, leaf):
+    looks = []
+
+    def suggest(word, choices):  # It is asked once for each enum that a tag does not fit.
+        looks.append(word)
+        assert len(looks) <= 3 * 40
+        return ""
+
+    fields = [{"next": {"$ref": "#"}, "tag": {"enum": [tag]}} for tag in "abc"]
+    schema = {keyword: [{"type": "object", "properties": each} for each in fields]}
+    answer = leaf
+    for _ in range(40):
+        answer = {"next": answer, "tag": "c"}
+    problems = Checker(schema, suggest).problems(answer)
+    assert bool(problems) == (keyword != "anyOf" or "next" in leaf) and len(problems) < 10
+    assert len(looks) == 2 * 40
 
 
 @pytest.mark.parametrize(

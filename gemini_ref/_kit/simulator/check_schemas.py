@@ -6,8 +6,8 @@ import graphlib
 from collections.abc import Iterator
 from typing import Any
 
+from ..._schema import resolve, walk
 from .call import Call, Finding, Json
-from .fitting import Fitting
 from .server import Path
 
 # What `responseJsonSchema` honours, apart from the keywords that start with "$".
@@ -56,49 +56,35 @@ def _schema_faults(schema: Json, vertex: bool, in_function: bool) -> Iterator[tu
 def check_answer_schema(root: Any, root_path: Path) -> Iterator[Finding]:
     """Yield the findings in a JSON Schema for the answer, such as a keyword that is not heeded."""
     yield from check_references(root, root_path)
-    for schema, path in _levels(root, root_path):
+    for path, schema in walk(root):
         for key in schema:
             if key.startswith("$"):
                 continue
             if "$ref" in schema:
                 reason = "Only keywords with a $ may stand beside $ref."
-                yield Finding("IGNORE-3", (*path, key), reason)
+                yield Finding("IGNORE-3", (*root_path, *path, key), reason)
             elif key not in _HONOURED:
-                yield Finding("IGNORE-3", (*path, key), f"An answer is not held to {key}.")
+                yield Finding(
+                    "IGNORE-3", (*root_path, *path, key), f"An answer is not held to {key}."
+                )
 
 
 def check_references(root: Any, root_path: Path) -> Iterator[Finding]:
     """Yield each `$ref` of a JSON Schema that leads nowhere, or round a loop with no way out."""
     needs: dict[str, list[str]] = {}
-    for schema, path in _levels(root, root_path):
+    for path, schema in walk(root):
         reference = schema.get("$ref")
         if isinstance(reference, str) and reference not in needs:
             try:
-                needs[reference] = list(_required_references(Fitting(root).resolve(reference)))
-            except ValueError:
+                needs[reference] = list(_required_references(resolve(root, reference)))
+            except LookupError:
                 reason = f"The schema does not define {reference!r:.80}."
-                yield Finding("REFUSE-50", (*path, "$ref"), reason)
+                yield Finding("REFUSE-50", (*root_path, *path, "$ref"), reason)
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
         reason = f"A loop of references has only required fields: {' to '.join(error.args[1])}."
         yield Finding("REFUSE-50", root_path, reason)
-
-
-def _levels(root: Any, root_path: Path) -> Iterator[tuple[Json, Path]]:
-    """Yield a JSON Schema and each schema inside it. It is a client's data, of any shape."""
-    waiting = [(root, root_path)]
-    for schema, path in waiting:
-        if not isinstance(schema, dict):
-            continue
-        yield schema, path
-        for key, value in schema.items():
-            if key in ("properties", "$defs") and isinstance(value, dict):
-                waiting += [(inner, (*path, key, name)) for name, inner in value.items()]
-            elif key in ("anyOf", "oneOf", "prefixItems") and isinstance(value, list):
-                waiting += [(inner, (*path, key, index)) for index, inner in enumerate(value)]
-            elif key in ("items", "additionalProperties"):
-                waiting.append((value, (*path, key)))
 
 
 def _required_references(root: Any) -> Iterator[str]:

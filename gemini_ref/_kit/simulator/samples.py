@@ -1,20 +1,22 @@
 """Makes up a value that fits a schema: a JSON Schema, or one in Google's subset of OpenAPI.
 
-It proposes values from what the schema says, and returns the first that `fits` confirms. So a
-value that it returns always fits, and where it finds none it says so.
+It proposes values from what the schema says, and returns the first that the client's own
+checker confirms. So a value that it returns always fits, and where it finds none it says so.
 """
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import json
 import math
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
-from .fitting import Fitting, bounds, exact, kinds, same
+from ..._schema import UNCHECKED, Checker, types_of, walk
 from .patterns import matches_of
 from .server import Refusal
 
@@ -22,7 +24,9 @@ _MAX_DEPTH = 40
 _MAX_TRIES = 30  # Proposals in a row that do not fit, for one part of a schema.
 _MAX_SIZE = 10_000  # Of one array or string.
 _FULL_DEPTH = 12
-_FULL_STEPS = 5_000
+# Work is counted in the characters of all that is proposed.
+_MAX_WORK = 2_000_000
+_FULL_WORK = 50_000
 # The formats that Python types have. `{}` takes a digit, for values that must differ.
 _FORMATS = {
     "date": "2026-01-0{}",
@@ -48,16 +52,12 @@ _NOTHING = object()
 def sample(schema: Any) -> Any:
     """Return a value that fits `schema`. Raise `Refusal` if none is found."""
     try:
-        value = next(_Sampler(schema).values(schema, ()), _NOTHING)
-    except (
-        TypeError,
-        ValueError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-        re.error,
-    ) as error:
-        # The schema is a client's data, and any keyword may hold a value of the wrong kind.
+        schema = copy.deepcopy(schema)
+        for (_, part), keyword in itertools.product(walk(schema), UNCHECKED):
+            part.pop(keyword, None)  # Google passes over these too.
+        checker = Checker(schema)
+        value = next(_Sampler(checker).values(checker.schema, ()), _NOTHING)
+    except Exception as error:  # The schema is a client's data, and may hold anything.
         raise Refusal(f"The simulator cannot make a value for this schema: {error}") from None
     if value is _NOTHING:
         raise Refusal("The simulator finds no value that fits this schema. Script the answer.")
@@ -67,12 +67,19 @@ def sample(schema: Any) -> Any:
 class _Sampler:
     """In each method, `trail` has the `$ref` of each level above, or "" for a level with none."""
 
-    def __init__(self, root: Any) -> None:
-        self._fitting = Fitting(root)
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._work = 0
+
+    def _count(self, value: Any) -> Any:
+        self._work += len(repr(value))
+        if self._work > _MAX_WORK:
+            raise ValueError("it would be too large, or too hard to find")
+        return value
 
     def values(self, schema: Any, trail: tuple[str, ...]) -> Iterator[Any]:
         """Yield values that fit `schema`, the most natural first."""
-        self._fitting.step()
+        self._count("a schema")
         if schema is False or len(trail) > _MAX_DEPTH:
             return
         if schema is True:
@@ -87,7 +94,7 @@ class _Sampler:
         for value in self._proposals(schema, trail):
             if misses > _MAX_TRIES:
                 return
-            if self._fitting.fits(value, schema):
+            if not self._checker.problems(self._count(value), schema):
                 misses = 0
                 yield value
             else:
@@ -97,28 +104,26 @@ class _Sampler:
         """Whether to leave out what is optional: far down, in a recursion, or late in the work."""
         references = [each for each in trail if each]
         recurs = len(set(references)) < len(references)
-        return recurs or len(trail) > _FULL_DEPTH or self._fitting.steps > _FULL_STEPS
+        return recurs or len(trail) > _FULL_DEPTH or self._work > _FULL_WORK
 
     def _proposals(self, schema: dict[str, Any], trail: tuple[str, ...]) -> Iterator[Any]:
         def without(keyword: str) -> dict[str, Any]:
             return {key: value for key, value in schema.items() if key != keyword}
 
-        reference = next((key for key in ("$ref", "ref") if key in schema), None)
         choice = next((key for key in ("anyOf", "oneOf") if key in schema), None)
         if "const" in schema:
             yield schema["const"]
         elif "enum" in schema:
-            yield from self._fitting.choices(schema)
-        elif reference:
-            target = schema[reference]
+            yield from schema["enum"]
+        elif target := schema.get("$ref"):
             if trail.count(target) < 2:  # Unroll a recursive schema once, and no more.
-                merged = _merged(without(reference), self._fitting.resolve(target))
+                merged = _merged(without("$ref"), self._checker.targets[target])
                 yield from self.values(merged, (*trail, target))
         elif "allOf" in schema:
             merged = without("allOf")
             for each in schema["allOf"]:
                 if isinstance(each, dict) and "$ref" in each:  # One schema holds only one.
-                    merged = _merged(merged, self._fitting.resolve(each["$ref"]))
+                    merged = _merged(merged, self._checker.targets[each["$ref"]])
                     each = {key: value for key, value in each.items() if key != "$ref"}
                 merged = _merged(merged, each)
             yield from self.values(merged, (*trail, ""))
@@ -134,6 +139,11 @@ class _Sampler:
         if kind == "object":
             yield from self._objects(schema, (*trail, ""))
         elif kind == "array":
+            if "contains" in schema:
+                wanted = [_merged(schema.get("items", True), schema["contains"])]
+                wanted *= min(schema.get("minContains", 1), _MAX_SIZE)
+                filled = {**schema, "prefixItems": schema.get("prefixItems", []) + wanted}
+                yield from itertools.islice(self._arrays(filled, (*trail, "")), 1)
             yield from self._arrays(schema, (*trail, ""))
         elif kind == "string":
             yield from _strings(schema)
@@ -184,13 +194,12 @@ class _Sampler:
                 yield {**result, name: value}
 
     def _arrays(self, schema: dict[str, Any], trail: tuple[str, ...]) -> Iterator[Any]:
-        prefix = schema.get("prefixItems", [])
+        prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
         least = schema.get("minItems", 0)
         natural = max(least, len(prefix), 0 if self._keeps_it_small(trail) else 1)
         natural = min(natural, schema.get("maxItems", natural))
         if natural > _MAX_SIZE:
             return
-        rest = schema.get("items", True)
         for length in dict.fromkeys([natural, least, natural + 1]):
             schemas = (prefix + [rest] * length)[:length]
             items = self._items(schemas, schema.get("uniqueItems", False), trail)
@@ -206,10 +215,10 @@ class _Sampler:
         sources: dict[int, Iterator[Any]] = {}  # Shared by the items that have the same schema.
         for index, schema in enumerate(schemas):
             if index and not unique and schema is schemas[index - 1]:
-                items.append(items[-1])
+                items.append(self._count(items[-1]))
                 continue
             for value in sources.setdefault(id(schema), self.values(schema, trail)):
-                if not unique or not any(same(value, item) for item in items):
+                if not unique or value not in items:
                     items.append(value)
                     break
             else:
@@ -240,7 +249,7 @@ def _notes(schema: dict[str, Any]) -> dict[str, Any]:
 def _likely(schema: dict[str, Any]) -> list[str]:
     """Return the types to try, null last. With no `type`, the other keywords give a hint."""
     if "type" in schema:
-        return sorted(kinds(schema), key=lambda kind: kind == "null")
+        return sorted(types_of(schema), key=lambda kind: kind == "null")
     if schema.keys() & {"items", "prefixItems", "minItems"}:
         return ["array", "object"]
     if schema.keys() & {"pattern", "minLength", "format"}:
@@ -260,7 +269,7 @@ def _in_turn(sources: list[Iterator[Any]]) -> Iterator[Any]:
 
 
 def _merged(first: Any, second: Any) -> Any:
-    """Return a schema to propose from when both must hold. `fits` checks the originals."""
+    """Return a schema to propose from when both must hold. The originals are checked."""
     if first is False or second is False:
         return False
     if first is True or second is True:
@@ -302,24 +311,25 @@ def _strings(schema: dict[str, Any]) -> Iterator[str]:
 
 
 def _numbers(schema: dict[str, Any], whole: bool) -> Iterator[int | float]:
-    least, most = bounds(schema)
-    step = exact(schema.get("multipleOf", 1))
+    def limits(*keywords: str) -> list[Fraction]:  # As written, so 0.3 is a multiple of 0.1.
+        return [Fraction(str(schema[key])) for key in keywords if key in schema]
+
+    least = max(limits("minimum", "exclusiveMinimum"), default=None)
+    most = min(limits("maximum", "exclusiveMaximum"), default=None)
+    [step] = limits("multipleOf") or [Fraction(1 if whole else 1.5)]
     if whole:
-        step = exact(step.numerator)  # The least multiple of it that is a whole number.
-    elif "multipleOf" not in schema:
-        step = exact(1.5)
-        if least is not None and most is not None and most - least < 100:
-            step = (most - least) / 128 or least or step
-    # Start at one step, or as near to it as the bounds allow, and go outwards.
-    start = 1
-    if least is not None:
-        start = max(start, math.ceil(least / step))
-    if most is not None:
-        start = min(start, math.floor(most / step))
-    for distance in range(_MAX_SIZE):
+        step = Fraction(step.numerator)  # The least multiple of it that is a whole number.
+    elif (
+        "multipleOf" not in schema and least is not None and most is not None and most - least < 100
+    ):
+        step = abs((most - least) / 128 or least or step)
+    first = -math.inf if least is None else math.ceil(least / step)
+    last = math.inf if most is None else math.floor(most / step)
+    start = min(max(1, first), last)  # One step, or as near to it as the bounds allow.
+    for distance in range(int(min(_MAX_SIZE, last - first + 1))):
         for multiple in dict.fromkeys([start + distance, start - distance]):
             number = multiple * step
-            if (least is None or least <= number) and (most is None or number <= most):
-                yield int(number) if number.denominator == 1 else float(number)
-        if least is not None and most is not None and distance * abs(step) > most - least:
-            return
+            # The application's own checker may divide in floats, where 0.3 / 0.1 is not whole.
+            is_safe = "multipleOf" not in schema or number / schema["multipleOf"] % 1 == 0
+            if first <= multiple <= last and is_safe:
+                yield int(number) if number % 1 == 0 else float(number)

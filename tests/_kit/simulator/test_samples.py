@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FLASH
 
-from gemini_ref._kit.simulator.fitting import Fitting
 from gemini_ref._kit.simulator.samples import sample
 from gemini_ref._kit.simulator.server import Refusal
+from gemini_ref._schema import Checker
 
 PATTERNS = {
     r"^[A-Z]{3}-\d+$": "ABC-12",
@@ -107,7 +107,7 @@ def test_a_sample_fits_any_schema_that_can_be_met(case, other):
     validator = jsonschema.Draft202012Validator(schema)
     validator.validate(witness)
     validator.validate(json.loads(json.dumps(sample(schema))))
-    assert Fitting(schema).fits(other[1], schema) == validator.is_valid(other[1])
+    assert (not Checker(schema).problems(other[1])) == validator.is_valid(other[1])
 
 
 NODE = {"properties": {"next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}, "required": ["next"]}
@@ -141,6 +141,11 @@ UNIQUE = {"type": "array", "uniqueItems": True, "minItems": 3}
         {"type": "integer", "multipleOf": 1.5},
         {"type": "number", "multipleOf": 0.1, "minimum": 0.3},
         {"type": "array", "items": {"type": "integer"}, "contains": {"minimum": 3}},
+        {"type": "array", "items": {"type": "string"}, "contains": {}, "minContains": 2},
+        {**UNIQUE, "contains": {"type": "integer", "minimum": 50}, "minContains": 4},
+        {"type": "array", "prefixItems": [{"const": 1}], "items": False, "contains": {"const": 1}},
+        {"properties": {"a": {}}, "dependentSchemas": {"a": {"required": ["b"]}}},
+        {"properties": {"a": {"type": "integer"}}, "unevaluatedProperties": False},
         {"type": "object", "propertyNames": {"enum": ["x", "y"]}, "minProperties": 2},
         {"type": "object", "patternProperties": {"^n": {"type": "null"}}, "required": ["name"]},
         {"properties": {"a": {}}, "dependentRequired": {"a": ["b"]}},
