@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import weakref
 from collections.abc import Mapping
 from datetime import date, datetime
@@ -19,16 +20,16 @@ from .._turn.usage import Usage
 from ..pricing import Cost
 from ..wire import Json
 from . import history as histories
-from .conversation import Conversation, Setbacks
+from .conversation import Conversation
 from .loop import Exchange
-from .refusals import RefusedHistories
 from .summaries import FailedSummaries, estimated_tokens
 from .toolbox import Toolbox
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_setbacks: weakref.WeakKeyDictionary[Session, Setbacks] = weakref.WeakKeyDictionary()
+# CHAT-5: these outlive a chat, since a program may make a new one for each message.
+_failed_summaries: weakref.WeakKeyDictionary[Session, FailedSummaries] = weakref.WeakKeyDictionary()
 
 
 class Chat:
@@ -59,13 +60,13 @@ class Chat:
         self._checked = self._for_requests(self._options, self._toolbox)
         profile = profiles.profile(model, backend=session.endpoint.backend, tables=session.tables)
         self._conversation = Conversation(
-            [] if history is None else histories.load(history),
+            [] if history is None else histories.load(history, self._toolbox),
             self._toolbox,
             max_rounds=max_rounds,
             summarize_at=summarize_at,
             signs_calls=profile.signed_calls,
             system_size=estimated_tokens([{"parts": [self._options.get("system", "")]}]),
-            setbacks=_setbacks.setdefault(session, Setbacks(FailedSummaries(), RefusedHistories())),
+            failed_summaries=_failed_summaries.setdefault(session, FailedSummaries()),
         )
         self._last: tuple[weakref.ref[Any], ...] = ()  # The last stream, and its generator.
 
@@ -77,7 +78,14 @@ class Chat:
     @property
     def pending_calls(self) -> list[ToolCall]:
         """The calls that wait for the application to send their results."""
-        return self._conversation.pending_calls
+        waiting = self._conversation.waiting
+        places = range(len(waiting.calls) if self._conversation.model_spoke_last else 0)
+        return [waiting.hand_out(place) for place in places if waiting.waits(place)]
+
+    @property
+    def repairs(self) -> list[str]:
+        """A sentence for each thing that had to be left out, such as a file that has expired."""
+        return list(self._conversation.repairs)
 
     @property
     def context_tokens(self) -> int:
@@ -111,24 +119,21 @@ class Chat:
         """Run one of `pending_calls`, and return the result to pass to `send`.
 
         The call's function must be among the chat's tools, usually as `tools.manual(function)`.
-        Its arguments are checked first. If they are wrong, or it raises, the result says so.
+        To correct its arguments, pass `call._replace(args=...)`. The result tells the model if they
+        were changed, if they are wrong, or if the function raised.
 
         A call runs once: a second `run` returns the same result, and the chat keeps that result
         if you send something else. Raises `InvalidRequest` for a call that is not waiting.
         """
-        toolbox = self._conversation.offered
+        waiting = self._conversation.waiting
         if not isinstance(call, ToolCall):
             raise InvalidRequest("run takes one of chat.pending_calls")
-        if not toolbox.has_function_for(call):
+        if not waiting.toolbox.has_function_for(call):
             raise InvalidRequest(
                 f"the chat has no Python function named {call.name!r}; declare one with "
                 "gemini_ref.tools.manual(function), or answer with gemini_ref.tool_result"
             )
-        claim = self._conversation.claim(call)
-        if claim.is_due:
-            result, _ = toolbox.run(call)
-            claim.keep(result)
-        return claim.result()
+        return waiting.run(call, still_open=self._conversation.model_spoke_last)
 
     def cost(self, at: date | datetime | None = None) -> Cost:
         """Return the list price of `usage`, by default at the rates when each request was made."""
@@ -154,7 +159,7 @@ class Chat:
             self._session, self.model, options, self._conversation, delivers=delivers
         )
         events = exchange.follow(plan)
-        stream = Stream(events, exchange)
+        stream = Stream(events, exchange, exchange.scope)
         self._last = weakref.ref(stream), weakref.ref(events)
         return stream
 
@@ -185,6 +190,6 @@ def _with_files_read(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "system": system_text(options["system"])}
 
 
-def _check_count(name: str, value: object) -> None:
-    if type(value) is not int or value < 1:
+def _check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise InvalidRequest(f"{name} must be a whole number above 0, not {value!r}", option=name)

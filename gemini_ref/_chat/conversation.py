@@ -11,8 +11,9 @@ Invariants:
 3. It forgets no tool that ran, and no tool runs twice for one call. The results turn goes in
    before the first tool starts, and says of each call what has truly become of it (CHAT-3). A call
    that the application has run keeps its result in `waiting` until then.
-4. A result is replaced only once the same request, without it, has been answered (CHAT-2). Other
-   messages are replaced only by a summary that succeeded (CHAT-4).
+4. A result, a file or a signature is left out only if the request is refused with it and answered
+   without it, and then the caller is told (CHAT-2). Messages are replaced only by a summary that
+   succeeded (CHAT-4).
 5. Each turn is in the account exactly once, however it ended. The turn under way is counted
    where it is, and moves into `account` by the same assignment that forgets it.
 6. Every change is one assignment, to `_state` or to one result, so Ctrl-C finds the old state or
@@ -23,22 +24,21 @@ Invariants:
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._errors import GeminiError, InvalidRequest
+from .._errors import APIError, GeminiError, InvalidRequest
 from .._rules.bills import Bill
 from .._turn.events import Summarized
-from .._turn.reply import Reply, ToolCall, as_failure, bills_of
+from .._turn.reply import Reply, ToolCall, as_failure, bills_of, with_calls
 from .._turn.turn import Turn
 from .._turn.usage import Usage
 from ..wire import Json
 from . import history as histories
-from . import refusals, summaries
-from .refusals import Refusal
+from . import repairs, summaries
 from .results import INTERRUPTED, tool_result, unmarked
 from .toolbox import Toolbox
-from .waiting import Claim, WaitingCalls, answers_no_call, match_results
+from .waiting import WaitingCalls, answers_no_call
 
 
 class Ask(NamedTuple):
@@ -50,11 +50,17 @@ class Ask(NamedTuple):
     for_summary: bool = False  # The caller sees nothing of this answer.
 
 
-class Run(NamedTuple):
+class RunTool(NamedTuple):
     """A step: run this call. Its outcome is the part that answers it, and the event to show."""
 
     call: ToolCall
     toolbox: Toolbox
+
+
+class Count(NamedTuple):
+    """A step: have this part's tokens counted, which is free. Its outcome is the error, or None."""
+
+    part: Json
 
 
 class Show(NamedTuple):
@@ -69,8 +75,9 @@ class Warn(NamedTuple):
     text: str
 
 
-Plan = Generator[Ask | Run | Show | Warn, Any, Reply]
-_Steps = Generator[Ask | Run | Show | Warn, Any, None]
+Step = Ask | RunTool | Count | Show | Warn
+Plan = Generator[Step, Any, Reply]
+_Steps = Generator[Step, Any, None]
 
 
 class Account(NamedTuple):
@@ -91,31 +98,25 @@ class Account(NamedTuple):
         )
 
 
-class Setbacks(NamedTuple):
-    """What went wrong in a client's chats. It outlives a chat that is made for each message."""
-
-    summaries: summaries.FailedSummaries
-    refused: refusals.RefusedHistories
-
-
 class _Question(NamedTuple):
     """What a round asks, and how much of the answer there is already."""
 
-    history: list[Json]  # The chat's, or in a trial that with some results replaced.
+    history: list[Json]  # The chat's, or in a trial a repaired one.
     messages: list[Json]  # New ones. They join the history if the answer does.
     token: str | None = None
     head: Sequence[Json] = ()
+    repairs: Sequence[str] = ()  # What the trial has left out.
 
 
 class _State(NamedTuple):
     history: list[Json]
     foreign: int  # So many messages, from the start, may be another model's.
-    offered: Toolbox  # The tools of the request behind the last answer.
     waiting: WaitingCalls  # The calls in the last answer, also once they have their results.
     context_tokens: int = 0  # The server's count, which covers the first `counted` messages.
     counted: int = 0
     size_after_summary: int | None = 0  # None until the server has counted it.
     account: Account = Account()
+    repairs: Sequence[str] = ()  # What the caller has been told was left out.
     turn: Turn | None = None  # Not yet in the account.
     resumable: Mapping[str, _Question] = {}  # The unfinished answers to the next question.
 
@@ -136,16 +137,16 @@ class Conversation:
         summarize_at: int | None,
         signs_calls: bool,
         system_size: int,
-        setbacks: Setbacks,
+        failed_summaries: summaries.FailedSummaries,
     ) -> None:
         self._max_rounds = max_rounds
         self._summarize_at = summarize_at
         self._signs_calls = signs_calls
         self._system_size = system_size
-        self._setbacks = setbacks
+        self._failed_summaries = failed_summaries
         self._question: _Question | None = None  # Of the turn under way, unless that is a summary.
-        waiting = WaitingCalls(histories.open_calls(history))
-        self._state = _State(history, len(history), toolbox, waiting)
+        waiting = WaitingCalls(histories.open_calls(history), toolbox)
+        self._state = _State(history, len(history), waiting)
         if summaries.earlier_summary(history):  # It left itself, and the task that follows it.
             size = system_size + summaries.estimated_tokens(history[:3])
             self._state = self._state._replace(size_after_summary=size)
@@ -159,20 +160,21 @@ class Conversation:
         return self._state.context_tokens
 
     @property
-    def offered(self) -> Toolbox:
-        return self._state.offered
+    def repairs(self) -> Sequence[str]:
+        return self._state.repairs
 
     @property
     def account(self) -> Account:
         return self._settled().account
 
     @property
-    def pending_calls(self) -> list[ToolCall]:
-        return list(filter(self.offered.is_manual, histories.open_calls(self.history)))
+    def waiting(self) -> WaitingCalls:
+        return self._state.waiting
 
-    def claim(self, call: ToolCall) -> Claim:
-        """Take note that the application is about to run a call, unless it already has."""
-        return self._state.waiting.claim(call, still_open=self._model_spoke_last())
+    @property
+    def model_spoke_last(self) -> bool:
+        """Whether the history ends with an answer, so that any calls in it are still open."""
+        return bool(self.history) and self.history[-1].get("role") == "model"
 
     def watch(self, turn: Turn) -> None:
         """Take note of the turn that is about to carry out an `Ask`."""
@@ -182,7 +184,7 @@ class Conversation:
         """Return the plan for sending some messages. A mistake in them is refused at once."""
         self._state = self._settled()  # The last exchange may have been left in the middle.
         if any(message.get("role") == "model" for message in given.messages):
-            raise InvalidRequest("a chat sends the user's turns only; pass others as history=")
+            raise InvalidRequest("a chat sends the user's turns only", advice="pass others as history=")
         if token is not None:
             return self._rounds(self._resumed(token, given.messages), toolbox, fresh=False)
         messages, results = self._sorted(given)
@@ -194,8 +196,9 @@ class Conversation:
         question = self._state.resumable.get(token)
         if question is None:
             raise InvalidRequest(
-                "this chat does not hold the start of the answer that the token continues; "
-                "finish it with client.generate, and add both pieces to a history"
+                "this chat does not hold the start of the answer that the token continues",
+                option="continuation_token",
+                advice="finish it with client.generate, and add both pieces to a history",
             )
         asked = [*self.history[histories.task_index(self.history) :], *question.messages]
         if not all(message in asked for message in given):
@@ -206,20 +209,20 @@ class Conversation:
         """Return the messages to send, and for each open call its result, if it has one."""
         results = [part for message in given.messages for part in histories.results_in(message)]
         messages = histories.without_results(given.messages)
-        calls, already_run = self._state.waiting.calls, self._state.waiting.results
-        if not calls or not self._model_spoke_last():
+        waiting = self.waiting
+        if not waiting.calls or not self.model_spoke_last:
             self._check_without_open_calls(messages, results)
             return messages, []
 
-        matched = match_results(calls, results, given.made_for)
-        matched = [sent or ran for sent, ran in zip(matched, already_run, strict=True)]
+        matched = waiting.match(results, given.made_for)
+        matched = [sent or ran for sent, ran in zip(matched, waiting.results, strict=True)]
         if messages and not results:  # The user has changed the subject, so nothing more is run.
-            closing = histories.results_turn(calls, matched)
+            closing = histories.results_turn(waiting.calls, matched)
             if any(matched):  # What has run is kept, whatever becomes of the message.
                 return messages, closing["parts"]
             return [closing, *messages], []
-        for call, result in zip(calls, matched, strict=True):
-            if result is None and self.offered.is_manual(call):
+        for place, call in enumerate(waiting.calls):
+            if matched[place] is None and waiting.waits(place):
                 raise InvalidRequest(f"the call to {call.name} needs a result; see pending_calls")
         return messages, matched
 
@@ -230,11 +233,8 @@ class Conversation:
             for result in results:
                 if json.dumps(result) not in kept:
                     raise answers_no_call(result)
-        if not messages and (not self.history or self._model_spoke_last()):
+        if not messages and (not self.history or self.model_spoke_last):
             raise InvalidRequest("there is nothing to carry on from; give a message")
-
-    def _model_spoke_last(self) -> bool:
-        return bool(self.history) and self.history[-1].get("role") == "model"
 
     # The plan
 
@@ -256,22 +256,21 @@ class Conversation:
             question, reply = yield from self._ask_until_accepted(question, fresh)
             if not reply.ok:  # TOOL-7: its calls are not run.
                 return reply
-            ours_to_run = reply.tool_calls and not any(map(toolbox.is_manual, reply.tool_calls))
+            answer = histories.copy_of(reply.message)
+            waiting = WaitingCalls(histories.open_calls([answer]), toolbox)
+            places = range(len(waiting.calls))
+            ours_to_run = bool(places) and not any(map(waiting.waits, places))
             if ours_to_run and rounds == self._max_rounds:
                 return as_failure(reply, f"the model was still calling after {rounds} rounds")
-            self._keep(question, reply, toolbox)
+            self._keep([*question.history, *question.messages, answer], reply, waiting)
             if not ours_to_run:
-                return reply
-            yield from self._answer_calls([None] * len(reply.tool_calls))
+                return with_calls(reply, list(map(waiting.hand_out, places))) if places else reply
+            yield from self._answer_calls([None] * len(places))
             yield from self._summarize(between_rounds=True)
             question, fresh = _Question(self.history, []), True
 
-    def _keep(self, question: _Question, reply: Reply, toolbox: Toolbox) -> None:
-        history = [*question.history, *question.messages, histories.copy_of(reply.message)]
-        waiting = WaitingCalls(histories.open_calls(history))
-        state = self._state._replace(
-            history=history, offered=toolbox, waiting=waiting, resumable={}
-        )
+    def _keep(self, history: list[Json], reply: Reply, waiting: WaitingCalls) -> None:
+        state = self._state._replace(history=history, waiting=waiting, resumable={})
         size = reply.usage.context_tokens
         if size:
             state = state._replace(context_tokens=size, counted=len(history))
@@ -287,49 +286,59 @@ class Conversation:
         for index, call in enumerate(calls):
             if given[index] is None:
                 turn["parts"][index] = unmarked(tool_result(call, error=INTERRUPTED))
-                result, event = yield Run(call, self.offered)
+                result, event = yield RunTool(call, self.waiting.toolbox)
                 turn["parts"][index] = unmarked(result)
                 yield Show(event)
 
     def _ask_until_accepted(
         self, question: _Question, fresh: bool
-    ) -> Generator[Ask | Warn, Any, tuple[_Question, Reply]]:
-        """Ask a question. If a result is why it is refused, ask it without that result (CHAT-2).
+    ) -> Generator[Step, Any, tuple[_Question, Reply]]:
+        """Ask a question, and again with a repaired history if that may be at fault (CHAT-2).
 
         `fresh` says that the newest results are being sent for the first time. Returns the
         question that was last asked, and its reply.
         """
-        outcome, refusal = yield from self._ask(question)
-        # One unexplained refusal proves little. The caller hears of it, and nothing is given up.
-        again = refusal is Refusal.UNEXPLAINED and self._setbacks.refused.note(question.history)
-        worth_trials = refusal is Refusal.CONTENT or (refusal is not None and not fresh)
-        if worth_trials and question.token is None:
-            old_too = refusal is Refusal.CONTENT or again
-            reason = str(outcome.error_message if isinstance(outcome, Reply) else outcome)
-            for lighter in refusals.trials(question.history, reason, old_too=old_too):
-                trial = question._replace(history=lighter)
-                trial_outcome, still_refused = yield from self._ask(trial)
-                if not still_refused:
-                    yield Warn(f"a request was sent again without a tool's result: {reason}")
-                    question, outcome = trial, trial_outcome
+        outcome, refused = yield from self._ask(question)
+        # A blocked prompt is an outcome that the caller should see, and a trial of one is billed.
+        if refused and question.token is None and not (fresh and isinstance(outcome, Reply)):
+            for trial in (yield from self._trials(question.history, outcome)):
+                repaired = question._replace(history=trial.history, repairs=trial.repairs)
+                trial_outcome, refused = yield from self._ask(repaired)
+                if not refused:
+                    question, outcome = repaired, trial_outcome
                     break
         if isinstance(outcome, GeminiError):
             raise outcome
+        for repair in question.repairs:
+            self._state = self._state._replace(repairs=(*self._state.repairs, repair))
+            yield Warn(repair)
         return question, outcome
 
-    def _ask(
-        self, question: _Question
-    ) -> Generator[Ask, Any, tuple[Reply | GeminiError, Refusal | None]]:
+    def _trials(
+        self, history: list[Json], refusal: Reply | GeminiError
+    ) -> Generator[Step, Any, Iterator[repairs.Trial]]:
+        """Find out what is under suspicion, and return the trials for that."""
+        if not isinstance(refusal, APIError):  # A filter or our own checks read the contents only.
+            return repairs.trials(history, refusal, [], signatures=False)
+        files, unreadable = repairs.files_in(history), []
+        for uri, part in files.items():
+            if repairs.is_refusal((yield Count(part))):
+                unreadable.append(uri)
+        if not unreadable and refusal.code in (403, 404):  # Something named is out of reach.
+            unreadable = list(files)
+        answered = any(each.get("role") == "model" for each in history[self._state.foreign :])
+        return repairs.trials(history, refusal, unreadable, signatures=not answered)
+
+    def _ask(self, question: _Question) -> Generator[Step, Any, tuple[Reply | GeminiError, bool]]:
+        """Ask once. Return the outcome, and whether the contents may have been refused."""
         contents = [*question.history, *question.messages]
         if self._signs_calls:
             contents = histories.with_skip_signatures(contents, self._state.foreign)
         self._question = question
         outcome = yield Ask(contents, question.token, question.head)
-        was_sent = self._state.turn is not None
+        was_sent = self._state.turn is not None  # If not, our own checks refused the contents.
         self._state = self._settled()
-        if not was_sent:  # Our own checks refused it. The options were checked before.
-            return outcome, Refusal.CONTENT
-        return outcome, refusals.refusal_in(outcome)
+        return outcome, not was_sent or repairs.is_refusal(outcome)
 
     def _settled(self) -> _State:
         """Return the state with the latest turn moved into the account. It changes nothing."""
@@ -354,7 +363,7 @@ class Conversation:
             return
         size, history = self._size(), self.history
         due_at = summaries.next_at(self._summarize_at, self._state.size_after_summary)
-        if size < due_at or self._setbacks.summaries.too_soon(history):
+        if size < due_at or self._failed_summaries.too_soon(history):
             return
         if between_rounds:
             split = summaries.between_rounds(history)
@@ -367,7 +376,7 @@ class Conversation:
         outcome = yield Ask(split.request(), for_summary=True)
         self._state = self._settled()
         if problem := summaries.problem_with(outcome):
-            self._setbacks.summaries.note(history)  # CHAT-5
+            self._failed_summaries.note(history)  # CHAT-5
             yield Warn(f"the summary failed, so the history stays whole: {problem}")
             return
         shorter = split.history_with(outcome.text)

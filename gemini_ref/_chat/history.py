@@ -7,24 +7,23 @@ with no results yet.
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from .._request.encoding import to_json
 from .._request.prepare import messages_in
-from .._turn.parsing import LongNumber
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
 from .results import NOT_RUN, call_behind, tool_result, unmarked
-from .waiting import match_results
+from .toolbox import Toolbox
+from .waiting import WaitingCalls
 
 _OPENING = "(The start of this conversation is left out.)"
-_SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's value for another model's calls.
-_KEPT_AS_THEY_ARE = {str, int, bool, type(None), LongNumber}  # TYPE-5: the last has its digits.
+SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's value for another model's calls.
+_SCALARS = {str, int, bool, type(None)}
 _NOT_A_HISTORY = "history must be a list of messages such as {'role': ..., 'parts': []}"
 
 
@@ -37,22 +36,16 @@ class Given(NamedTuple):
 
 def given(contents: object) -> Given:
     """Read the contents of a message. A file among them is read here, and never again (CHAT-6)."""
-    if contents is None:
-        return Given([], [])
-    with _refusing_bad_contents():
-        messages = messages_in(contents)
-        made_for = [call_behind(part) for message in messages for part in results_in(message)]
-        return Given(copy_of(messages), made_for)
+    messages = [] if contents is None else messages_in(contents)
+    made_for = [call_behind(part) for message in messages for part in results_in(message)]
+    return Given(_checked_copy(messages), made_for)
 
 
-@contextlib.contextmanager
-def _refusing_bad_contents() -> Iterator[None]:
+def _checked_copy(messages: list[Json]) -> list[Json]:
     try:
-        yield
-    except InvalidRequest:
-        raise
+        return [copy_of(message) for message in messages]
     except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidRequest(str(error), option=getattr(error, "option", None)) from None
+        raise InvalidRequest(f"a message cannot be written as JSON: {error}") from None
 
 
 def copy_of(value: Any) -> Any:
@@ -69,14 +62,14 @@ def copy_of(value: Any) -> Any:
         for item in value:
             items.append(copy_of(item))
         return items
-    if kind in _KEPT_AS_THEY_ARE or (kind is float and math.isfinite(value)):
-        return value
+    if kind in _SCALARS or (isinstance(value, float) and math.isfinite(value)):
+        return value  # TYPE-5: a float may carry its digits, for a tool.
     if isinstance(value, dict):
         return copy_of(dict(value))
     return json.loads(to_json(value))
 
 
-def load(history: Any) -> list[Json]:
+def load(history: Any, toolbox: Toolbox) -> list[Json]:
     """Return a saved history, which may be trimmed or another client's, in the accepted form."""
     if not isinstance(history, (list, tuple)):
         raise InvalidRequest(_NOT_A_HISTORY, option="history")
@@ -86,14 +79,14 @@ def load(history: Any) -> list[Json]:
         raise InvalidRequest(_NOT_A_HISTORY, option="history") from None
     if not messages:
         return []
-    with _refusing_bad_contents():
-        return _in_accepted_form(copy_of(messages_in(messages)))
+    return _in_accepted_form(_checked_copy(messages_in(messages)), toolbox)
 
 
-def _in_accepted_form(messages: list[Json]) -> list[Json]:
+def _in_accepted_form(messages: list[Json], toolbox: Toolbox) -> list[Json]:
     loaded: list[Json] = []
     calls: list[Json] = []  # Those of the last message in `loaded`.
     results: list[Json] = []  # Those that have followed it.
+    last_is_models = False
     for message in messages:
         is_models = message.get("role") == "model"
         if not is_models and (found := results_in(message)):
@@ -101,23 +94,24 @@ def _in_accepted_form(messages: list[Json]) -> list[Json]:
             if len(found) == len(message["parts"]):
                 continue
             (message,) = without_results([message])
-        if is_models and not results and loaded and loaded[-1].get("role") == "model":
+        if is_models and last_is_models and not results:
             loaded[-1]["parts"] += message["parts"]  # Some save each chunk as a turn of its own.
         else:
             if calls or results:
-                loaded.append(_answering(calls, results))
+                loaded.append(_answering(calls, results, toolbox))
                 calls, results = [], []
             loaded.append(message)
         if is_models:
             calls += _calls_in(message)
+        last_is_models = is_models
     if results:
-        loaded.append(_answering(calls, results))
+        loaded.append(_answering(calls, results, toolbox))
     if _calls_in(loaded[0]):
         loaded.insert(0, {"role": "user", "parts": [{"text": _OPENING}]})
     return loaded
 
 
-def _answering(calls: list[Json], results: list[Json]) -> Json:
+def _answering(calls: list[Json], results: list[Json], toolbox: Toolbox) -> Json:
     """Return the turn that answers some `functionCall`s with the results that were saved."""
     if not calls:
         raise InvalidRequest(
@@ -128,8 +122,8 @@ def _answering(calls: list[Json], results: list[Json]) -> Json:
         call, answer = calls[0], field(results[0], "functionResponse")
         if call.get("name") == field(answer, "name") and call.get("id") == answer.get("id"):
             return {"role": "user", "parts": results}
-    waiting = list(map(tool_call, calls))
-    return results_turn(waiting, match_results(waiting, results))
+    waiting = WaitingCalls(list(map(tool_call, calls)), toolbox)
+    return results_turn(waiting.calls, waiting.match(results, [None] * len(results)))
 
 
 def _calls_in(message: Json) -> list[Json]:
@@ -147,7 +141,11 @@ def is_result(part: Json) -> bool:
 
 
 def results_in(message: Json) -> list[Json]:
-    return list(filter(is_result, message["parts"]))
+    results = []
+    for part in message["parts"]:
+        if is_result(part):
+            results.append(part)
+    return results
 
 
 def without_results(messages: list[Json]) -> list[Json]:
@@ -182,22 +180,23 @@ def task_index(history: Sequence[Json]) -> int:
     return 0
 
 
-def fingerprint(history: Sequence[Json], length: int) -> int:
-    """Return a number by which the first `length` messages are known again after a reload."""
-    return hash((length, repr(history[max(length - 2, 0) : length])))
-
-
 def with_skip_signatures(history: list[Json], foreign: int) -> list[Json]:
     """Return the history with the unsigned calls among its first `foreign` messages marked (SIG-4).
 
     Google checks only the first call of each step, and only in the work on the latest task.
     """
     marked = list(history)
-    for index in range(task_index(history), foreign):
+    for index in range(task_index(history), min(foreign, len(history))):
         parts = list(history[index]["parts"])
         first = next((i for i, part in enumerate(parts) if field(part, "functionCall")), None)
         if first is not None and not field(parts[first], "thoughtSignature"):
-            parts[first] = {**parts[first], "thoughtSignature": _SKIP_SIGNATURE}
-            parts[first].pop("thought_signature", None)
+            parts[first] = with_signature(parts[first], SKIP_SIGNATURE)
             marked[index] = {**history[index], "parts": parts}
     return marked
+
+
+def with_signature(part: Json, signature: str | None) -> Json:
+    """Return a part with another signature, or with none."""
+    spellings = ("thoughtSignature", "thought_signature")
+    unsigned = {name: value for name, value in part.items() if name not in spellings}
+    return {**unsigned, "thoughtSignature": signature} if signature else unsigned

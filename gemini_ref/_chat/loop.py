@@ -8,13 +8,14 @@ from typing import Any
 from .._errors import GeminiError
 from .._http.loop import drive, new_turn
 from .._http.session import Session, log
+from .._http.waiting import Scope
 from .._request.options import body_options
-from .._request.prepare import request_for
+from .._request.prepare import prepare_count, request_for
 from .._rules.bills import Bill
 from .._turn.events import Event
 from .._turn.reply import Reply
 from .._turn.turn import Turn
-from .conversation import Ask, Conversation, Plan, Run, Show
+from .conversation import Ask, Conversation, Count, Plan, RunTool, Show
 
 # A summary is plain text, whatever tools, schema or budget the chat's answers have.
 _KEPT_FOR_A_SUMMARY = ("system", "safety_settings", "labels", "service_tier", "cached_content")
@@ -32,6 +33,7 @@ class Exchange:
         *,
         delivers: bool,
     ) -> None:
+        self.scope = Scope("stream", session.scope)
         self._session = session
         self._model = model
         self._options = options
@@ -61,12 +63,23 @@ class Exchange:
             outcome = None
             if isinstance(step, Ask):
                 outcome = yield from self._ask(step)
-            elif isinstance(step, Run):
+            elif isinstance(step, RunTool):
                 outcome = step.toolbox.run(step.call)
+            elif isinstance(step, Count):
+                outcome = self._count(step)
             elif isinstance(step, Show):
                 yield step.event
             else:
                 log.warning("%s", step.text)
+
+    def _count(self, step: Count) -> GeminiError | None:
+        session = self._session
+        try:
+            url, body = prepare_count(session.endpoint, session.tables, self._model, step.part, {})
+            session.call("POST", url, body, self._options)
+        except GeminiError as error:
+            return error
+        return None
 
     def _ask(self, step: Ask) -> Generator[Event, None, Reply | GeminiError]:
         session, options = self._session, dict(self._options)
@@ -86,6 +99,6 @@ class Exchange:
             self._turns.append(turn)
             if not step.for_summary:
                 self._answer = turn
-            return (yield from drive(session, request, turn))
+            return (yield from drive(session, request, turn, scope=self.scope))
         except GeminiError as error:
             return error

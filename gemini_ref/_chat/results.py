@@ -19,9 +19,10 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+from .. import _schema
 from .._errors import InvalidRequest, ToolError
 from .._request import media
-from .._schema.values import EXACT_INTEGERS, Mismatch
+from .._schema import EXACT_INTEGERS
 from .._turn.reply import ToolCall
 from ..wire import Json
 
@@ -165,9 +166,7 @@ class _Writer:
         elif "pydantic" not in sys.modules or not hasattr(kind, "__dataclass_fields__"):
             return None
         if kind not in self._dumpers:
-            from .._schema.delegation import dumper_for  # It is slow to import.
-
-            self._dumpers[kind] = dumper_for(kind)
+            self._dumpers[kind] = _schema.dumper_for(kind)
         return self._dumpers[kind]
 
     def _dumped(self, model: Any, dump: Any, depth: int) -> Any:
@@ -185,7 +184,7 @@ class _Writer:
 
 def _simpler(value: Any) -> Any:
     """Return a value as one that is nearer to JSON, or refuse it."""
-    if isinstance(value, (ToolError, Mismatch)):
+    if isinstance(value, (ToolError, _schema.Mismatch)):
         return str(value)
     if isinstance(value, BaseException):
         return type(value).__name__  # RESULT-2: its message could hold a password.
@@ -226,18 +225,19 @@ def _simpler_container(value: Any, package: str) -> Any:
     if isinstance(value, (Sequence, Set, ValuesView)):
         return list(value)
     if hasattr(type(value), "__dataclass_fields__"):
-        import dataclasses  # Already loaded, by whoever made the value.
+        import dataclasses  # It is slow to import, unless the program has such a value.
 
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if hasattr(type(value), "model_dump"):
         return value.model_dump()
-    if package in ("pydantic", "pydantic_core"):
-        from .._schema.with_pydantic import dumper
-
-        return dumper(type(value))(value)
+    if package in ("pydantic", "pydantic_core") and (dump := _schema.dumper_for(type(value))):
+        return dump(value)
     if hasattr(value, "cr_frame"):
         value.close()  # Otherwise Python warns that it was never awaited.
-        raise InvalidRequest("the result is a coroutine; have the tool call asyncio.run on it")
+        raise InvalidRequest(
+            "the result is a coroutine; have the tool return "
+            "ThreadPoolExecutor().submit(asyncio.run, coroutine).result()"
+        )
     raise InvalidRequest(f"a result of type {type(value).__name__} has no JSON form")
 
 

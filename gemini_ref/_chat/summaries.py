@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import GeminiError
 from .._turn.reply import Reply
 from ..wire import Json, field
-from .history import fingerprint, open_calls, task_index
+from .history import open_calls, task_index
 
 _REQUEST = (
     "Summarise our conversation so far, for your own use in continuing it. Keep every fact, "
@@ -122,6 +122,11 @@ def _message(role: str, text: str) -> Json:
     return {"role": role, "parts": [{"text": text}]}
 
 
+def _fingerprint(history: list[Json], length: int) -> int:
+    """Return a number by which the first `length` messages are known again after a reload."""
+    return hash((length, repr(history[max(length - 2, 0) : length])))
+
+
 class _Failure(NamedTuple):
     length: int  # Of the history when the summary failed.
     fingerprint: int
@@ -141,7 +146,7 @@ class FailedSummaries:
     def note(self, history: list[Json]) -> None:
         earlier = self._latest(history)
         pause = _FIRST_PAUSE if earlier is None else 2 * earlier.pause
-        self._failures.append(_Failure(len(history), fingerprint(history, len(history)), pause))
+        self._failures.append(_Failure(len(history), _fingerprint(history, len(history)), pause))
 
     def too_soon(self, history: list[Json]) -> bool:
         earlier = self._latest(history)
@@ -150,5 +155,5 @@ class FailedSummaries:
     def _latest(self, history: list[Json]) -> _Failure | None:
         failures = list(self._failures)  # Another thread may add to it.
         lengths = {failure.length for failure in failures if failure.length <= len(history)}
-        ours = {(length, fingerprint(history, length)) for length in lengths}
+        ours = {(length, _fingerprint(history, length)) for length in lengths}
         return next((f for f in reversed(failures) if (f.length, f.fingerprint) in ours), None)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import logging
+import contextlib
 from typing import Any
 
+from .. import _schema
 from .._errors import InvalidRequest, ToolError
+from .._http.session import log
 from .._request import tool_entries
 from .._turn.events import ToolResult
 from .._turn.reply import ToolCall
 from ..wire import Json
-from .results import UNSENDABLE, tool_result
-
-_log = logging.getLogger("gemini_ref")
+from .results import NOT_RUN, UNSENDABLE, tool_result
 
 
 class Toolbox:
@@ -24,46 +24,51 @@ class Toolbox:
         self._declared_as_dicts = set(self._names) - self._functions.keys()
         self._computer_use = tool_entries.functions_beside_computer_use(self.declared) is not None
 
-    def is_manual(self, call: ToolCall) -> bool:
-        """Whether a call waits for the application, instead of being run at once."""
-        if call.name in self._functions:
-            return self._functions[call.name].manual
-        # The actions of computer use are calls to functions that nobody has declared.
-        return call.name in self._declared_as_dicts or self._computer_use or not self._functions
+    def waits(self, call: ToolCall) -> bool:
+        """Whether a call waits for the application, instead of being answered at once."""
+        function = self._functions.get(call.name)
+        if function is None:
+            # The actions of computer use are calls to functions that nobody has declared.
+            return call.name in self._declared_as_dicts or self._computer_use or not self._functions
+        if function.manual:
+            with contextlib.suppress(Exception):  # CHAT-9: `run` tells the model what is wrong.
+                function.bind(call.args)
+                return True
+        return False
 
     def has_function_for(self, call: ToolCall) -> bool:
         return call.name in self._functions
 
-    def run(self, call: ToolCall) -> tuple[Json, ToolResult]:
+    def run(self, call: ToolCall, *, approved: bool = False) -> tuple[Json, ToolResult]:
         """Run a call. Whatever goes wrong, return the part that answers it and what came of it."""
         try:
-            value = self._call(call)
+            value = self._call(call, approved)
             part = _as_result(call, value)
         except Exception as error:
             # The model is told only the type of most exceptions, so the rest is kept here.
             expected = isinstance(error, ToolError)
             name = type(error).__name__
-            _log.warning("the tool %r failed with %s", call.name, name, exc_info=not expected)
+            log.warning("the tool %r failed with %s", call.name, name, exc_info=not expected)
             return tool_result(call, error=error), ToolResult(call, None, error)
         if isinstance(value, Exception):  # Returned and not raised, but sent as an error too.
             return part, ToolResult(call, None, value)
         return part, ToolResult(call, value, None)
 
-    def _call(self, call: ToolCall) -> Any:
+    def _call(self, call: ToolCall, approved: bool) -> Any:
         if call.name not in self._functions:
             raise ToolError(
                 f"There is no tool {call.name!r}. Use one of: {', '.join(self._names)}."
             )
-        from .._schema.shapes import Mismatch  # Loaded already, to declare the function.
-
         try:
             ready = self._functions[call.name].bind(call.args)
-        except Mismatch as mismatch:
+        except _schema.Mismatch as mismatch:
             if any(problem.private for problem in mismatch.problems):
-                _log.warning("a check of the arguments of %r raised", call.name, exc_info=True)
+                log.warning("a check of the arguments of %r raised", call.name, exc_info=True)
             raise ToolError(
                 f"The arguments are wrong, so the tool was not run: {mismatch}"
             ) from None
+        if self._functions[call.name].manual and not approved:
+            raise ToolError(NOT_RUN)  # A validator refused these arguments before, but not now.
         return ready()  # This is where a tool runs.
 
 

@@ -1,133 +1,179 @@
-"""The calls of one model turn: which result answers which, and which of them have been run."""
+"""The calls of one model turn: which of them wait, which have run, and which result is whose.
+
+Calls often have no id, two can be equal, and the application may edit one. So a call is known by
+its place in the turn, and the calls that a chat hands out carry that place with them (CHAT-8).
+"""
 
 from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from .._errors import InvalidRequest
 from .._turn.parsing import copied
 from .._turn.reply import ToolCall
 from ..wire import Json, field
 from .results import INTERRUPTED, marked, tool_result
+from .toolbox import Toolbox
 
 
-class Claim(NamedTuple):
-    """A call that the application wants run. It `is_due` unless that has been done before."""
+class _PlacedCall(ToolCall):
+    """A call that knows its place, and what the model wrote there. An edit keeps both."""
 
-    waiting: WaitingCalls
-    place: int
-    is_due: bool
+    origin: tuple[int, ToolCall]
 
-    def keep(self, result: Json) -> None:
-        self.waiting.results[self.place] = result
+    def _replace(self, **changes: Any) -> _PlacedCall:  # type: ignore[misc, override]
+        edited = super()._replace(**changes)
+        edited.origin = self.origin
+        return edited
 
-    def result(self) -> Json:
-        """Return a copy of the call's result, for the application to send."""
-        return marked(copied(self.waiting.results[self.place]), self.waiting.calls[self.place])
+    __replace__ = _replace  # For `copy.replace`.
+
+    def __repr__(self) -> str:
+        return repr(ToolCall(*self))
 
 
 class WaitingCalls:
-    """The calls of one model turn. `results` has, for each, what `Chat.run` made of it, or None."""
+    """The calls of one model turn, with the tools that the model was offered for it.
 
-    def __init__(self, calls: Sequence[ToolCall]) -> None:
+    `results` has, for each call, what `run` made of it, or None.
+    """
+
+    def __init__(self, calls: Sequence[ToolCall], toolbox: Toolbox) -> None:
         self.calls = calls
+        self.toolbox = toolbox
         self.results: list[Json | None] = [None] * len(calls)
-        self._unclaimed: _Places | None = None
-        self._claimed: dict[Hashable, int] = {}
+        self._waits: dict[int, bool] = {}
+        self._places: dict[Hashable, list[int]] = collections.defaultdict(list)
         self._lock = threading.Lock()  # An application may run the calls in a pool of threads.
 
-    def claim(self, call: ToolCall, *, still_open: bool) -> Claim:
-        """Find a call among these. It is due only the first time (CHAT-3).
+    def waits(self, place: int) -> bool:
+        """Whether a call is the application's to answer. This is decided once."""
+        if place not in self._waits:
+            self._waits[place] = self.toolbox.waits(self.calls[place])
+        return self._waits[place]
 
-        The application may have changed the arguments. Raises `InvalidRequest` for a call that
-        neither waits nor has been run.
-        """
+    def hand_out(self, place: int) -> ToolCall:
+        """Return a copy of a call, for the application."""
+        original = self.calls[place]
+        call = _PlacedCall(original.name, copied(original.args), original.id)
+        call.origin = place, original
+        return call
+
+    def run(self, call: ToolCall, *, still_open: bool) -> Json:
+        """Return the result of a call that the application has approved. It runs once (CHAT-3)."""
         with self._lock:
-            if self._unclaimed is None:
-                self._unclaimed = _Places(self.calls)
-            for key in (_by_arguments(call), _by_id(call.name, call.id)):
-                index = self._unclaimed.take(key) if still_open else None
-                if index is not None:
-                    self.results[index] = tool_result(call, error=INTERRUPTED)  # Until it ends.
-                    self._claimed[_by_arguments(call)] = index
-                    self._claimed[_by_arguments(self.calls[index])] = index
-                    return Claim(self, index, is_due=True)
-                if key in self._claimed:
-                    return Claim(self, self._claimed[key], is_due=False)
-        raise InvalidRequest(
-            f"this call to {call.name} is not waiting, so it is not run; "
-            "take the calls from chat.pending_calls once the reply has ended"
+            places = self._places_of(call)
+            due = [place for place in places if still_open and self.results[place] is None]
+            done = [place for place in places if self.results[place] is not None]
+            if not due and not done:
+                raise InvalidRequest(
+                    f"this call to {call.name} is not waiting, so it is not run",
+                    advice="take the calls from chat.pending_calls once the reply has ended",
+                )
+            place = (due or done)[0]
+            if due:
+                edits = self._edits(place, call)
+                self._keep(place, tool_result(call, error=INTERRUPTED), edits)  # Until it ends.
+        if due:
+            self._keep(place, self.toolbox.run(call, approved=True)[0], edits)
+        return marked(copied(self.results[place]), self.hand_out(place))
+
+    def match(
+        self, results: Sequence[Json], made_for: Sequence[ToolCall | None]
+    ) -> list[Json | None]:
+        """Return each call's result, or None. Refuses a result that is left over.
+
+        `made_for` has, for each result, the call that it was made for, if that is known. The other
+        results go to the call that gave them when it was run, or else by id, or else in order.
+        """
+        matched: list[Json | None] = [None] * len(self.calls)
+        ran = _queues((repr(result), place) for place, result in enumerate(self.results) if result)
+        unplaced = []
+        for result, call in zip(results, made_for, strict=True):
+            if call is not None:
+                if not _put(result, matched, collections.deque(self._places_of(call))):
+                    raise answers_no_call(result)
+            elif not ran or not _put(result, matched, ran[repr(result)]):
+                unplaced.append(result)
+        if unplaced:
+            self._match_in_order(unplaced, results, matched)
+        return matched
+
+    def _match_in_order(
+        self, unplaced: list[Json], results: Sequence[Json], matched: list[Json | None]
+    ) -> None:
+        # If a function has fewer results than calls, they are for those of its calls that wait.
+        missing = collections.Counter(call.name for call in self.calls)
+        missing.subtract(_name_and_id(result)[0] for result in results)
+        calls = sorted(
+            enumerate(self.calls),
+            key=lambda each: missing[each[1].name] > 0 and not self.waits(each[0]),
         )
+        by_name = _queues((call.name, place) for place, call in calls)
+        by_id = _queues(((call.name, str(call.id)), place) for place, call in calls)
+        for result in unplaced:
+            name, result_id = _name_and_id(result)
+            queues = [by_name[name]]
+            if result_id:  # Some clients make up an id for the result of a call that had none.
+                queues = [by_id[name, str(result_id)], by_id[name, str(None)]]
+            if not any(_put(result, matched, queue) for queue in queues):
+                raise answers_no_call(result)
 
+    def _places_of(self, call: ToolCall) -> list[int]:
+        """Return the places of the calls that `call` can stand for. If several, they are equal."""
+        if isinstance(call, _PlacedCall):
+            place, original = call.origin
+            is_ours = place < len(self.calls) and self.calls[place] == original
+            return [place] if is_ours and call.name == original.name else []
+        if not self._places:
+            for place, each in enumerate(self.calls):
+                self._places[repr((each.name, each.id))].append(place)
+                self._places[repr(each)].append(place)
+        alike = self._places[repr((call.name, call.id))]
+        if len(alike) > 1 and not self._places[repr(call)]:
+            raise InvalidRequest(
+                f"this call could be an edit of any of {len(alike)} calls to {call.name}",
+                advice="edit one of chat.pending_calls, with call._replace(args=...)",
+            )
+        return self._places[repr(call)] or alike
 
-def match_results(
-    calls: Sequence[ToolCall], results: Sequence[Json], made_for: Sequence[ToolCall | None] = ()
-) -> list[Json | None]:
-    """Return each call's result, or None.
+    def _edits(self, place: int, call: ToolCall) -> Json:
+        """Return what tells the model that a call was not run as the model wrote it."""
+        if call.args == self.calls[place].args:
+            return {}
+        written = tool_result(call, call.args)["functionResponse"]["response"]["output"]
+        return {"arguments_changed_to": written}
 
-    Calls often have no id. `made_for` then tells those of one name apart: it has, for each result,
-    the call that `tool_result` was given, if that is known. Failing that, they go by order.
-    """
-    places = _Places(calls)
-    matched: list[Json | None] = [None] * len(calls)
-    left = dict(enumerate(results))
-    for number, call in enumerate(made_for):
-        if call is not None and (index := places.take(_by_arguments(call))) is not None:
-            matched[index] = left.pop(number)
-    for result in left.values():
-        answer = field(result, "functionResponse")
-        name, result_id = field(answer, "name"), field(answer, "id")
-        keys = [_by_name(name)]
-        if result_id:  # Some clients make up an id for the result of a call that had none.
-            keys = [_by_id(name, result_id), _by_id(name, None)]
-        for key in keys:
-            if (index := places.take(key)) is not None:
-                matched[index] = result
-                break
-        else:
-            raise answers_no_call(result)
-    return matched
+    def _keep(self, place: int, result: Json, edits: Json) -> None:
+        result["functionResponse"]["response"].update(edits)
+        self.results[place] = result
 
 
 def answers_no_call(result: Json) -> InvalidRequest:
-    name = field(field(result, "functionResponse"), "name")
+    name, _ = _name_and_id(result)
     return InvalidRequest(f"the result for {name!r} answers no call that is waiting for one")
 
 
-class _Places:
-    """Hands out the place of each call once, in order, to whoever asks by one of its keys."""
-
-    def __init__(self, calls: Sequence[ToolCall]) -> None:
-        self._taken: set[int] = set()
-        self._queues: dict[Hashable, collections.deque[int]] = collections.defaultdict(
-            collections.deque
-        )
-        for index, call in enumerate(calls):
-            for key in (_by_name(call.name), _by_id(call.name, call.id), _by_arguments(call)):
-                self._queues[key].append(index)
-
-    def take(self, key: Hashable) -> int | None:
-        queue = self._queues.get(key)
-        while queue:
-            index = queue.popleft()
-            if index not in self._taken:
-                self._taken.add(index)
-                return index
-        return None
+def _name_and_id(result: Json) -> tuple[str, object]:
+    answer = field(result, "functionResponse")
+    return str(field(answer, "name")), field(answer, "id")
 
 
-def _by_name(name: object) -> Hashable:
-    return "name", str(name)
+def _queues(places: Iterable[tuple[Hashable, int]]) -> dict[Hashable, collections.deque[int]]:
+    queues: dict[Hashable, collections.deque[int]] = collections.defaultdict(collections.deque)
+    for key, place in places:
+        queues[key].append(place)
+    return queues
 
 
-def _by_id(name: object, call_id: object) -> Hashable:
-    if call_id:
-        return "id", str(call_id)
-    return "no id", str(name)
-
-
-def _by_arguments(call: ToolCall) -> Hashable:
-    return "arguments", str(call.name), str(call.id), repr(call.args)
+def _put(result: Json, matched: list[Json | None], places: collections.deque[int]) -> bool:
+    """Give a result to the first of some places that has none. Return whether there was one."""
+    while places:
+        place = places.popleft()
+        if matched[place] is None:
+            matched[place] = result
+            return True
+    return False

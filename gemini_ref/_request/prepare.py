@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import wire
+from .. import _schema, wire
 from .._errors import InvalidRequest, is_secret_header
 from .._rules import lookup, profiles
 from .._rules.tables import Tables
@@ -73,7 +73,7 @@ def request_for(
     """Return the request for an answer to some messages, which have come from `messages_in`."""
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-    policy = answer_policy(with_diversion(endpoint, options), long_decode=bool(profile.hop_limit))
+    policy = answer_policy({**options, **endpoint.fixed_options}, long_decode=bool(profile.hop_limit))
     fields, headers, _ = _body(endpoint, tables, model, messages, options, generates=True)
 
     token = fields.pop("continuationToken", None) or fields.pop("continuation_token", None)
@@ -148,13 +148,6 @@ def _body(
     return Body(*endpoint.adapt(fields))
 
 
-def with_diversion(endpoint: Endpoint, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return the options, with no back-off while a test has diverted the client."""
-    if endpoint.is_diverted:
-        return {**options, "backoff": 0}
-    return options
-
-
 def secrets_in(options: Mapping[str, Any], tools: Sequence[Any]) -> list[str]:
     """Return the values in a call's headers and tools that may be credentials (SECRET-2)."""
     secrets = tool_entries.credentials_in(tools)
@@ -181,9 +174,7 @@ def _wire_arguments(
     if "tools" in arguments:
         arguments["tools"], _ = tool_entries.declare(arguments["tools"])
     if not isinstance(arguments.get("response_schema", {}), Mapping):
-        from .._schema.shapes import describe  # It is slow to import, and most calls do without.
-
-        arguments["response_schema"] = describe(arguments["response_schema"]).schema
+        arguments["response_schema"] = _schema.describe(arguments["response_schema"]).schema
     if "cached_content" in arguments:
         name = resource_name(arguments["cached_content"])
         arguments["cached_content"] = endpoint.resource_name("cachedContents", name)
