@@ -16,7 +16,7 @@ from .._request.prepare import check_options, system_text
 from .._rules import profiles
 from .._rules.bills import total
 from .._turn.reply import Reply, ToolCall
-from .._turn.usage import Usage
+from .._turn.usage import Usage, summed
 from ..pricing import Cost
 from ..wire import Json
 from . import history as histories
@@ -78,29 +78,29 @@ class Chat:
     @property
     def pending_calls(self) -> list[ToolCall]:
         """The calls that wait for the application to send their results."""
-        waiting = self._conversation.waiting
+        waiting = self._conversation.state.waiting
         places = range(len(waiting.calls) if self._conversation.model_spoke_last else 0)
         return [waiting.hand_out(place) for place in places if waiting.waits(place)]
 
     @property
     def repairs(self) -> list[str]:
         """A sentence for each thing that had to be left out, such as a file that has expired."""
-        return list(self._conversation.repairs)
+        return list(self._conversation.state.repairs)
 
     @property
     def context_tokens(self) -> int:
         """The size of the conversation, as the server counted it at the last answer."""
-        return self._conversation.context_tokens
+        return self._conversation.state.context_tokens
 
     @property
     def usage(self) -> Usage:
         """The tokens of every reply so far: tool rounds, summaries and unfinished answers too."""
-        return self._conversation.account.usage
+        return sum((summed(bill.requests) for bill, _ in self._conversation.bills), Usage())
 
     @property
     def discarded_usage(self) -> Usage:
         """What failed attempts reported beyond `usage`. Google may bill that too."""
-        return self._conversation.account.discarded_usage
+        return sum((summed(bill.requests) for _, bill in self._conversation.bills), Usage())
 
     def send(self, contents: object = None, **options: Unpack[Options]) -> Reply:
         """Send a message or tool results, run the tools that are called, and return the last reply.
@@ -125,7 +125,7 @@ class Chat:
         A call runs once: a second `run` returns the same result, and the chat keeps that result
         if you send something else. Raises `InvalidRequest` for a call that is not waiting.
         """
-        waiting = self._conversation.waiting
+        waiting = self._conversation.state.waiting
         if not isinstance(call, ToolCall):
             raise InvalidRequest("run takes one of chat.pending_calls")
         if not waiting.toolbox.has_function_for(call):
@@ -137,11 +137,11 @@ class Chat:
 
     def cost(self, at: date | datetime | None = None) -> Cost:
         """Return the list price of `usage`, by default at the rates when each request was made."""
-        return total(self._conversation.account.bills, at)
+        return total([bill for bill, _ in self._conversation.bills], at)
 
     def discarded_cost(self, at: date | datetime | None = None) -> Cost:
         """Return the list price of `discarded_usage`."""
-        return total(self._conversation.account.discarded_bills, at)
+        return total([bill for _, bill in self._conversation.bills], at)
 
     def _start(self, contents: object, given: Options, delivers: bool) -> Stream:
         """Check the arguments, so that a mistake is refused before a tool runs."""

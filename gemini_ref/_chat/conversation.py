@@ -14,9 +14,9 @@ Invariants:
 4. A result, a file or a signature is left out only if the request is refused with it and answered
    without it, and then the caller is told (CHAT-2). Messages are replaced only by a summary that
    succeeded (CHAT-4).
-5. Each turn is in the account exactly once, however it ended. The turn under way is counted
-   where it is, and moves into `account` by the same assignment that forgets it.
-6. Every change is one assignment, to `_state` or to one result, so Ctrl-C finds the old state or
+5. Each turn is billed exactly once, however it ended. The turn under way is counted
+   where it is, and moves into `bills` by the same assignment that forgets it.
+6. Every change is one assignment, to `state` or to one result, so Ctrl-C finds the old state or
    the new.
 7. An exchange is bounded: `max_rounds` rounds, each with at most one summary and a few trials.
 """
@@ -29,10 +29,9 @@ from typing import Any, NamedTuple
 
 from .._errors import APIError, GeminiError, InvalidRequest
 from .._rules.bills import Bill
-from .._turn.events import Summarized
+from .._turn.events import Event, Summarized
 from .._turn.reply import Reply, ToolCall, as_failure, bills_of, with_calls
 from .._turn.turn import Turn
-from .._turn.usage import Usage
 from ..wire import Json
 from . import history as histories
 from . import repairs, summaries
@@ -63,39 +62,10 @@ class Count(NamedTuple):
     part: Json
 
 
-class Show(NamedTuple):
-    """A step: give the caller this event."""
-
-    event: Any
-
-
-class Warn(NamedTuple):
-    """A step: log this."""
-
-    text: str
-
-
-Step = Ask | RunTool | Count | Show | Warn
+# An event is a step too: give it to the caller. So is a string: log it as a warning.
+Step = Ask | RunTool | Count | Event | str
 Plan = Generator[Step, Any, Reply]
 _Steps = Generator[Step, Any, None]
-
-
-class Account(NamedTuple):
-    """What a chat has been billed for, and what its failed attempts reported."""
-
-    usage: Usage = Usage()
-    discarded_usage: Usage = Usage()
-    bills: tuple[Bill, ...] = ()
-    discarded_bills: tuple[Bill, ...] = ()
-
-    def adding(self, reply: Reply) -> Account:
-        bill, discarded = bills_of(reply)
-        return Account(
-            self.usage + reply.usage,
-            self.discarded_usage + reply.discarded_usage,
-            (*self.bills, bill),
-            (*self.discarded_bills, discarded),
-        )
 
 
 class _Question(NamedTuple):
@@ -108,16 +78,18 @@ class _Question(NamedTuple):
     repairs: Sequence[str] = ()  # What the trial has left out.
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """All that a chat knows. Others read it, and only `Conversation` replaces it."""
+
     history: list[Json]
     foreign: int  # So many messages, from the start, may be another model's.
     waiting: WaitingCalls  # The calls in the last answer, also once they have their results.
     context_tokens: int = 0  # The server's count, which covers the first `counted` messages.
     counted: int = 0
     size_after_summary: int | None = 0  # None until the server has counted it.
-    account: Account = Account()
+    bills: Sequence[tuple[Bill, Bill]] = ()  # Of each turn: its answer, and its failed attempts.
     repairs: Sequence[str] = ()  # What the caller has been told was left out.
-    turn: Turn | None = None  # Not yet in the account.
+    turn: Turn | None = None  # Not yet in `bills`.
     resumable: Mapping[str, _Question] = {}  # The unfinished answers to the next question.
 
 
@@ -146,30 +118,18 @@ class Conversation:
         self._failed_summaries = failed_summaries
         self._question: _Question | None = None  # Of the turn under way, unless that is a summary.
         waiting = WaitingCalls(histories.open_calls(history), toolbox)
-        self._state = _State(history, len(history), waiting)
+        self.state = State(history, len(history), waiting)
         if summaries.earlier_summary(history):  # It left itself, and the task that follows it.
             size = system_size + summaries.estimated_tokens(history[:3])
-            self._state = self._state._replace(size_after_summary=size)
+            self.state = self.state._replace(size_after_summary=size)
 
     @property
     def history(self) -> list[Json]:
-        return self._state.history
+        return self.state.history
 
     @property
-    def context_tokens(self) -> int:
-        return self._state.context_tokens
-
-    @property
-    def repairs(self) -> Sequence[str]:
-        return self._state.repairs
-
-    @property
-    def account(self) -> Account:
-        return self._settled().account
-
-    @property
-    def waiting(self) -> WaitingCalls:
-        return self._state.waiting
+    def bills(self) -> Sequence[tuple[Bill, Bill]]:
+        return self._settled().bills
 
     @property
     def model_spoke_last(self) -> bool:
@@ -178,13 +138,15 @@ class Conversation:
 
     def watch(self, turn: Turn) -> None:
         """Take note of the turn that is about to carry out an `Ask`."""
-        self._state = self._state._replace(turn=turn)
+        self.state = self.state._replace(turn=turn)
 
     def exchange(self, given: histories.Given, toolbox: Toolbox, token: str | None) -> Plan:
         """Return the plan for sending some messages. A mistake in them is refused at once."""
-        self._state = self._settled()  # The last exchange may have been left in the middle.
+        self.state = self._settled()  # The last exchange may have been left in the middle.
         if any(message.get("role") == "model" for message in given.messages):
-            raise InvalidRequest("a chat sends the user's turns only", advice="pass others as history=")
+            raise InvalidRequest(
+                "a chat sends the user's turns only", advice="pass others as history="
+            )
         if token is not None:
             return self._rounds(self._resumed(token, given.messages), toolbox, fresh=False)
         messages, results = self._sorted(given)
@@ -193,7 +155,7 @@ class Conversation:
     # Checking what the caller sent
 
     def _resumed(self, token: str, given: list[Json]) -> _Question:
-        question = self._state.resumable.get(token)
+        question = self.state.resumable.get(token)
         if question is None:
             raise InvalidRequest(
                 "this chat does not hold the start of the answer that the token continues",
@@ -209,7 +171,7 @@ class Conversation:
         """Return the messages to send, and for each open call its result, if it has one."""
         results = [part for message in given.messages for part in histories.results_in(message)]
         messages = histories.without_results(given.messages)
-        waiting = self.waiting
+        waiting = self.state.waiting
         if not waiting.calls or not self.model_spoke_last:
             self._check_without_open_calls(messages, results)
             return messages, []
@@ -270,25 +232,25 @@ class Conversation:
             question, fresh = _Question(self.history, []), True
 
     def _keep(self, history: list[Json], reply: Reply, waiting: WaitingCalls) -> None:
-        state = self._state._replace(history=history, waiting=waiting, resumable={})
+        state = self.state._replace(history=history, waiting=waiting, resumable={})
         size = reply.usage.context_tokens
         if size:
             state = state._replace(context_tokens=size, counted=len(history))
             if state.size_after_summary is None:
                 state = state._replace(size_after_summary=size)
-        self._state = state
+        self.state = state
 
     def _answer_calls(self, given: list[Json | None]) -> _Steps:
         """Add the results of the open calls, running those that were given none."""
-        calls = self._state.waiting.calls
+        calls = self.state.waiting.calls
         turn = histories.results_turn(calls, given)
-        self._state = self._state._replace(history=[*self.history, turn], resumable={})
+        self.state = self.state._replace(history=[*self.history, turn], resumable={})
         for index, call in enumerate(calls):
             if given[index] is None:
                 turn["parts"][index] = unmarked(tool_result(call, error=INTERRUPTED))
-                result, event = yield RunTool(call, self.waiting.toolbox)
+                result, event = yield RunTool(call, self.state.waiting.toolbox)
                 turn["parts"][index] = unmarked(result)
-                yield Show(event)
+                yield event
 
     def _ask_until_accepted(
         self, question: _Question, fresh: bool
@@ -310,8 +272,8 @@ class Conversation:
         if isinstance(outcome, GeminiError):
             raise outcome
         for repair in question.repairs:
-            self._state = self._state._replace(repairs=(*self._state.repairs, repair))
-            yield Warn(repair)
+            self.state = self.state._replace(repairs=(*self.state.repairs, repair))
+            yield repair
         return question, outcome
 
     def _trials(
@@ -326,23 +288,23 @@ class Conversation:
                 unreadable.append(uri)
         if not unreadable and refusal.code in (403, 404):  # Something named is out of reach.
             unreadable = list(files)
-        answered = any(each.get("role") == "model" for each in history[self._state.foreign :])
+        answered = any(each.get("role") == "model" for each in history[self.state.foreign :])
         return repairs.trials(history, refusal, unreadable, signatures=not answered)
 
     def _ask(self, question: _Question) -> Generator[Step, Any, tuple[Reply | GeminiError, bool]]:
         """Ask once. Return the outcome, and whether the contents may have been refused."""
         contents = [*question.history, *question.messages]
         if self._signs_calls:
-            contents = histories.with_skip_signatures(contents, self._state.foreign)
+            contents = histories.with_skip_signatures(contents, self.state.foreign)
         self._question = question
         outcome = yield Ask(contents, question.token, question.head)
-        was_sent = self._state.turn is not None  # If not, our own checks refused the contents.
-        self._state = self._settled()
+        was_sent = self.state.turn is not None  # If not, our own checks refused the contents.
+        self.state = self._settled()
         return outcome, not was_sent or repairs.is_refusal(outcome)
 
-    def _settled(self) -> _State:
-        """Return the state with the latest turn moved into the account. It changes nothing."""
-        state = self._state
+    def _settled(self) -> State:
+        """Return the state with the latest turn moved into `bills`. It changes nothing."""
+        state = self.state
         if state.turn is None:
             return state
         reply = state.turn.reply or state.turn.partial
@@ -353,7 +315,7 @@ class Conversation:
             # The parts of earlier hops are shared between tokens, so each text is held once.
             rest = self._question._replace(token=token, head=state.turn.answer_so_far())
             resumable = {**resumable, token: rest}
-        return state._replace(turn=None, account=state.account.adding(reply), resumable=resumable)
+        return state._replace(turn=None, bills=(*state.bills, bills_of(reply)), resumable=resumable)
 
     # Summaries
 
@@ -362,7 +324,7 @@ class Conversation:
         if self._summarize_at is None:
             return
         size, history = self._size(), self.history
-        due_at = summaries.next_at(self._summarize_at, self._state.size_after_summary)
+        due_at = summaries.next_at(self._summarize_at, self.state.size_after_summary)
         if size < due_at or self._failed_summaries.too_soon(history):
             return
         if between_rounds:
@@ -374,14 +336,14 @@ class Conversation:
 
         self._question = None
         outcome = yield Ask(split.request(), for_summary=True)
-        self._state = self._settled()
+        self.state = self._settled()
         if problem := summaries.problem_with(outcome):
             self._failed_summaries.note(history)  # CHAT-5
-            yield Warn(f"the summary failed, so the history stays whole: {problem}")
+            yield f"the summary failed, so the history stays whole: {problem}"
             return
         shorter = split.history_with(outcome.text)
-        own = len(history) - self._state.foreign  # These are at the end, and so is what is kept.
-        self._state = self._state._replace(
+        own = len(history) - self.state.foreign  # These are at the end, and so is what is kept.
+        self.state = self.state._replace(
             history=shorter,
             foreign=max(len(shorter) - own, 0),
             context_tokens=0,
@@ -389,10 +351,10 @@ class Conversation:
             size_after_summary=None,
             resumable={},
         )
-        yield Show(Summarized(outcome.text, len(split.older), size))
+        yield Summarized(outcome.text, len(split.older), size)
 
     def _size(self) -> int:
         """Return the server's last count, plus an estimate of what it has not seen (CHAT-4)."""
-        state = self._state
+        state = self.state
         known = state.context_tokens or self._system_size
         return known + summaries.estimated_tokens(state.history[state.counted :])

@@ -15,7 +15,7 @@ from .._rules.bills import Bill
 from .._turn.events import Event
 from .._turn.reply import Reply
 from .._turn.turn import Turn
-from .conversation import Ask, Conversation, Count, Plan, RunTool, Show
+from .conversation import Ask, Conversation, Count, Plan, RunTool
 
 # A summary is plain text, whatever tools, schema or budget the chat's answers have.
 _KEPT_FOR_A_SUMMARY = ("system", "safety_settings", "labels", "service_tier", "cached_content")
@@ -67,10 +67,10 @@ class Exchange:
                 outcome = step.toolbox.run(step.call)
             elif isinstance(step, Count):
                 outcome = self._count(step)
-            elif isinstance(step, Show):
-                yield step.event
+            elif isinstance(step, str):
+                log.warning("%s", step)
             else:
-                log.warning("%s", step.text)
+                yield step
 
     def _count(self, step: Count) -> GeminiError | None:
         session = self._session

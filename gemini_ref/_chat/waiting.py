@@ -24,7 +24,7 @@ class _PlacedCall(ToolCall):
 
     origin: tuple[int, ToolCall]
 
-    def _replace(self, **changes: Any) -> _PlacedCall:  # type: ignore[misc, override]
+    def _replace(self, **changes: Any) -> _PlacedCall:
         edited = super()._replace(**changes)
         edited.origin = self.origin
         return edited

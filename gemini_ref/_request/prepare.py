@@ -73,7 +73,9 @@ def request_for(
     """Return the request for an answer to some messages, which have come from `messages_in`."""
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-    policy = answer_policy({**options, **endpoint.fixed_options}, long_decode=bool(profile.hop_limit))
+    policy = answer_policy(
+        {**options, **endpoint.fixed_options}, long_decode=bool(profile.hop_limit)
+    )
     fields, headers, _ = _body(endpoint, tables, model, messages, options, generates=True)
 
     token = fields.pop("continuationToken", None) or fields.pop("continuation_token", None)
