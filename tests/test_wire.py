@@ -95,3 +95,37 @@ def test_tuples_and_other_mappings_become_plain_json():
 def test_an_error_says_what_to_do(arguments, advice):
     with pytest.raises(wire.WireError, match=advice):
         wire.encode_request(**arguments)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"max_output_tokens": 0},
+        {"top_p": 2},
+        {"stop_sequences": ""},
+        {"labels": {"a": 1}},
+        {"service_tier": "cheap"},
+        {"continuation_token": ""},
+        {"tool_config": []},
+        {"safety_settings": [1]},
+        {"tools": [{"functionDeclarations": 1}]},
+        {"generation_config": {"thinkingConfig": 1}},
+        {"extra_body": {"contents": []}},
+        {"extra_body": {1: 2}},
+    ],
+    ids=str,
+)
+def test_an_error_carries_its_option_to_the_caller(client, option):
+    with pytest.raises(wire.WireError) as leaf:
+        wire.encode_request("a", **option)
+    with pytest.raises(ValueError) as whole:
+        client.generate("any-model", "a", **option)
+    assert [leaf.value.option] == [whole.value.option] == list(option)
+
+
+def test_numpys_numbers_become_pythons():
+    np = pytest.importorskip("numpy")
+    config = wire.encode_options(seed=np.int64(5), temperature=np.float32(0.5), top_p=1)
+    assert repr(config["generationConfig"]) == "{'temperature': 0.5, 'topP': 1, 'seed': 5}"
+    with pytest.raises(wire.WireError, match="whole number"):
+        wire.encode_options(seed=np.bool_(True))

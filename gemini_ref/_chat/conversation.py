@@ -24,7 +24,7 @@ Invariants:
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import APIError, GeminiError, InvalidRequest
@@ -261,9 +261,15 @@ class Conversation:
         question that was last asked, and its reply.
         """
         outcome, refused = yield from self._ask(question)
-        # A blocked prompt is an outcome that the caller should see, and a trial of one is billed.
-        if refused and question.token is None and not (fresh and isinstance(outcome, Reply)):
-            for trial in (yield from self._trials(question.history, outcome)):
+        if refused and question.token is None:
+            history, files, signatures = question.history, [], False
+            if isinstance(outcome, APIError):  # Only the server can read files and signatures.
+                files = yield from self._suspect_files(history, outcome)
+                own = history[self.state.foreign :]
+                signatures = not any(message.get("role") == "model" for message in own)
+            for trial in repairs.trials(
+                history, outcome, files, signatures=signatures, fresh=fresh
+            ):
                 repaired = question._replace(history=trial.history, repairs=trial.repairs)
                 trial_outcome, refused = yield from self._ask(repaired)
                 if not refused:
@@ -276,20 +282,19 @@ class Conversation:
             yield repair
         return question, outcome
 
-    def _trials(
-        self, history: list[Json], refusal: Reply | GeminiError
-    ) -> Generator[Step, Any, Iterator[repairs.Trial]]:
-        """Find out what is under suspicion, and return the trials for that."""
-        if not isinstance(refusal, APIError):  # A filter or our own checks read the contents only.
-            return repairs.trials(history, refusal, [], signatures=False)
-        files, unreadable = repairs.files_in(history), []
+    def _suspect_files(
+        self, history: list[Json], refusal: APIError
+    ) -> Generator[Step, Any, list[Sequence[str]]]:
+        """Return the sets of files to try without. Google refuses to count a file that is gone."""
+        files, gone = repairs.files_in(history), []
         for uri, part in files.items():
             if repairs.is_refusal((yield Count(part))):
-                unreadable.append(uri)
-        if not unreadable and refusal.code in (403, 404):  # Something named is out of reach.
-            unreadable = list(files)
-        answered = any(each.get("role") == "model" for each in history[self.state.foreign :])
-        return repairs.trials(history, refusal, unreadable, signatures=not answered)
+                gone.append(uri)
+        if gone and not repairs.is_refusal((yield Count({"text": "."}))):
+            return [gone]
+        if gone or refusal.code in (403, 404):  # The counts have not said which is out of reach.
+            return repairs.sets_of(list(files))
+        return []
 
     def _ask(self, question: _Question) -> Generator[Step, Any, tuple[Reply | GeminiError, bool]]:
         """Ask once. Return the outcome, and whether the contents may have been refused."""

@@ -10,7 +10,8 @@ billed, and the first trial that is answered ends the search.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from itertools import combinations
+from typing import NamedTuple, TypeVar
 
 from .. import response
 from .._errors import APIError, GeminiError, printable
@@ -20,8 +21,10 @@ from .history import SKIP_SIGNATURE, is_result, with_signature
 from .results import UNSENDABLE, tool_result, unmarked
 
 _SINGLE_TRIALS = 4  # Of each kind of suspect. Further trials leave out several at once.
+_LARGE = 10_000  # Characters of a result.
 _FILE_IS_GONE = "[A file was attached here. It has expired or cannot be read, so it is left out.]"
 
+_T = TypeVar("_T")
 _Place = tuple[int, int]  # The index of a message, and of a part in it.
 _Suspect = str | _Place  # The URI of a file, or the place of a result.
 
@@ -39,7 +42,8 @@ def is_refusal(outcome: Reply | GeminiError | None) -> bool:
         return outcome.stop == "refusal" and bool(response.block_reason(outcome.raw))
     if not isinstance(outcome, APIError) or outcome.code not in (400, 403, 404, 413, 422):
         return False
-    if outcome.partial and (outcome.partial.parts or outcome.partial.usage.total_tokens):
+    partial = outcome.partial
+    if partial and (partial.parts or (partial.usage + partial.discarded_usage).total_tokens):
         return False  # The model had begun to work, so the request was accepted.
     # ERR-1: a bad key is a 400 too, and so is a country that is not served.
     bad_key = any(field(detail, "reason") == "API_KEY_INVALID" for detail in outcome.details)
@@ -57,45 +61,55 @@ def files_in(history: list[Json]) -> dict[str, Json]:
     return files
 
 
+def sets_of(uris: list[str]) -> list[Sequence[str]]:
+    """Return the sets of files to try without, the smallest first, if any of them may be gone."""
+    oldest = uris[:_SINGLE_TRIALS]
+    sets = [each for size in range(len(oldest)) for each in combinations(oldest, size + 1)]
+    return [*sets, *_growing(uris, len(oldest))]
+
+
 def trials(
-    history: list[Json], refusal: Reply | GeminiError, files: list[str], *, signatures: bool
+    history: list[Json],
+    refusal: Reply | GeminiError,
+    files: Sequence[Sequence[str]],
+    *,
+    signatures: bool,
+    fresh: bool,
 ) -> Iterator[Trial]:
     """Yield the histories to try after a refusal, starting with those that lose the least.
 
-    `files` are the URIs under suspicion, and `signatures` says whether those are.
+    `files` are the sets of URIs under suspicion, and `signatures` says whether those are. `fresh`
+    says that the newest results were sent for the first time.
     """
-    new, old = _results_in(history)
-    if isinstance(refusal, Reply):  # A filter on the prompt. It has let the older results pass.
-        reason, old = str(refusal.error_message), []
-    else:
-        reason = refusal.problem
+    choices: list[Sequence[_Suspect]] = [*files]
+    for results in _suspect_results(history, refusal, fresh):
+        earlier = choices[-1] if choices else ()  # The last choice holds every suspect so far.
+        choices += [[place] for place in results[:_SINGLE_TRIALS]]
+        choices += _growing([*earlier, *results], max(len(earlier), 1))
     signatures = signatures and _unsigned(Trial(history)).history != history
-    if isinstance(refusal, APIError) and (files or new or old or signatures):
+    if isinstance(refusal, APIError) and (choices or signatures):
         yield Trial(history)  # A refusal that passes by itself must cost nothing.
     if signatures:
         yield _unsigned(Trial(history))
-    for suspects in _choices(files, new, old):
+    reason = str(refusal.error_message) if isinstance(refusal, Reply) else refusal.problem
+    for suspects in choices:
         trial = _without(history, set(suspects), reason)
         yield trial
         if signatures:
             yield _unsigned(trial)
 
 
-def _choices(*kinds: Sequence[_Suspect]) -> Iterator[Sequence[_Suspect]]:
-    """Yield the first few suspects of each kind alone, and then ever more of them together."""
-    everything: list[_Suspect] = []
-    for kind in kinds:
-        for suspect in kind[:_SINGLE_TRIALS]:
-            yield [suspect]
-        count = max(len(everything), 1)
-        everything += kind
-        while count < len(everything):
-            count *= 2
-            yield everything[:count]
+def _growing(suspects: list[_T], tried: int) -> Iterator[list[_T]]:
+    """Yield twice as many of the first suspects each time, until all of them have been tried."""
+    while tried < len(suspects):
+        tried *= 2
+        yield suspects[:tried]
 
 
-def _results_in(history: list[Json]) -> tuple[list[_Place], list[_Place]]:
-    """Return the places of the new results and of the old: those with media, then the largest.
+def _suspect_results(
+    history: list[Json], refusal: Reply | GeminiError, fresh: bool
+) -> list[list[_Place]]:
+    """Return the places of the new results, and of the old: those with media, then the largest.
 
     New results are those that no answer has followed. Old ones were accepted once, but the
     conversation may have outgrown the model's window since.
@@ -115,7 +129,13 @@ def _results_in(history: list[Json]) -> tuple[list[_Place], list[_Place]]:
                 weights[index, position] = (bool(_attachments(part)), len(str(answer)))
     for places in (new, old):
         places.sort(key=weights.__getitem__, reverse=True)
-    return new, old
+    if isinstance(refusal, Reply):  # A filter on the prompt, which has let the old ones pass.
+        return [] if fresh else [new]
+    # RETRY-1: the first refusal of small, plain results is the caller's to hear.
+    is_heavy = any(weights[place] > (False, _LARGE) for place in new)
+    if fresh and isinstance(refusal, APIError) and refusal.code != 413 and not is_heavy:
+        return []
+    return [new, old]
 
 
 def _without(history: list[Json], suspects: Collection[_Suspect], reason: str) -> Trial:

@@ -6,7 +6,7 @@ import tracemalloc
 from decimal import Decimal
 
 import pytest
-from support import ARGON, FLASH, chunk, counts, event, events, model, user
+from support import ARGON, FLASH, LITE, chunk, counts, event, events, model, user
 
 import gemini_ref as g
 
@@ -60,7 +60,7 @@ def test_an_approval_waits_across_a_restart(gemini, client):
     assert chat.send("Refund me").stop == "tool_use" and not refunded
 
     chat = client.chat(FLASH, tools=tools, history=json.loads(json.dumps(chat.history)))
-    assert [call.name for call in chat.pending_calls] == ["refund", "refund"]
+    assert [call.name for call in chat.pending_calls] == ["refund"]  # The other lacks arguments.
     assert chat.send([chat.run(call) for call in chat.pending_calls]).ok
     answers = [part["functionResponse"]["response"] for part in chat.history[2]["parts"]]
     assert answers[:2] == [{"output": "hi"}, {"output": "done"}] and "order" in answers[2]["error"]
@@ -262,3 +262,99 @@ def test_a_call_that_is_streamed_across_a_resume_is_whole(gemini, client):
         "name": "look",
         "args": {"place": "note"},
     }
+
+
+def test_a_summary_keeps_the_settings_that_are_not_about_the_answer(gemini, client):
+    settings = {"HARM_CATEGORY_HARASSMENT": "BLOCK_NONE"}
+    kept = {"safety_settings": settings, "labels": {"team": "a"}, "service_tier": "flex"}
+    history = [user("Hi"), model("Ok.")]
+    chat = client.chat(FLASH, history=history, summarize_at=1, system="s", max_tokens=999, **kept)
+    chat.send("More")
+    summary, answer = (request.body for request in gemini.requests)
+    for name in ("safetySettings", "labels", "serviceTier", "systemInstruction"):
+        assert summary[name] == answer[name]
+    assert "generationConfig" not in summary
+
+
+def test_the_pause_after_a_failed_summary_doubles(gemini, client):
+    def answer(request):
+        if not is_summary(request):
+            return "Ok."
+        tried_at.append(len(chat.history))
+        return gemini.reply(finish_reason="SAFETY")
+
+    tried_at = []
+    gemini.answer_with(answer)
+    chat = client.chat(FLASH, summarize_at=1)
+    for number in range(31):
+        chat.send(f"Message {number}")
+    assert tried_at == [2, 10, 26, 58]
+
+
+@pytest.mark.parametrize("since", ["an answer", "results"])
+def test_a_token_goes_stale_when_the_history_changes(gemini, client, since):
+    gemini.call("ask")
+    chat = client.chat(ARGON, tools=[{"name": "ask"}])
+    (call,) = chat.send("Hi").tool_calls
+    gemini.raw(events(chunk("Half", "MAX_TOKENS", token="VDE=")))
+    token = chat.send("Go").continuation_token
+    if since == "an answer":
+        assert chat.send("Something else").ok
+    else:
+        gemini.error(429)
+        with pytest.raises(g.APIError):
+            chat.send(g.tool_result(call, 1))
+    with pytest.raises(g.InvalidRequest, match="does not hold"):
+        chat.send(continuation_token=token)
+
+
+def test_a_token_goes_stale_with_a_summary(gemini, client):
+    call = model({"functionCall": {"name": "look", "args": {"place": "x"}}})
+    result = user({"functionResponse": {"name": "look", "response": {"output": 1}}})
+    chat = client.chat(ARGON, history=[user("Hi"), call, result], summarize_at=1)
+    gemini.raw(events(chunk("Half", "MAX_TOKENS", token="VDE=")))
+    token = chat.send().continuation_token  # One step is too little to summarise in mid-task.
+    gemini.reply("A summary.")
+    gemini.error(429)
+    with pytest.raises(g.APIError):
+        chat.send("Something else")
+    with pytest.raises(g.InvalidRequest, match="does not hold"):
+        chat.send(continuation_token=token)
+
+
+@pytest.mark.parametrize("manual", [False, True])
+def test_a_tool_from_a_schema_is_checked_run_and_bounded(gemini, client, manual):
+    def add(**arguments):
+        ran.append(arguments)
+        return "ok"
+
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    ran, tool = [], g.tools.from_schema({"name": "add", "parametersJsonSchema": schema}, add)
+    gemini.call("add", n="one")
+    gemini.answer_with(lambda request: gemini.call("add", n=1))
+    chat = client.chat(FLASH, tools=[g.tools.manual(tool) if manual else tool], max_rounds=3)
+    reply = chat.send("Go")
+    assert "arguments are wrong" in str(chat.history[2])
+    if manual:
+        chat.run(*chat.pending_calls)
+    assert ran == [{"n": 1}] and reply.ok == manual
+
+
+def test_numpys_numbers_are_numbers(gemini, client):
+    np = pytest.importorskip("numpy")
+
+    def mean():
+        return {"n": np.int64(3), "mean": np.float32(0.5), "all": np.arange(2), "ok": np.bool_(1)}
+
+    gemini.call("mean")
+    chat = client.chat(
+        LITE,
+        tools=[mean],
+        history=[user({"text": "Hi", "partMetadata": {"row": np.int64(7)}}), model("Ok.")],
+        max_rounds=np.int64(2),
+        generation_config={"seed": np.int64(5), "topP": np.float32(0.5)},
+    )
+    assert chat.send("Go").ok
+    assert gemini.requests[-1].body["generationConfig"] == {"seed": 5, "topP": 0.5}
+    saved = json.dumps(chat.history)
+    assert '{"n": 3, "mean": 0.5, "all": [0, 1], "ok": true}' in saved and '"row": 7}' in saved

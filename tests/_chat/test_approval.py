@@ -1,6 +1,9 @@
 """CHAT-3: a call that waits is run once, and each result answers its own call."""
 
+import dataclasses
+import itertools
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -103,3 +106,99 @@ def test_a_chat_that_is_at_work_refuses_another_message(gemini, client):
     chat = client.chat(FLASH, tools=[ask_again])
     (result,) = (each for each in chat.stream("Go") if isinstance(each, g.ToolResult))
     assert isinstance(result.error, g.InvalidRequest) and len(chat.history) == 4
+
+
+@pytest.mark.parametrize("source", ["reply", "pending", "pickled"])
+def test_an_edited_call_is_not_taken_for_its_twin(waiting, ran, source):
+    chat, calls = waiting("A", "b")
+    if source != "reply":
+        calls = chat.pending_calls if source == "pending" else pickle.loads(pickle.dumps(calls))
+    assert calls[0] == g.ToolCall("refund", {"order": "A"}, calls[0].id)
+    assert repr(calls[0]).startswith("ToolCall(")
+    chat.send([chat.run(calls[1]._replace(args={"order": "B"})), chat.run(calls[0])])
+    assert ran == ["B", "A"]
+    assert [part["functionResponse"]["response"] for part in chat.history[2]["parts"]] == [
+        {"output": "A"},
+        {"output": "B", "arguments_changed_to": {"order": "B"}},
+    ]
+
+
+def test_a_call_that_is_edited_in_place_keeps_its_place(waiting):
+    chat, _ = waiting("A", "B")
+    first, second = chat.pending_calls
+    second.args["order"] = "A"
+    assert chat.pending_calls[1].args == {"order": "B"}
+    chat.send([chat.run(second), g.tool_result(first, error="No.")])
+    assert told(chat) == ["No.", "A"]
+
+
+def test_a_call_that_was_built_anew_is_found_or_refused(waiting, ran):
+    chat, (_, b) = waiting("A", "B")
+    edited = g.ToolCall("refund", {"order": "C"}, b.id)
+    if b.id is None:
+        with pytest.raises(g.InvalidRequest, match="any of 2 calls"):
+            chat.run(edited)
+    chat.run(edited if b.id else g.ToolCall(*b))
+    chat.send("Never mind")
+    assert told(chat) == ["This call was not run.", *ran] and len(ran) == 1
+
+
+def test_one_result_does_not_answer_two_calls(waiting):
+    chat, (a, _) = waiting("A", "B")
+    with pytest.raises(g.InvalidRequest, match="answers no call"):
+        chat.send([chat.run(a), chat.run(a)])
+
+
+def test_a_call_of_an_earlier_round_is_not_run_again(gemini, waiting, ran):
+    chat, (old,) = waiting("A")
+    call = {"name": "refund", "args": {"order": "B"}}
+    gemini.raw(events(chunk([{"functionCall": call, "thoughtSignature": "QQ=="}], "STOP")))
+    chat.send(chat.run(old))
+    with pytest.raises(g.InvalidRequest, match="not waiting"):
+        chat.run(old)
+    assert ran == ["A"]
+
+
+def test_a_call_that_cannot_run_does_not_wait(gemini, client):
+    def refund(order: str):
+        raise AssertionError
+
+    gemini.answer_with(lambda request: gemini.call("refund", order_id="A"))
+    chat = client.chat(FLASH, tools=[g.tools.manual(refund)], max_rounds=3)
+    *seen, done = chat.stream("Go")
+    assert [type(each.error) for each in seen if isinstance(each, g.ToolResult)] == [
+        g.ToolError
+    ] * 2
+    assert not done.reply.ok and not chat.pending_calls and "arguments are wrong" in told(chat)[0]
+
+
+@pytest.mark.parametrize("saved_first", [False, True])
+def test_a_result_goes_to_the_call_that_waited_for_it(client, waiting, saved_first):
+    def refund(order: str):
+        raise AssertionError
+
+    chat, _ = waiting(7, "B")
+    (call,) = chat.pending_calls
+    results = json.loads(json.dumps([g.tool_result(call, "B")]))
+    if saved_first:
+        history = [*chat.history, {"role": "user", "parts": results}]
+        chat, results = client.chat(FLASH, tools=[g.tools.manual(refund)], history=history), None
+    assert chat.send(results).ok and "not run" in told(chat)[0] and told(chat)[1] == "B"
+
+
+def test_a_check_that_changes_its_mind_approves_nothing(gemini, client, ran):
+    @dataclasses.dataclass
+    class Order:
+        name: str
+
+        def __post_init__(self):
+            if next(checks) == 0:
+                raise ValueError
+
+    def refund(order: Order):
+        ran.append(order)
+
+    checks = itertools.count()
+    gemini.call("refund", order={"name": "A"})
+    chat = client.chat(FLASH, tools=[g.tools.manual(refund)])
+    assert chat.send("Go").ok and not ran and "not run" in told(chat)[0]

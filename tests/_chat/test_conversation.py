@@ -1,5 +1,7 @@
 """A chat can always go on: a state machine against a server that refuses what Google does."""
 
+import collections
+import itertools
 import json
 
 import pytest
@@ -29,6 +31,16 @@ def results_in(history):
     return [part["functionResponse"] for part in parts if "functionResponse" in part]
 
 
+def calls_with_results(history):
+    """Yield the number of each answered call, or of its edit, and what the model was told."""
+    for asked, answered in itertools.pairwise(history):
+        calls = [part["functionCall"] for part in asked["parts"] if "functionCall" in part]
+        for call, result in zip(calls, results_in([answered]), strict=True):
+            assert (call["name"], call.get("id")) == (result["name"], result.get("id"))
+            told = result["response"]
+            yield told.get("arguments_changed_to", call["args"]).get("number"), told
+
+
 def picky(gemini, request):
     """Refuse a request for a result in it: for its size, with no reason given, or by a filter."""
     sent = json.dumps(results_in(request.body["contents"]))
@@ -43,14 +55,17 @@ def picky(gemini, request):
 
 class Machine(RuleBasedStateMachine):
     gemini = None  # One server for all the examples.
+    is_approving = False
 
     @initialize(
         name=st.sampled_from([FLASH, "gemini-2.5-flash-lite"]),
         vertex=st.booleans(),
         summarize_at=st.sampled_from([None, None, 30]),
         summaries_fail=st.booleans(),
+        ids=st.booleans(),
     )
-    def start(self, name, vertex, summarize_at, summaries_fail):
+    def start(self, name, vertex, summarize_at, summaries_fail, ids):
+        self.ids, self.may_run = ids, collections.Counter()
         self.script, self.ran, self.asked_for, self.billed = [], [], {}, 0
         self.earlier_chats = 0
         self.name, self.summarize_at, self.summaries_fail = name, summarize_at, summaries_fail
@@ -77,9 +92,10 @@ class Machine(RuleBasedStateMachine):
             raise KeyError("a password")
         if kind in ("image", "audio"):
             return g.part(b"media", "image/png" if kind == "image" else "audio/mpeg")
-        return kind.upper()
+        return f"{kind.upper()} {number}"
 
     def approve(self, number: int):
+        assert self.is_approving
         return self.work(number)
 
     def answer(self, request):
@@ -106,9 +122,13 @@ class Machine(RuleBasedStateMachine):
         return events(chunk([self.call(*each) for each in step], "STOP", counts(40)))
 
     def call(self, name, kind):
-        number = len(self.asked_for)
-        self.asked_for[number] = kind
-        call = {"name": name, "args": {"number": number}, "id": str(number)}
+        """A "twin" has the arguments of the call before it, and a "misfit" has wrong ones."""
+        call = {"name": name, "id": str(self.may_run.total())} if self.ids else {"name": name}
+        if kind != "twin" or self.asked_for.get(len(self.asked_for) - 1) != "plain":
+            self.asked_for[len(self.asked_for)] = "plain" if kind == "twin" else kind
+        number = len(self.asked_for) - 1
+        self.may_run[number] += 1
+        call["args"] = {"figure" if kind == "misfit" else "number": number}
         return {"functionCall": call, "thoughtSignature": "QQ=="}
 
     def attempt(self, action):
@@ -145,10 +165,38 @@ class Machine(RuleBasedStateMachine):
         self.script = [step]
         self.attempt(leave)
 
+    @rule(
+        kinds=st.lists(
+            st.sampled_from(["plain", "twin", "misfit", "raises"]), min_size=2, max_size=4
+        )
+    )
+    def ask_for_approvals(self, kinds):
+        self.script = [[("approve", kind) for kind in kinds]]
+        self.attempt(lambda: self.chat.send("Hi"))
+
     @precondition(lambda self: self.chat.pending_calls)
-    @rule()
-    def approve_what_waits(self):
-        self.attempt(lambda: self.chat.send([self.chat.run(c) for c in self.chat.pending_calls]))
+    @rule(data=st.data(), then=st.sampled_from(["send", "send as JSON", "change the subject"]))
+    def decide_what_waits(self, data, then):
+        """Take the calls in any order. Run, edit or decline each, and perhaps run it again."""
+        results, expected, before = [], [], len(self.ran)
+        for call in data.draw(st.permutations(self.chat.pending_calls)):
+            how = data.draw(st.sampled_from(["run", "run twice", "edit", "decline"]))
+            if how == "decline" and then != "send as JSON":
+                results.append(g.tool_result(call, error="Declined."))
+                continue
+            if how == "edit":
+                number = len(self.asked_for)
+                self.asked_for[number], self.may_run[number] = "plain", 1
+                call = call._replace(args={"number": number})
+            expected.append(call.args["number"])
+            self.is_approving = True
+            results.append(self.chat.run(call))
+            assert how != "run twice" or self.chat.run(call) == results[-1]
+            self.is_approving = False
+        assert self.ran[before:] == expected
+        if then == "send as JSON":  # They lose their marks.
+            results = json.loads(json.dumps(results))
+        self.attempt(lambda: self.chat.send("Hi" if then == "change the subject" else results))
 
     @precondition(lambda self: self.chat.history and self.chat.history[-1]["role"] == "user")
     @rule()
@@ -166,19 +214,34 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def each_tool_ran_once_and_each_request_is_counted_once(self):
-        assert len(set(self.ran)) == len(self.ran)
+        assert collections.Counter(self.ran) <= self.may_run
         assert "never" not in [self.asked_for[number] for number in self.ran]
         assert self.earlier_chats + self.chat.usage.input_tokens == self.billed
         assert "a password" not in json.dumps(self.chat.history)
 
+    @invariant()
+    def the_model_is_told_only_what_really_ran(self):
+        reported = collections.Counter()
+        for number, told in calls_with_results(self.chat.history):
+            assert "AssertionError" not in str(told)  # It ran with no approval.
+            if "output" in told:
+                reported[number] += 1
+                assert told["output"] in (
+                    "[attachment 1]",
+                    f"{self.asked_for[number].upper()} {number}",
+                )
+        assert reported <= collections.Counter(self.ran)
+        assert all("number" in call.args for call in self.chat.pending_calls)
+
     @precondition(lambda self: self.summarize_at is None or self.summaries_fail)
     @invariant()
     def no_result_is_lost_without_cause(self):
-        kept = {int(each["id"]): each["response"] for each in results_in(self.chat.history)}
-        assert set(self.ran) <= kept.keys()
+        kept = list(calls_with_results(self.chat.history))
+        assert set(self.ran) <= {number for number, _ in kept}
         if sum(self.asked_for[number] in REFUSED for number in self.ran) <= 1:
             good = [n for n in self.ran if self.asked_for[n] in ("plain", "image", "audio")]
-            assert all("output" in kept[number] for number in good)
+            outputs = [number for number, told in kept if "output" in told]
+            assert collections.Counter(good) <= collections.Counter(outputs)
 
 
 def test_a_chat_can_always_go_on():
@@ -190,7 +253,7 @@ def test_a_chat_can_always_go_on():
 
 
 def fetch(what: str):
-    return what
+    return what * 3000 if what == "HUGE" else what
 
 
 @pytest.mark.parametrize("bad", ["HUGE", "POISON", "BLOCKED"])
@@ -242,23 +305,17 @@ def test_a_refusal_with_another_cause_costs_no_result(gemini, client, error):
 
 
 @pytest.mark.parametrize(
-    ("error", "failures"),
-    [((403, "You do not have permission to access the File x."), 0), ((400, "Who knows."), 1)],
+    "error", [(403, "You do not have permission to access the File x."), (400, "Who knows.")]
 )
 @pytest.mark.parametrize("reloaded", [False, True])
-def test_a_result_that_was_once_accepted_can_give_way_too(
-    gemini, client, error, failures, reloaded
-):
+def test_a_result_that_was_once_accepted_can_give_way_too(gemini, client, error, reloaded):
     gemini.call("fetch", what="EXPIRES")
     chat = client.chat(FLASH, tools=[fetch])
     chat.send("Go")
     gemini.answer_with(lambda request: gemini.error(*error) if b"output" in request.data else "Ok")
-    for _ in range(failures):
-        with pytest.raises(g.APIError):
-            chat.send("Hello?")
-        if reloaded:
-            chat = client.chat(FLASH, tools=[fetch], history=chat.history)
-    assert chat.send("Hello?").ok
+    if reloaded:
+        chat = client.chat(FLASH, tools=[fetch], history=chat.history)
+    assert chat.send("Hello?").ok and "a result of 'fetch' was refused" in chat.repairs[0]
 
 
 def test_a_refusal_after_output_is_not_about_a_result(gemini, client):

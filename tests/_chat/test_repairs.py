@@ -1,0 +1,190 @@
+"""CHAT-2: a saved chat goes on next week and on the other back end, and loses what it must."""
+
+import http.server
+import json
+import logging
+import threading
+
+import pytest
+from support import FLASH, chunk, counts, document, event, events, model, user
+
+import gemini_ref as g
+
+OLD = "b2xk"  # A signature of the other back end's.
+CALL = {"functionCall": {"name": "fetch", "args": {}}, "thoughtSignature": OLD}
+RESULT = {"functionResponse": {"name": "fetch", "response": {"output": "precious"}}}
+
+
+def file(name):
+    return g.part(f"https://example.com/{name}.pdf?signature=hunter2")
+
+
+def talk_about(*names):
+    answer = model("Seen.", {"text": "", "thoughtSignature": OLD})
+    return [each for name in names for each in (user(file(name), "Look."), answer)]
+
+
+class Picky(http.server.BaseHTTPRequestHandler):
+    """Refuses a request that holds one of the server's `words`. Its `counts` may be otherwise."""
+
+    def do_POST(self):
+        server, data = self.server, self.rfile.read(int(self.headers["content-length"]))
+        server.requests += 1
+        refused = any(word.encode() in data for word in server.words)
+        body = event(chunk("Fine.", "STOP"))
+        if "countTokens" in self.path:
+            refused = {"honest": refused, "lax": False, "missing": True}[server.counts]
+            body = b'{"totalTokens": 1}'
+        elif not refused:
+            server.answered.append(json.loads(data)["contents"])
+        if refused:
+            body = json.dumps({"error": {"code": server.code, "message": "No."}}).encode()
+        self.send_response(server.code if refused else 200)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with http.server.HTTPServer(("127.0.0.1", 0), Picky) as server:
+        server.words, server.code, server.counts = ["gone"], 400, "honest"
+        server.requests, server.answered = 0, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def picky(server):
+    with g.Client("dummy-key", server.url) as client:
+        yield client
+
+
+@pytest.mark.parametrize("code", [400, 403, 404])
+@pytest.mark.parametrize(
+    "names",
+    [["gone"], ["a", "gone", "b", "gone"], ["gone1", "a", *[f"gone{n}" for n in range(2, 9)], "b"]],
+)
+def test_only_the_files_that_are_gone_are_left_out(server, picky, caplog, names, code):
+    server.code = code
+    chat = picky.chat(FLASH, history=talk_about(*names))
+    with caplog.at_level(logging.WARNING, "gemini_ref"):
+        assert "".join(chat.stream("And?").iter_text()) == "Fine."
+    assert server.answered == [chat.history[:-1]]
+    for name, asked, answer in zip(names, chat.history[::2], chat.history[1::2], strict=False):
+        told = "expired" in asked["parts"][0].get("text", "")
+        assert told if "gone" in name else asked["parts"][0] == file(name)
+        assert answer["parts"][1]["thoughtSignature"] == OLD
+
+    gone = dict.fromkeys(name for name in names if "gone" in name)
+    assert [repair.split()[2] for repair in chat.repairs] == [
+        f"https://example.com/{name}.pdf" for name in gone
+    ]
+    assert caplog.messages == chat.repairs
+    before = server.requests
+    assert before <= len(names) + 5  # A count of each and of a text, and three trials.
+    assert chat.send("More").ok and server.requests == before + 1
+
+
+@pytest.mark.parametrize(("counts", "code"), [("lax", 403), ("missing", 400)])
+@pytest.mark.parametrize("names", [["gone1", "a", "gone2"], [f"gone{n}" for n in range(6)]])
+def test_the_files_are_found_by_trial_if_counts_do_not_tell(server, picky, counts, code, names):
+    server.counts, server.code = counts, code
+    chat = picky.chat(FLASH, history=talk_about(*names))
+    assert chat.send("And?").ok and len(chat.repairs) == sum("gone" in name for name in names)
+
+
+def test_a_result_keeps_all_but_its_expired_file(picky):
+    result = {
+        "functionResponse": {**RESULT["functionResponse"], "parts": [file("gone"), file("a")]}
+    }
+    chat = picky.chat(FLASH, history=[user("Go"), model(CALL), user(result), model("Done.")])
+    assert chat.send("And?").ok
+    kept = chat.history[2]["parts"][0]["functionResponse"]
+    assert kept["parts"] == [file("a")] and kept["response"]["output"] == "precious"
+    assert "expired" in kept["response"]["note"]
+
+
+@pytest.mark.parametrize("in_mid_task", [False, True])
+@pytest.mark.parametrize("names", [["a"], ["gone", "a"]])
+def test_the_other_back_ends_signatures_are_left_out(server, in_mid_task, names):
+    server.words.append(OLD)
+    history = [*talk_about(*names), user("Go"), model(CALL)]
+    with g.Client.vertex("dummy-token", "example", base_url=server.url) as client:
+        chat = client.chat(FLASH, history=history)
+        assert chat.send([RESULT] if in_mid_task else "And?").ok
+    saved = json.dumps(chat.history)
+    assert len(server.answered) == 1 and len(chat.repairs) == len(names)
+    assert (
+        ("precious" in saved) == in_mid_task
+        and "a.pdf" in saved
+        and chat.history[1] == model("Seen.")
+    )
+    signed = {**CALL, "thoughtSignature": "skip_thought_signature_validator"}
+    assert chat.history[2 * len(names) + 1] == model(signed)
+
+
+def test_signatures_that_this_back_end_has_taken_are_no_suspects(server, picky):
+    chat = picky.chat(FLASH, history=[user("Hi"), model({"text": "Ok", "thoughtSignature": OLD})])
+    chat.send("More")
+    server.words.append(OLD)
+    with pytest.raises(g.APIError):
+        chat.send("And?")
+    assert server.requests == 2
+
+
+@pytest.mark.parametrize("code", [400, 403])
+def test_a_refusal_that_passes_costs_nothing(gemini, client, code):
+    history = [*talk_about("a"), user("Go"), model(CALL), user(RESULT)]
+    gemini.error(code)
+    chat = client.chat(FLASH, history=history)
+    assert chat.send().ok and chat.history[:-1] == history and not chat.repairs
+
+
+@pytest.mark.parametrize("then", ["refused", "unavailable", "cut off"])
+def test_a_repair_is_kept_only_with_an_answer(gemini, client, then):
+    def answer(request):
+        if b"gone" in request.data or then == "refused":
+            return gemini.error(403)
+        return gemini.error(503) if then == "unavailable" else events(chunk("a", "MAX_TOKENS"))
+
+    gemini.answer_with(answer)
+    chat = client.chat(FLASH, history=talk_about("gone"), max_retries=0)
+    with pytest.raises(g.GeminiError):
+        chat.send("And?").raise_for_stop()
+    assert chat.history == talk_about("gone") and bool(chat.repairs) == (then == "cut off")
+
+
+def test_a_file_in_the_new_message_is_the_callers_to_mend(server, picky):
+    chat = picky.chat(FLASH, history=talk_about("a"))
+    with pytest.raises(g.APIError):
+        chat.send([file("gone"), "And this?"])
+    assert chat.history == talk_about("a") and not server.answered
+
+
+def test_a_readable_file_does_not_give_way_to_make_room(server, picky):
+    server.words, server.counts = ["a.pdf"], "lax"
+    for name, error in ((FLASH, g.APIError), ("gemma-4-31b-it", g.InvalidRequest)):
+        with pytest.raises(error):
+            picky.chat(name, history=talk_about("a")).send("And?")
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        document({"error": {"code": 400, "details": [{"reason": "API_KEY_INVALID"}]}}, 400),
+        document({"error": {"code": 400, "status": "FAILED_PRECONDITION"}}, 400),
+        events(chunk(usage=counts(9, thoughtsTokenCount=99)), {"error": {"code": 400}}),
+    ],
+    ids=["key", "region", "after thinking"],
+)
+def test_what_the_history_cannot_explain_is_not_tried_again(gemini, client, response):
+    gemini.raw(response)
+    with pytest.raises(g.APIError):
+        client.chat(FLASH, history=talk_about("a")).send("And?")
+    assert len(gemini.requests) == 1
