@@ -76,7 +76,7 @@ class Exchange:
         session = self._session
         try:
             url, body = prepare_count(session.endpoint, session.tables, self._model, step.part, {})
-            session.call("POST", url, body, self._options)
+            session.call("POST", url, body, self._options, scope=self.scope)
         except GeminiError as error:
             return error
         return None
