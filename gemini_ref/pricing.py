@@ -71,29 +71,17 @@ class Cost:
             if key in joined:
                 item = _item(item.name, joined[key].quantity + item.quantity, item.unit, item.rate)
             joined[key] = item
-
-        total, unpriced = Decimal(0), []
-        for item in joined.values():
-            if item.amount is None:
-                unpriced.append(item.name)
-            else:
-                total = _EXACT.add(total, item.amount)
         self.items = tuple(joined.values())
-        self.total = _plain(total)
-        self.unpriced = tuple(unpriced)
-        self.complete = not unpriced
+        amounts = [item.amount for item in self.items if item.amount is not None]
+        self.total = _plain(functools.reduce(_EXACT.add, amounts, Decimal(0)))
+        self.unpriced = tuple([item.name for item in self.items if item.amount is None])
+        self.complete = not self.unpriced
 
     def to_dict(self) -> dict[str, Any]:
         """Return the cost as JSON data. Money is written as strings, which keeps it exact."""
         items = [
-            {
-                "name": name,
-                "quantity": n,
-                "unit": unit,
-                "rate": _text(rate),
-                "amount": _text(amount),
-            }
-            for name, n, unit, rate, amount in self.items
+            {**item._asdict(), "rate": _text(item.rate), "amount": _text(item.amount)}
+            for item in self.items
         ]
         return {"total": _text(self.total), "complete": self.complete, "items": items}
 
@@ -116,11 +104,9 @@ class Cost:
         return Cost(self.items + other.items)
 
     def __radd__(self, other: int) -> "Cost":
-        if other != 0:  # `sum` starts from 0.
-            return NotImplemented
-        return self
+        return self if other == 0 else NotImplemented  # `sum` starts from 0.
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> bool:  # The order of the items does not matter.
         return isinstance(other, Cost) and set(self.items) == set(other.items)
 
     def __str__(self) -> str:
@@ -158,8 +144,7 @@ def calculate(
 
     Raises `PricingError` if the table has no row for the model, or an argument is invalid.
     """
-    day = _utc_day(at)
-    name, row = _find_row(table, model, backend, day)
+    name, row = find_row(table, model, at=at, backend=backend)
     usage = _camel_keys(usage_metadata)
     counts = _read_counts(usage)
     if not isinstance(location, str) or not isinstance(tier or "", str):
@@ -171,7 +156,7 @@ def calculate(
     tier_row = _find_tier(table, tier or usage.get("serviceTier") or usage.get("trafficType"))
     surcharge = "1"
     in_region = backend == "vertex" and location.lower() != "global"
-    if in_region and row["regional"] and day >= table["regional"]["from"]:  # COST-5
+    if in_region and row["regional"] and _utc_day(at) >= table["regional"]["from"]:  # COST-5
         surcharge = table["regional"]["factor"]
 
     tokens = _split_tokens(usage, counts)
@@ -195,22 +180,7 @@ def find_row(
     table: Mapping[str, Any], model: str, *, at: date | datetime, backend: str = "developer"
 ) -> tuple[str, Mapping[str, Any]]:
     """Return the model whose rates apply to `model` on that day, and its row of the table."""
-    return _find_row(table, model, backend, _utc_day(at))
-
-
-def prompt_tokens(usage_metadata: Mapping[str, Any]) -> int:
-    """Return the size of one request's prompt, cached tokens included, from its `usageMetadata`.
-
-    USAGE-3: Google leaves `promptTokenCount` out when media is given by URL, but the total still
-    includes it. With no total either, the result is 0, and the request's cost is incomplete.
-    """
-    return _read_counts(_camel_keys(usage_metadata)).prompt
-
-
-# Finding the rates.
-
-
-def _find_row(table: _Json, model: object, backend: object, day: str) -> tuple[str, _Json]:
+    day = _utc_day(at)
     if not isinstance(model, str):
         raise PricingError(f"a model id must be a string, not {type(model).__name__}")
     if backend not in ("developer", "vertex"):
@@ -228,7 +198,19 @@ def _find_row(table: _Json, model: object, backend: object, day: str) -> tuple[s
     return name, row
 
 
-def _row_on_day(table: _Json, name: str, backend: object, day: str) -> _Json:
+def prompt_tokens(usage_metadata: Mapping[str, Any]) -> int:
+    """Return the size of one request's prompt, cached tokens included, from its `usageMetadata`.
+
+    USAGE-3: Google leaves `promptTokenCount` out when media is given by URL, but the total still
+    includes it. With no total either, the result is 0, and the request's cost is incomplete.
+    """
+    return _read_counts(_camel_keys(usage_metadata)).prompt
+
+
+# Finding the rates.
+
+
+def _row_on_day(table: _Json, name: str, backend: str, day: str) -> _Json:
     """Return the one row for a model, back end and day. ISO dates compare as text (COST-2)."""
     rows: list[_Json] = [
         row
@@ -389,7 +371,7 @@ def _count(value: object) -> int:
 
 def _camel_keys(fields: Any) -> _Json:
     """Return `fields` with keys as on the wire. Google's SDK writes `prompt_token_count`."""
-    if not isinstance(fields, (dict, Mapping)):
+    if not isinstance(fields, (dict, Mapping)):  # `dict` is by far the quicker to test.
         raise PricingError(f"usage must be a dict like usageMetadata, not {type(fields).__name__}")
     try:
         is_snake_case = "_" in "".join(fields)

@@ -22,7 +22,8 @@ unary call. Chunks are never changed, but the answer shares values with them. Id
 name rules in `spec/responses.md`.
 
 `Assembler` is all that a caller needs. Below it are its steps, in the order in which a chunk meets
-them: it is checked, merged with the others, judged, and counted for its price.
+them: it is checked (1), merged with the others (2), judged (5) and counted for its price (6).
+On a first reading, skip 3 and 4, which merge two rare kinds of content.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ from typing import Any, NamedTuple
 __all__ = ["Answer", "Assembler", "ResponseError"]
 
 Json = dict[str, Any]
+_Table = Mapping[str, Any]
 
 
 class ResponseError(ValueError):
@@ -74,7 +76,7 @@ class Assembler:
     matter to the price only when a response counts tool tokens but shows no trace of a tool.
     """
 
-    def __init__(self, table: Mapping[str, Any], hosted_tools: Collection[str] = ()) -> None:
+    def __init__(self, table: _Table, hosted_tools: Collection[str] = ()) -> None:
         self.parts: list[Json] = []  # As they came.
         self.token: str | None = None  # Resumes the answer at the end of `parts`.
         self.finish_reason: str | None = None
@@ -445,7 +447,8 @@ def _one_call(fragments: list[Json]) -> Json:
         value, steps = _value_of(items), _path_steps(path)
         if steps and isinstance(steps[0], str):  # The arguments are an object, never a list.
             _put(call["args"], steps, value)
-        if items[-1].get("willContinue"):  # It stays a fragment, which a later hop can complete.
+        if items[-1].get("willContinue") and items[-1]["jsonPath"] == path:
+            # It stays a fragment, which the rest of the answer can complete.
             so_far = {"stringValue": value} if isinstance(value, str) else {}
             call["willContinue"] = True
             call.setdefault("partialArgs", []).append({**items[-1], **so_far})
@@ -461,7 +464,7 @@ def _value_of(items: list[Json]) -> Any:
         if item.keys() & {"numberValue", "boolValue", "nullValue"}:
             value = item.get("numberValue", item.get("boolValue"))
             return value if isinstance(value, (int, float)) else None
-    return [] if items[0]["jsonPath"].endswith("[]") else {}
+    return [] if any(item["jsonPath"].endswith("[]") for item in items) else {}
 
 
 def _path_steps(path: str) -> list[str | int]:
@@ -571,9 +574,7 @@ def _utf8(text: str) -> bytes:
 # 5. Judging the answer
 
 
-def judge(
-    table: Mapping[str, Any], response: Json, *, resumed: bool = False
-) -> tuple[str, str | None]:
+def judge(table: _Table, response: Json, *, resumed: bool = False) -> tuple[str, str | None]:
     """Return the outcome of a merged response that is whole, and why if it is no success.
 
     `resumed` says that the response holds only the end of an answer.
@@ -605,7 +606,7 @@ def judge(
     return stop, f"{reason}: {meaning}"
 
 
-def stop_for(table: Mapping[str, Any], finish_reason: str) -> str | None:
+def stop_for(table: _Table, finish_reason: str) -> str | None:
     """Return the table's outcome for a finish reason. None means that the model is not done."""
     stop: str | None = _row(table, finish_reason)["stop"]
     return stop
@@ -619,7 +620,7 @@ def block_reason(response: Json) -> str | None:
     return str(reason)
 
 
-def _row(table: Mapping[str, Any], finish_reason: str) -> Json:
+def _row(table: _Table, finish_reason: str) -> Json:
     rows: list[Json] = table["rows"]
     for row in rows:
         if row["reason"] == finish_reason:

@@ -70,6 +70,12 @@ def test_costs_add_up_item_by_item():
             mistake()
 
 
+@given(st.lists(st.tuples(st.sampled_from(MODELS), usages), max_size=4), st.randoms())
+def test_a_sum_is_the_same_in_any_order(requests, chance):
+    costs = [pricing.calculate(PRICES, model, usage, at=DAY) for model, usage in requests]
+    assert sum(costs) == sum(chance.sample(costs, len(costs)))
+
+
 def test_a_cost_prints_plainly_and_says_what_is_missing():
     assert repr(g.cost("gemini-4-argon", counts(0, 1_000_000), DAY)) == "<Cost $20>"
     assert str(g.cost("gemini-4-argon", counts(0, 1_000_000), DAY).total) == "20"

@@ -65,10 +65,19 @@ def test_a_snapshot_is_not_changed_by_later_chunks(first, later):
     assert response.merge([snapshot], None) == merged
 
 
-def test_an_error_from_the_server_is_handed_over():
+@pytest.mark.parametrize(
+    ("sent", "said"),
+    [
+        ({"message": "Busy.", "code": 503, "status": "UNAVAILABLE"}, "'503 UNAVAILABLE Busy.'"),
+        ({"message": "a\x1b", "details": []}, r"'a\x1b'"),
+        ({"code": 503}, "{'code': 503}"),
+        ("A message.", "'A message.'"),
+    ],
+)
+def test_an_error_says_what_the_server_said(sent, said):
     with pytest.raises(response.ResponseError) as caught:
-        response.Assembler(OUTCOMES).add({"error": {"code": 503}})
-    assert caught.value.error == {"code": 503}
+        response.Assembler(OUTCOMES).add({"error": sent})
+    assert (caught.value.error, str(caught.value)) == (sent, f"the server sent an error: {said}")
 
 
 def call(**fields):
@@ -120,3 +129,15 @@ def test_misshapen_grounding_is_passed_through():
     )
     assert answer.raw["candidates"][0]["groundingMetadata"]["groundingSupports"] == supports
     assert answer.usage_metadata == usage
+
+
+@pytest.mark.parametrize("finish", [None, "STOP"])
+@pytest.mark.parametrize("usage", [{"totalTokenCount": "9"}, counts(-1), counts(1, serviceTier=1)])
+def test_a_bad_usage_is_judged_alike_however_the_text_is_split(usage, finish):
+    for parts in ([{"text": "ab"}], [{"text": "a"}, {"text": "b"}]):
+        stream = [chunk(parts, finish, usage), chunk(None, "STOP")]
+        if finish:
+            with pytest.raises(response.ResponseError, match="not Gemini's"):
+                assembled(stream)
+        else:  # An interim count is no reason to lose the answer.
+            assert (assembled(stream).text, assembled(stream).usage_metadata) == ("ab", {})

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import CODE, FLASH, chunk, counts, document, event, events, model
 
 import gemini_ref as g
+from gemini_ref._turn import saved
 from gemini_ref.testing import Response, Simulator
 
 CALL = {"functionCall": {"name": "f", "args": {"a": 1}, "id": "k"}, "thoughtSignature": "a+b/"}
@@ -277,6 +278,35 @@ def test_replies_and_errors_cross_process_boundaries(read):
         read(chunk("a", usage=counts(1)), {"error": {"code": 400, "message": "No"}})
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.code, str(error), error.partial.text) == (400, str(caught.value), "a")
+
+
+def test_an_error_survives_its_json_form(read):
+    sent = {"code": 429, "status": "X", "message": "Wait", "details": [{"retryDelay": "3s"}]}
+    with pytest.raises(g.APIError) as caught:
+        read(chunk("a", usage=counts(1), token="T"), {"error": sent})
+    late = g.NetworkError("late", option="timeout", advice="pass timeout=9")
+    late.timed_out, late.sent, late.partial = True, False, None
+    for error in (caught.value, late):
+        data = json.loads(json.dumps(saved.error_as_json(error, whole=True)))
+        back = saved.error_from_json(data, error.partial)
+        assert (type(back), str(back), vars(back)) == (type(error), str(error), vars(error))
+    shown = {"type": "NetworkError", "message": "late", "code": None, "status": None}
+    assert saved.error_as_json(late) == {**shown, "retryable": True}
+    foreign = saved.error_from_json({"type": "Redactor", "text": "a", "fields": {}}, None)
+    assert (type(foreign), str(foreign)) == (g.GeminiError, "a")
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}"), ('[{"a":', "}]")])
+@pytest.mark.parametrize("text", ["a", "[" * 300, "a" * 30_000], ids=len)
+def test_a_chunk_may_nest_256_levels(read, opening, closing, text):
+    def nested(levels):
+        times, rest = divmod(levels - 1, len(closing))
+        deep = json.loads(opening * times + ("[1]" if rest else "1") + closing * times)
+        return {**chunk(text, "STOP"), "deep": deep}
+
+    assert read(nested(256)).text == text
+    with pytest.raises(g.ProtocolError, match="deeper than 256"):
+        read(nested(257))
 
 
 def support(start, end, text, *indices):
