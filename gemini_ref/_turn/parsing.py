@@ -5,11 +5,10 @@ import math
 from typing import Any
 
 from .._errors import ProtocolError, Redactor
-from .._schema import WrittenNumber, keep_digits
+from .._schema import keep_digits
 
 MAX_DEPTH = 256
 
-LongNumber = WrittenNumber
 
 
 def parse(text: str, redactor: Redactor) -> Any:

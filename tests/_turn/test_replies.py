@@ -408,13 +408,17 @@ def test_a_streamed_argument_that_never_ends_is_no_call_to_run(read):
 def test_the_cost_so_far_is_never_a_silent_zero(gemini, client):
     named = {**chunk("a"), "modelVersion": FLASH}
     hop = {**chunk("b", "CONTINUATION", counts(8), "VDE="), "modelVersion": 1}
-    gemini.raw(events(named, 0.05, hop))
+    gemini.raw(events(named, end="hang"))
+    with client.stream("alias", "Hi") as stream:
+        seen = iter(stream)
+        assert next(seen) == g.Text("a") and not stream.cost().complete
+    gemini.raw(events(named, hop))
     gemini.raw(events(chunk("c", usage=counts(2)), end="hang"))
     with client.stream("alias", "Hi") as stream:
         seen = iter(stream)
         assert stream.cost() == g.Cost()
-        assert next(seen) == g.Text("a") and not stream.cost().complete
-        assert [next(seen) for _ in range(3)] == [
+        assert [next(seen) for _ in range(4)] == [
+            g.Text("a"),
             g.Text("b"),
             g.Checkpoint("VDE="),
             g.Progress(2, 0),
