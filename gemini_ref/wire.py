@@ -51,10 +51,8 @@ def encode_request(contents: object, *, convert: Converter | None = None, **opti
 
     `contents` is as for `encode_contents`, and the options are those of `encode_options`.
     """
-    body = {"contents": encode_contents(contents, convert)}
-    if options:
-        body.update(encode_options(convert=convert, **options))
-    return body
+    messages = encode_contents(contents, convert)
+    return {"contents": messages, **encode_options(convert=convert, **options)}
 
 
 def encode_contents(contents: object, convert: Converter | None = None) -> list[Json]:
@@ -101,12 +99,12 @@ def encode_options(
     which are merged into `generationConfig` and the body.
     """
     config = _without_none(  # REQ-3
-        maxOutputTokens=_whole_number("max_output_tokens", max_output_tokens, 1),
+        maxOutputTokens=_number("max_output_tokens", max_output_tokens, 1, _INT32_MAX, whole=True),
         stopSequences=_stop_sequences(stop_sequences),
-        temperature=_number("temperature", temperature, 2),
-        topP=_number("top_p", top_p, 1),
-        topK=_whole_number("top_k", top_k, 0),
-        seed=_whole_number("seed", seed, -_INT32_MAX - 1),
+        temperature=_number("temperature", temperature, 0, 2),
+        topP=_number("top_p", top_p, 0, 1),
+        topK=_number("top_k", top_k, 0, _INT32_MAX, whole=True),
+        seed=_number("seed", seed, -_INT32_MAX - 1, _INT32_MAX, whole=True),
         thinkingConfig=_object("thinking_config", thinking_config),
     )
     if response_schema is not None:
@@ -158,7 +156,7 @@ def merge(base: Mapping[str, Any], extra: Mapping[str, Any], option: str | None 
         key = spellings.setdefault(name, key)  # A field keeps the spelling that it had first.
         old = merged.get(key)
         if name in _MERGED:
-            if not isinstance(value, _DICT) or not isinstance(old or {}, _DICT):
+            if not isinstance(value, _DICT) or not isinstance(old, (Mapping, type(None))):
                 raise WireError(f"{key} must be a dict", option)
             value = merge(old or {}, value, option)
         elif name == "labels" and isinstance(old, _DICT) and isinstance(value, _DICT):
@@ -221,9 +219,8 @@ def _system(system: Any, convert: Converter | None) -> Json | None:
 def _tools(tools: object) -> list[Json] | None:
     """Gather bare function declarations into one first entry. Others pass as they are (WIRE-6)."""
     entries = _objects("tools", tools)
-    declarations = [entry for entry in entries if "name" in entry]
     native = [entry for entry in entries if "name" not in entry]
-    if declarations:
+    if declarations := [entry for entry in entries if "name" in entry]:
         return [{"functionDeclarations": declarations}, *native]  # REQ-5
     return native or None
 
@@ -252,14 +249,14 @@ def _safety_settings(settings: object) -> list[Json] | None:
 def _stop_sequences(stops: object) -> list[str] | None:
     items = [] if stops is None else list(_as_list(stops))
     if not all(isinstance(item, str) and item for item in items):
-        raise _must_be("stop_sequences", "a string or a list of strings, none of them empty")
+        raise WireError("stop_sequences must be a list of strings, none empty", "stop_sequences")
     return items or None
 
 
 def _labels(given: object) -> Json | None:
     labels = _object("labels", given) or {}
     if not all(isinstance(text, str) for text in (*labels.keys(), *labels.values())):
-        raise _must_be("labels", "a dict that maps strings to strings")
+        raise WireError("labels must be a dict that maps strings to strings", "labels")
     return labels or None
 
 
@@ -269,44 +266,32 @@ def _tier(tier: object) -> str | None:
         return None
     name = str(tier).lower().removeprefix("service_tier_")
     if name not in _TIERS:
-        raise _must_be("service_tier", f"one of {', '.join(_TIERS)}, not {tier!r}")
+        raise WireError(f"service_tier must be one of {_TIERS}, not {tier!r}", "service_tier")
     return name
 
 
-def _whole_number(option: str, value: Any, least: int) -> int | None:
+def _number(option: str, value: Any, least: int, greatest: int, *, whole: bool = False) -> Any:
+    """Return a number as Python's own. The kinds in `numbers` take in numpy's too."""
     if value is None:
         return None
-    if not _is_number(value, numbers.Integral, least, _INT32_MAX):
-        raise _must_be(option, f"a whole number from {least:,} to {_INT32_MAX:,}, not {value!r}")
-    return int(value)
-
-
-def _number(option: str, value: Any, greatest: int) -> float | None:
-    if value is None:
-        return None
-    if not _is_number(value, numbers.Real, 0, greatest):
-        raise _must_be(option, f"a number from 0 to {greatest}, not {value!r}")
-    return value if isinstance(value, int) else float(value)
-
-
-def _is_number(value: Any, kind: Any, least: int, greatest: int) -> bool:
-    """The kinds in `numbers` take in numpy's numbers too. To Python, but not to us, True is one."""
-    return isinstance(value, kind) and not isinstance(value, bool) and least <= value <= greatest
+    is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
+    if not is_number or isinstance(value, bool) or not least <= value <= greatest:
+        expected = f"a {'whole ' if whole else ''}number from {least:,} to {greatest:,}"
+        raise WireError(f"{option} must be {expected}, not {value!r}", option)
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def _text(option: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and value):
         return value
-    raise _must_be(option, "a string that is not empty")
+    raise WireError(f"{option} must be a string that is not empty", option)
 
 
 def _object(option: str, value: object) -> Json | None:
     """Return a mapping as a dict, which is the only kind that `json.dumps` takes."""
-    if value is None:
-        return None
-    if not isinstance(value, _DICT):
-        raise _must_be(option, f"a dict, not {type(value).__name__}")
-    return dict(value)
+    if value is not None and not isinstance(value, _DICT):
+        raise WireError(f"{option} must be a dict, not {type(value).__name__}", option)
+    return None if value is None else dict(value)
 
 
 def _objects(option: str, value: object, name: str | None = None) -> list[Json]:
@@ -314,11 +299,7 @@ def _objects(option: str, value: object, name: str | None = None) -> list[Json]:
         return []
     if not isinstance(value, _LIST) or not all(isinstance(item, _DICT) for item in value):
         raise WireError(f"{name or option} must be a list of dicts", option)
-    return [dict(item) for item in value]
-
-
-def _must_be(option: str, what: str) -> WireError:
-    return WireError(f"{option} must be {what}", option)
+    return [item if isinstance(item, dict) else dict(item) for item in value]
 
 
 def _as_list(value: object) -> Sequence[Any]:

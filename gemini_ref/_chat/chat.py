@@ -79,7 +79,7 @@ class Chat:
     def pending_calls(self) -> list[ToolCall]:
         """The calls that wait for the application to send their results."""
         waiting = self._conversation.state.waiting
-        places = range(len(waiting.calls) if self._conversation.model_spoke_last else 0)
+        places = range(len(waiting.calls) if self._conversation.has_open_calls else 0)
         return [waiting.hand_out(place) for place in places if waiting.waits(place)]
 
     @property
@@ -133,7 +133,7 @@ class Chat:
                 f"the chat has no Python function named {call.name!r}; declare one with "
                 "gemini_ref.tools.manual(function), or answer with gemini_ref.tool_result"
             )
-        return waiting.run(call, still_open=self._conversation.model_spoke_last)
+        return waiting.run(call, still_open=self._conversation.has_open_calls)
 
     def cost(self, at: date | datetime | None = None) -> Cost:
         """Return the list price of `usage`, by default at the rates when each request was made."""

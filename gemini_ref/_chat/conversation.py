@@ -132,9 +132,9 @@ class Conversation:
         return self._settled().bills
 
     @property
-    def model_spoke_last(self) -> bool:
-        """Whether the history ends with an answer, so that any calls in it are still open."""
-        return bool(self.history) and self.history[-1].get("role") == "model"
+    def has_open_calls(self) -> bool:
+        """Whether the calls in `state.waiting` have yet to be answered."""
+        return bool(self.history and histories.calls_in(self.history[-1]))
 
     def watch(self, turn: Turn) -> None:
         """Take note of the turn that is about to carry out an `Ask`."""
@@ -172,7 +172,7 @@ class Conversation:
         results = [part for message in given.messages for part in histories.results_in(message)]
         messages = histories.without_results(given.messages)
         waiting = self.state.waiting
-        if not waiting.calls or not self.model_spoke_last:
+        if not self.has_open_calls:
             self._check_without_open_calls(messages, results)
             return messages, []
 
@@ -195,7 +195,7 @@ class Conversation:
             for result in results:
                 if json.dumps(result) not in kept:
                     raise answers_no_call(result)
-        if not messages and (not self.history or self.model_spoke_last):
+        if not messages and (not self.history or self.history[-1].get("role") == "model"):
             raise InvalidRequest("there is nothing to carry on from; give a message")
 
     # The plan

@@ -53,9 +53,9 @@ def copy_of(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
         value = value.copy()
-        for key, item in value.items():
-            if type(item) is not str:  # Most are, and a string needs no copy.
-                value[key] = copy_of(item)
+        for key in value:
+            if type(value[key]) is not str:  # Most are, and a string needs no copy.
+                value[key] = copy_of(value[key])
         return value
     if kind is list:
         items = []
@@ -102,11 +102,11 @@ def _in_accepted_form(messages: list[Json], toolbox: Toolbox) -> list[Json]:
                 calls, results = [], []
             loaded.append(message)
         if is_models:
-            calls += _calls_in(message)
+            calls += calls_in(message)
         last_is_models = is_models
     if results:
         loaded.append(_answering(calls, results, toolbox))
-    if _calls_in(loaded[0]):
+    if calls_in(loaded[0]):
         loaded.insert(0, {"role": "user", "parts": [{"text": _OPENING}]})
     return loaded
 
@@ -126,7 +126,8 @@ def _answering(calls: list[Json], results: list[Json], toolbox: Toolbox) -> Json
     return results_turn(waiting.calls, waiting.match(results, [None] * len(results)))
 
 
-def _calls_in(message: Json) -> list[Json]:
+def calls_in(message: Json) -> list[Json]:
+    """Return the `functionCall`s of a message."""
     calls = []
     for part in message["parts"]:
         call = part.get("functionCall") or part.get("function_call")
@@ -161,7 +162,7 @@ def open_calls(history: Sequence[Json]) -> list[ToolCall]:
     """Return the calls in the last message, which have no results yet."""
     if not history:
         return []
-    return list(map(tool_call, _calls_in(history[-1])))
+    return list(map(tool_call, calls_in(history[-1])))
 
 
 def results_turn(calls: Sequence[ToolCall], results: Sequence[Json | None]) -> Json:

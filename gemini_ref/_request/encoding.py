@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._errors import InvalidRequest
-from ..wire import Json, field
+from ..wire import Json
 from .media import MAX_REQUEST_BYTES, too_large
 
 _SLICE = 256 * 1024  # Characters. Longer media is written a slice at a time.
@@ -88,10 +88,10 @@ def _encode(body: Json) -> bytes:
 def _may_hold_media(contents: list[Json]) -> bool:
     for message in contents:
         for part in message["parts"]:
-            if "text" in part or "functionCall" in part:
-                continue
-            if field(part, "inlineData") or field(field(part, "functionResponse"), "parts"):
-                return True
+            if "text" not in part and "functionCall" not in part:
+                result = part.get("functionResponse")
+                if not isinstance(result, dict) or "parts" in result:
+                    return True
     return False
 
 

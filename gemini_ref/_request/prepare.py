@@ -73,10 +73,9 @@ def request_for(
     """Return the request for an answer to some messages, which have come from `messages_in`."""
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-    policy = answer_policy(
-        {**options, **endpoint.fixed_options}, long_decode=bool(profile.hop_limit)
-    )
-    fields, headers, _ = _body(endpoint, tables, model, messages, options, generates=True)
+    options = {**options, **endpoint.fixed_options}
+    policy = answer_policy(options, long_decode=bool(profile.hop_limit))
+    fields, headers = body_for(endpoint, tables, model, messages, options, generates=True)
 
     token = fields.pop("continuationToken", None) or fields.pop("continuation_token", None)
     if profile.hop_limit and policy.automatic_continuation:
@@ -97,7 +96,7 @@ def check_options(
     """Refuse a model or options that `prepare` would refuse whatever the contents."""
     endpoint.model_url(model)
     if options:
-        serialize(build_body(endpoint, tables, model, NO_CONTENTS, options).fields)
+        serialize(body_for(endpoint, tables, model, [], options)[0])
 
 
 def prepare_count(
@@ -105,7 +104,7 @@ def prepare_count(
 ) -> tuple[str, bytes]:
     """Return the URL and body that count the tokens of what `prepare` would send (COUNT-4)."""
     url = endpoint.model_url(model) + ":countTokens"
-    fields = build_body(endpoint, tables, model, contents, options).fields
+    fields, _ = body_for(endpoint, tables, model, messages_in(contents), options)
     serialize({**fields, "contents": []})  # Fields that are not counted must be sendable too.
     return url, serialize(endpoint.count_body(model, fields))
 
@@ -117,22 +116,27 @@ def build_body(
     contents: object,
     options: Mapping[str, Any],
     *,
-    generates: bool = False,
+    generates: bool,
 ) -> Body:
-    """Return a body to count or to cache. Its contents may end with a turn of the model's."""
+    """Return the body of a cache."""
     messages = [] if contents is NO_CONTENTS else messages_in(contents)
-    return _body(endpoint, tables, model, messages, options, generates=generates)
+    return Body(*body_for(endpoint, tables, model, messages, options, generates=generates))
 
 
-def _body(
+def body_for(
     endpoint: Endpoint,
     tables: Tables,
     model: str,
     messages: list[Json],
     options: Mapping[str, Any],
     *,
-    generates: bool,
-) -> Body:
+    generates: bool = False,
+) -> tuple[Json, dict[str, str]]:
+    """Return the checked body that answering, counting and caching have in common.
+
+    With it come the headers that this back end takes in place of some fields. Unless the request
+    `generates`, its messages may end with a turn of the model's, or there may be none.
+    """
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
     fields: Json = {}
     if arguments := _wire_arguments(endpoint, tables, model, options):
@@ -147,7 +151,7 @@ def _body(
     if value_of("strict", options):
         from_level = "thinking_level" in options
         profiles.check(profile, fields, from_level=from_level, generates=generates)  # REQ-13
-    return Body(*endpoint.adapt(fields))
+    return endpoint.adapt(fields)
 
 
 def secrets_in(options: Mapping[str, Any], tools: Sequence[Any]) -> list[str]:

@@ -358,3 +358,15 @@ def test_numpys_numbers_are_numbers(gemini, client):
     assert gemini.requests[-1].body["generationConfig"] == {"seed": 5, "topP": 0.5}
     saved = json.dumps(chat.history)
     assert '{"n": 3, "mean": 0.5, "all": [0, 1], "ok": true}' in saved and '"row": 7}' in saved
+
+
+def test_calls_that_a_summary_has_replaced_are_not_open(gemini, client):
+    gemini.call("ask")
+    chat = client.chat(FLASH, tools=[{"name": "ask"}], summarize_at=1)
+    results = [g.tool_result(call, 1) for call in chat.send("Go").tool_calls]
+    gemini.answer_with(lambda request: "In short." if is_summary(request) else gemini.error(429))
+    for contents in (results, "Never mind"):
+        with pytest.raises(g.APIError):
+            chat.send(contents)
+    gemini.answer_with(None)
+    assert len(chat.history) == 2 and not chat.pending_calls and chat.send("Hello?").ok
