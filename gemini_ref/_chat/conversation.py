@@ -18,7 +18,8 @@ Invariants:
    where it is, and moves into `bills` by the same assignment that forgets it.
 6. Every change is one assignment, to `state` or to one result, so Ctrl-C finds the old state or
    the new.
-7. An exchange is bounded: `max_rounds` rounds, each with at most one summary and a few trials.
+7. An exchange is bounded: `max_rounds` rounds, each with at most one summary, a count for each
+   file, and a few trials.
 """
 
 from __future__ import annotations
@@ -267,9 +268,8 @@ class Conversation:
                 files = yield from self._suspect_files(history, outcome)
                 own = history[self.state.foreign :]
                 signatures = not any(message.get("role") == "model" for message in own)
-            for trial in repairs.trials(
-                history, outcome, files, signatures=signatures, fresh=fresh
-            ):
+            trials = repairs.trials(history, outcome, files, signatures=signatures, fresh=fresh)
+            for trial in trials:
                 repaired = question._replace(history=trial.history, repairs=trial.repairs)
                 trial_outcome, refused = yield from self._ask(repaired)
                 if not refused:

@@ -59,6 +59,7 @@ def _fit_parts(message: Json, target: Target) -> tuple[Json, list[Json]]:
     if message.get("role") == "model":
         kept = [part for part in message["parts"] if not _is_video_step(part, target)]
         return {**message, "parts": kept}, []
+    only_results = target.vertex and _has(message, "functionResponse")  # FIT-2
     kept, media, others = [], [], []
     for part in message["parts"]:
         key = "function_response" if "function_response" in part else "functionResponse"
@@ -66,13 +67,11 @@ def _fit_parts(message: Json, target: Target) -> tuple[Json, list[Json]]:
             result, moved = _without_unfit_media(_with_url_on_top(part[key], target), target)
             kept.append({**part, key: result})
             media += moved
+        elif only_results:
+            others.append(part)
         else:
             kept.append(part)
-            others.append(part)
-    if target.vertex and 0 < len(others) < len(kept):  # FIT-2
-        results = [part for part in kept if field(part, "functionResponse") is not None]
-        return {**message, "parts": results}, media + others
-    return {**message, "parts": kept}, media
+    return {**message, "parts": kept}, media + others
 
 
 def _is_video_step(part: Json, target: Target) -> bool:

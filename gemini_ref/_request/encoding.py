@@ -71,11 +71,12 @@ def serialize(body: Json, *, has_media: bool = False) -> bytes:
 
 
 def _encode(body: Json) -> bytes:
+    if not _may_hold_media(body.get("contents", [])):
+        return to_json(body).encode()
     # Python stores a string at the width of its widest character. If the whole body were one
     # string, a single emoji in the prompt would make a video take four times its size.
     media: list[str] = []
-    if _may_hold_media(body.get("contents", [])):
-        body = {**body, "contents": _without_large_media(body["contents"], media)}
+    body = {**body, "contents": _without_large_media(body["contents"], media)}
     texts = to_json(body).split(_STAND_IN, len(media))
     output = io.BytesIO()
     for text, data in zip(texts, [*media, ""], strict=True):
