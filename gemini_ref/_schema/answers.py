@@ -34,9 +34,6 @@ def read_answer(text: str, schema: Any = None) -> Any:
         raise Mismatch("the answer nests too deeply") from None
 
 
-read = read_answer  # To go, once nothing uses it.
-
-
 def _read_as(text: str, annotation: Any) -> Any:
     from .describer import describe  # It needs `inspect`, which is slow to import.
 

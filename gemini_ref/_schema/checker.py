@@ -257,7 +257,7 @@ def _is_of_type(value: Any, name: str) -> bool:
 
 
 def _is_among(value: Any, options: list[Any]) -> bool:
-    if type(value) is str:  # Python's own equality is enough, and much quicker on a long list.
+    if type(value) not in (list, dict) and value not in (0, 1):  # Python takes True for 1.
         return value in options
     return any(value == each and comparable(value) == comparable(each) for each in options)
 

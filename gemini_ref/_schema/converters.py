@@ -116,7 +116,7 @@ def built(inner: Converter, build: Callable[[Any], Any]) -> Converter:
 
 def choice(options: Sequence[Any]) -> Converter:
     """One of a fixed set of values: a `Literal` or an enum."""
-    allowed = [json_form(each) for each in options]
+    allowed = as_parsed([each.value if isinstance(each, enum.Enum) else each for each in options])
     if not allowed or not all(map(is_json_scalar, allowed)):
         raise InvalidRequest("the values of an enum or a Literal must be strings or numbers")
     # Python takes True for 1, and JSON does not.
@@ -140,11 +140,6 @@ def choice(options: Sequence[Any]) -> Converter:
     if len(kinds) == 1:
         return Converter({"type": kinds.pop(), "enum": allowed}, convert)
     return Converter({"enum": allowed}, convert)
-
-
-def json_form(constant: Any) -> Any:
-    """Return a default, or an option of a `Literal` or an enum, as the model writes it."""
-    return as_parsed(constant.value if isinstance(constant, enum.Enum) else constant)
 
 
 def is_json_scalar(value: Any) -> bool:

@@ -77,7 +77,11 @@ def _in_camel_case(fields: Json) -> Json:
 
 
 def _openapi(schema: Json) -> Json:
-    return map_children(_in_camel_case(schema), _openapi)
+    schema = _in_camel_case(schema)
+    for name, value in schema.items():
+        if name.startswith(("min", "max")) and isinstance(value, str) and value.isdecimal():
+            schema[name] = int(value)  # Protobuf writes a 64-bit integer as text.
+    return map_children(schema, _openapi)
 
 
 def _camel(name: str) -> str:

@@ -17,6 +17,7 @@ from ..wire import Json
 from . import cache, constraints, converters, delegation, dialect, hints, number_rules
 from .converters import Converter, Member
 from .cycles import open_cycles
+from .digits import builtin_number
 from .hints import Field, Scope
 from .mending import Mender
 from .subschemas import DEFINITIONS, map_children
@@ -181,9 +182,7 @@ class Describer:
         for other in (*self._begun, *self._recursive):
             if other.identity == (named, arguments):
                 if other.name is None:
-                    other.name = getattr(named, "__name__", "Type")
-                    if other.name in self._definitions:
-                        other.name = f"{other.name}_{len(self._definitions)}"
+                    other.name = self._free_name(getattr(named, "__name__", "Type"))
                     self._definitions[other.name] = {}
                     self._recursive.append(other)
                 return other.reference()
@@ -195,6 +194,13 @@ class Describer:
             return this.converter
         self._definitions[this.name] = this.converter.schema
         return this.reference()
+
+    def _free_name(self, name: str, also_taken: abc.Container[str] = ()) -> str:
+        free, number = name, 1
+        while free in self._definitions or free in also_taken:
+            number += 1
+            free = f"{name}{number}"
+        return free
 
     def _record(self, kind: Any, arguments: tuple[Any, ...]) -> Converter:
         return converters.record(self.members(hints.fields_of(kind, arguments, self.sources)), kind)
@@ -224,7 +230,8 @@ class Describer:
             raise InvalidRequest("its default is a Field of pydantic 1; use that of pydantic 2")
 
         converter = self.converter(annotation, field.scope)
-        default = converters.json_form(field.default)
+        default = field.default.value if isinstance(field.default, enum.Enum) else field.default
+        default = builtin_number(default)
         if default is not None and converters.is_json_scalar(default):
             converter = converter._replace(schema={**converter.schema, "default": default})
         return Member(field.name, field.name, converter, field.required)
@@ -273,19 +280,21 @@ class Describer:
     def _hoisted(self, schema: Json) -> Json:
         """Move a schema's `$defs` to the root of the whole, which is where `$ref` looks."""
         theirs = schema.get("$defs", {})
-        suffix = ""
+        names = {}
         if any(self._definitions.get(name, each) != each for name, each in theirs.items()):
-            suffix = f"_{len(self._definitions)}"  # Two different classes have one name.
+            # Two different classes have one name, so this schema gets names of its own.
+            for name in theirs.keys() & self._definitions.keys():
+                names[name] = self._free_name(f"{name}_", also_taken=theirs)
 
         def renamed(part: Json) -> Json:
             part = map_children(part, renamed)
-            if part.get("$ref", "").startswith(DEFINITIONS):
-                part["$ref"] += suffix
+            if (name := part.get("$ref", "").removeprefix(DEFINITIONS)) in names:
+                part["$ref"] = DEFINITIONS + names[name]
             return part
 
         schema = renamed(schema)
         for name, definition in schema.pop("$defs", {}).items():
-            self._definitions[name + suffix] = definition
+            self._definitions[names.get(name, name)] = definition
         return schema
 
 

@@ -14,7 +14,7 @@ from ..wire import Json
 from . import cache, converters, dialect, docstrings, hints
 from .delegation import has_validator
 from .describer import Describer
-from .digits import as_parsed
+from .digits import as_parsed, builtin_number
 from .mismatch import Mismatch
 from .wrappers import Unwrapped, is_data_class, is_model
 
@@ -172,9 +172,9 @@ def _open_fields(
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise InvalidRequest(f"{parameter} stands for any number of arguments; name each one")
         if annotation is parameter.empty:
-            if type(default) not in (str, int, float, bool):
+            annotation = type(builtin_number(default))
+            if annotation not in (str, int, float, bool):
                 raise InvalidRequest(f"the parameter {name} needs a type annotation")
-            annotation = type(default)
         fields.append(hints.Field(name, annotation, scope, default is parameter.empty, default))
         may_go_by_position = parameter.kind is not parameter.KEYWORD_ONLY
         if parameter.kind is parameter.POSITIONAL_ONLY or (may_go_by_position and all_by_position):

@@ -22,7 +22,7 @@ from .._errors import InvalidRequest
 from ..wire import Json
 from .cache import Sources
 from .converters import Converter, Member
-from .digits import EXACT_INTEGERS
+from .digits import EXACT_INTEGERS, as_parsed
 from .hints import NO_DEFAULT
 from .mending import DECIMAL, Mender
 from .mismatch import Mismatch, Problem, refusal
@@ -44,7 +44,7 @@ def converter(annotation: Any, sources: Sources) -> Converter:
     generator = _generator(sources)
     try:
         adapter = pydantic.TypeAdapter(annotation)
-        schema = adapter.json_schema(schema_generator=generator)
+        schema = as_parsed(adapter.json_schema(schema_generator=generator))
     except Exception as error:  # A type describes itself with any code that it likes.
         raise _undescribable(error) from error
     mender = Mender.of(schema)

@@ -63,20 +63,19 @@ def resolve(root: Any, reference: str) -> Any:
     return target
 
 
-def alternatives(schema: Any, root: Json) -> Iterator[Json]:
+def alternatives(schema: Any, root: Json, followed: tuple[str, ...] = ()) -> Iterator[Json]:
     """Yield the schemas that a value might be meant for, through references and unions."""
-    waiting = [schema]
-    for each in waiting:
-        if not isinstance(each, dict):
-            continue
-        further = [*each.get("anyOf", ()), *each.get("oneOf", ()), *each.get("allOf", ())]
-        if "$ref" in each:
-            with contextlib.suppress(LookupError):  # A class may describe itself as it likes.
-                further.append(resolve(root, each["$ref"]))
-        if not further or each.keys() & {"type", "properties"}:
-            yield each
-        seen = set(map(id, waiting))
-        waiting += [other for other in further if id(other) not in seen]
+    if not isinstance(schema, dict):
+        return
+    branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    if schema.keys() & {"type", "properties"} or not (branches or "$ref" in schema):
+        yield schema
+    if "$ref" in schema and schema["$ref"] not in followed:
+        followed = (*followed, schema["$ref"])
+        with contextlib.suppress(LookupError):  # A class may describe itself as it likes.
+            branches.append(resolve(root, schema["$ref"]))
+    for branch in branches:
+        yield from alternatives(branch, root, followed)
 
 
 def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:

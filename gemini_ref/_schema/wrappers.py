@@ -82,7 +82,7 @@ class Unwrapped:
     def _decorator(self, wrapper: Any) -> None:
         """Take note of how a function with `*args` or `**kwargs` wants to be called."""
         code, module = wrapper.__code__, wrapper.__globals__.get("__name__", "")
-        if module.startswith("pydantic._internal"):
+        if module.startswith("pydantic."):
             self.validates = True
         if code.co_flags & inspect.CO_VARARGS:
             takes_keywords = code.co_flags & inspect.CO_VARKEYWORDS

@@ -6,8 +6,10 @@ import datetime
 import functools
 import gc
 import inspect
+import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal, NamedTuple
 
 import pydantic
@@ -378,3 +380,35 @@ def test_the_cache_keeps_nothing_alive():
     references = use()
     gc.collect()
     assert [each() for each in references] == [None] * 6
+
+
+def test_the_advice_for_an_async_tool_works_inside_a_running_loop():
+    with pytest.raises(g.InvalidRequest) as refused:
+        g.tools.declaration(slowly)
+    advice = str(refused.value).partition("returns ")[2]
+
+    def plain(where: str):
+        names = {"asyncio": asyncio, "ThreadPoolExecutor": ThreadPoolExecutor}
+        return eval(advice, {**names, "coroutine": slowly(where)})
+
+    async def cell():
+        return run(plain, where="w")
+
+    assert asyncio.run(cell()) == run(plain, where="w") == ["db", "t", "w"]
+
+
+def test_a_description_that_python_has_removed_is_missed_aloud(tmp_path):
+    program = '''
+import gemini_ref as g
+def stock(sku: str):
+    """Count what is left."""
+try:
+    g.tools.declaration(stock)
+except g.InvalidRequest as error:
+    print(error)
+stock.__doc__ = "Count."
+print(g.tools.declaration(stock)["description"])
+'''
+    command = [sys.executable, "-OO", "-X", f"pycache_prefix={tmp_path}", "-c", program]
+    lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
+    assert lines[0].startswith("stock cannot be a tool: python -OO") and lines[1:] == ["Count."]

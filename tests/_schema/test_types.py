@@ -462,7 +462,7 @@ assert g.tools.declaration(tool)["parametersJsonSchema"]["properties"]["x"]["max
 g.tool_result(g.ToolCall("tool", {}), {"a": (1,)})
 assert not [name for name in sys.modules if "pydantic" in name]
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
 
 
 # Generated types, each with a strategy for JSON that fits it.
@@ -621,3 +621,118 @@ def test_a_rounded_argument_does_not_pick_a_large_literal():
     assert Function(pick).bind({"choice": 1e20})() == 1e20
     with pytest.raises(Mismatch, match="too large"):
         Function(pick).bind({"choice": float(2**60 + 1)})
+
+
+@pytest.mark.parametrize("wrap", [lambda annotation: annotation, with_pydantic])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_two_to_the_53_is_the_first_integer_that_may_have_been_rounded(wrap, sign):
+    below, boundary = sign * (2**53 - 1), sign * 2**53
+    assert repr(read(f"{below}.0", wrap(int))) == repr(as_argument(wrap(int), f"{below}.0"))
+    assert repr(read(f"{below}.0", wrap(int))) == repr(below)
+    assert read(f"{boundary}", wrap(int)) == read(f"{boundary}", wrap(float)) == boundary
+    with pytest.raises(Mismatch, match="too large"):
+        read(f"{boundary}.0", wrap(int))
+    with pytest.raises(Mismatch, match="too large"):
+        as_argument(wrap(int), f"{boundary}.0")
+
+
+@pytest.mark.parametrize(
+    ("extras", "limits"),
+    [
+        ([at.Gt(1), at.Lt(5)], {"minimum": 2, "maximum": 4}),
+        ([at.Gt(-1.5), at.Lt(4.5)], {"minimum": -1, "maximum": 4}),
+        ([at.Ge(1), at.Ge(2), at.Le(8), at.Le(9)], {"minimum": 2, "maximum": 8}),
+        ([at.Gt(1), at.Gt(2), at.Lt(8), at.Lt(9)], {"minimum": 3, "maximum": 7}),
+        ([at.Gt(1), at.Ge(4), at.Lt(9), at.Le(6)], {"minimum": 4, "maximum": 6}),
+        ([at.Gt(4), at.Ge(1), at.Lt(7), at.Le(9)], {"minimum": 5, "maximum": 6}),
+    ],
+)
+def test_an_integer_is_declared_with_its_strictest_inclusive_limits(extras, limits):
+    for in_order in (extras, extras[::-1]):
+        assert declared(Annotated[(int, *in_order)])[0] == {"type": "integer", **limits}
+
+
+def test_the_stricter_of_two_lengths_is_declared():
+    for first, second in itertools.permutations([at.Len(1, 5), at.Len(2, 9)]):
+        schema = declared(Annotated[list[int], first, second])[0]
+        assert (schema["minItems"], schema["maxItems"]) == (2, 5)
+
+
+def test_a_union_keeps_its_order():
+    day = '"2027-01-31"'
+    assert read(day, dt.date | str) == dt.date(2027, 1, 31)
+    assert read(day, str | dt.date) == "2027-01-31"
+    assert [each["type"] for each in describe(int | str).schema["anyOf"]] == ["integer", "string"]
+    assert [each["type"] for each in describe(str | int).schema["anyOf"]] == ["string", "integer"]
+    assert [type(read("0.5", kind)) for kind in (float | Decimal, Decimal | float)] == [
+        float,
+        Decimal,
+    ]
+    assert type(read("1", int | Literal[Level.LOW])) is int
+    assert read("1", Literal[Level.LOW] | int) is Level.LOW
+
+
+class Level(enum.Enum):
+    LOW = 1
+
+
+def test_a_validator_runs_once_also_on_an_answer_that_does_not_fit():
+    seen = []
+
+    class Row(BaseModel):
+        name: Annotated[str, pydantic.AfterValidator(seen.append)]
+        n: int
+
+    with pytest.raises(Mismatch, match=r"answer\.n "):
+        read('{"name": "a", "n": "x"}', Row)
+    assert seen == ["a"]
+    with pytest.raises(Mismatch, match="the answer is not JSON"):
+        read('{"name": ', Row)
+
+
+NUMBER_TEXTS = st.builds(
+    "{}{}{}{}".format,
+    st.sampled_from(["", "-"]),
+    st.sampled_from([0, 3, 10**9, 10**10 - 1, 10**10, 2**52, 2**53 + 1]),
+    st.sampled_from(["", ".0", ".5", ".50", ".1234567", ".0000001", ".9999999", ".5" + "1" * 18])
+    | st.builds(lambda run, size: f".{run * size}1", st.sampled_from("09"), st.integers(4, 18)),
+    st.sampled_from(["", "", "", "e0", "E+2", "e-07", "e-400", "e400"]),
+)
+NUMBER_TYPES = [int, float, Decimal, Any, pydantic.StrictInt, Literal[3], Level, int | float]
+ROWS = [pydantic.create_model("Row", n=(list[kind], ...)) for kind in NUMBER_TYPES]
+
+
+@given(NUMBER_TEXTS, st.sampled_from(["{}", " {} ", "3,{}", "3,\n\t{}"]))
+def test_an_answer_is_the_same_whether_or_not_its_numbers_are_mended(number, layout):
+    def result(text, row):
+        try:
+            return repr(read(text, row))
+        except Mismatch:
+            return None
+
+    text = f'{{"n":[{layout.format(number)}]'
+    for row in ROWS:  # The word NaN, under a key that is passed over, makes it mend.
+        assert result(text + "}", row) == result(text + ',"x":"NaN"}', row), row.model_fields
+
+
+def test_numpys_numbers_are_numbers():
+    np = pytest.importorskip("numpy")
+    limited = Annotated[int, at.Le(np.int64(5)), at.MultipleOf(np.int32(2))]
+    listed = Literal[tuple(np.unique([1, 2]))] | Literal[tuple(np.unique(["a"]))]
+    schema = g.tools.declaration(tool_taking(limited, np.int64(4)))["parametersJsonSchema"]
+    assert json.loads(json.dumps(schema))["properties"]["x"].items() >= {
+        ("maximum", 5),
+        ("default", 4),
+    }
+    assert json.dumps([each["enum"] for each in declared(listed)[0]["anyOf"]]) == '[[1, 2], ["a"]]'
+    assert repr(Function(tool_taking(limited)).bind({"x": np.int64(4)})()) == "4"
+    assert declared(Annotated[int, Field(le=np.int64(5))])[0]["maximum"] == 5
+    assert read("2", {"maximum": np.float32(2.5), "enum": [np.int64(2)]}) == 2
+    with pytest.raises(Mismatch, match=r"at most 2\.5"):
+        read("3", {"maximum": np.float32(2.5)})
+
+    def untyped(scale=np.float64(0.5)): ...  # noqa: B008
+
+    assert g.tools.declaration(untyped)["parametersJsonSchema"]["properties"] == {
+        "scale": {"type": "number", "default": 0.5}
+    }
