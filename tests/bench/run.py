@@ -3,7 +3,8 @@
     python3 tests/bench/run.py [WORD ...]
 
 It installs this checkout and the latest google-genai into .scratch/bench, and prints Markdown.
-With words, it measures only the rows whose titles hold one of them.
+With words, it measures only the rows whose titles hold one of them. The aim is 1.2 times the floor.
+Each row that is over its limit is named on standard error, and the exit status is then 1.
 """
 
 import contextlib
@@ -22,31 +23,38 @@ PYTHON = SCRATCH / "bin" / "python"
 CLIENTS = ("Floor", "Ours", "GoogleGenai")
 ROUNDS = 15
 SLOW_ROUNDS = 3  # For google-genai, whose ratios are large enough to need fewer.
-# A title; how many times the action is repeated; and its job in work.py, with the arguments.
+EVENT_LIMIT = 1.6
+# A title, and the model that streams those events.
 EVENTS = [
-    ("One event of 459 bytes in a stream of 5,000", 1, "stream", "events-5000"),
-    ("The same when they are all waiting, 150 bytes each", 1, "stream", "packed150-5000"),
-    ("All waiting, 330 bytes each", 1, "stream", "packed330-5000"),
-    ("All waiting, 1 KB each", 1, "stream", "packed1000-5000"),
-    ("All waiting, 4 KB each", 1, "stream", "packed4000-5000"),
+    ("One event of 459 bytes in a stream of 5,000", "events-5000"),
+    ("The same when they are all waiting, 150 bytes each", "packed150-5000"),
+    ("All waiting, 330 bytes each", "packed330-5000"),
+    ("All waiting, 600 bytes each", "packed600-5000"),
+    ("All waiting, 1 KB each", "packed1000-5000"),
+    ("All waiting, 4 KB each", "packed4000-5000"),
+    ("All waiting, 100 KB each", "packed100000-200"),
 ]
+# A title; the limit, as a multiple of the floor; how many times the action is repeated; and its job
+# in work.py, with the arguments.
 WORK = [
-    ("One 20 MB event", 1, "stream", "bytes-20000000"),
-    ("A small request on a kept connection", 100, "stream", "events-1"),
-    ("A small request over TLS", 100, "stream", "events-1"),
-    ("A request with 400 messages", 20, "stream", "events-1", 400),
-    ("A request with 20 Python functions as tools", 50, "tools", 20),
-    ("A request with a pydantic `response_schema`", 50, "schema"),
-    ("Load a history of 400 messages, send, save", 10, "saved_chat", 400),
-    ("The same, when half of the history is calls and results", 10, "saved_chat", 400, True),
-    ("A new chat, with one round of tools", 50, "chat_round"),
-    ("`reply.json(list[Row])`, 10,000 dataclasses", 2, "parse", "Row", 10_000),
-    ("`reply.json(list[Row])`, 10,000 pydantic models", 2, "parse", "ModelRow", 10_000),
-    ("An upload of 50 MB", 1, "upload", 50_000_000),
-    ("A request with 10 MB of inline media", 1, "media", 10_000_000),
-    ("The simulator, answering a small request", 100, "simulator", 1),
-    ("The simulator, answering 400 messages", 20, "simulator", 400),
+    ("One 20 MB event", EVENT_LIMIT, 1, "stream", "bytes-20000000"),
+    ("A small request on a kept connection", 1.5, 100, "stream", "events-1"),
+    ("A small request over TLS", 1.5, 100, "stream", "events-1"),
+    ("A request with 400 messages", 1.8, 20, "stream", "events-1", 400),
+    ("A request with 20 Python functions as tools", 1.6, 50, "tools", 20),
+    ("A request with a pydantic `response_schema`", 1.6, 50, "schema"),
+    ("Load a history of 400 messages, send, save", 1.8, 10, "saved_chat", 400),
+    ("The same, when half of the history is calls and results", 1.8, 10, "saved_chat", 400, True),
+    ("A new chat, with one round of tools", None, 50, "chat_round"),
+    ("`reply.json(list[Row])`, 10,000 dataclasses", 3, 2, "parse", "Row", 10_000),
+    ("`reply.json(list[Row])`, 10,000 pydantic models", 1.5, 2, "parse", "ModelRow", 10_000),
+    ("An upload of 50 MB", None, 1, "upload", 50_000_000),
+    ("A request with 10 MB of inline media", None, 1, "media", 10_000_000),
+    ("The simulator, answering a small request", None, 100, "simulator", 1),
+    ("The simulator, answering 400 messages", None, 20, "simulator", 400),
 ]
+# Every other job must also take at most half of google-genai's time. In these it is near the floor.
+NEED_NO_LEAD = ("parse", "upload", "media", "simulator")
 # A title, a job, and its arguments at the smaller size and at the larger.
 GROWTH = [
     ("Events, 5,000 to 50,000", "stream", ["events-5000"], ["events-50000"]),
@@ -60,6 +68,8 @@ GROWTH = [
     ("Values of a `Literal`, 1,000 to 10,000", "large_literal", [1000], [10_000]),
     ("A replay in reverse order, 100 to 1,000", "reversed_replay", [100], [1000]),
 ]
+
+misses = []
 
 
 def wanted(title):
@@ -97,34 +107,38 @@ def cold_start(*command):
     return (used.ru_utime + used.ru_stime) * 1000, used.ru_maxrss / mebibyte
 
 
-def row(title, rounds, unit):
+def row(title, rounds, unit, limit, needs_lead=True):
     """Each round holds one figure for each client. A ratio is the median of the rounds' ratios."""
     floor = statistics.median(each[0] for each in rounds)
     ours = statistics.median(each[1] / each[0] for each in rounds)
     theirs = [each[2] / each[0] for each in rounds if len(each) > 2]
+    if limit and ours > limit:
+        misses.append(f"{title}: {ours:.2f}x is over the limit of {limit}x")
+    if needs_lead and theirs and statistics.median(theirs) < 2 * ours:
+        misses.append(f"{title}: more than half of what google-genai takes")
     theirs = f"{statistics.median(theirs):.1f}x" if theirs else "has none"
     print(f"| {title} | {floor:.3g} {unit} | {ours:.2f}x | {theirs} |", flush=True)
 
 
-def compare(workers, title, job, scale, unit):
+def compare(workers, title, limit, job, scale, unit):
     if job[1] == "simulator":
         workers = workers[:2]
     rounds = []
     for number in range(ROUNDS + 1):
         taking_part = workers if number <= SLOW_ROUNDS else workers[:2]
         rounds.append([ask(worker, "time", *job) * scale for worker in taking_part])
-    row(title, rounds[1:], unit)  # The first round loads what is loaded late.
+    # The first round loads what is loaded late.
+    row(title, rounds[1:], unit, limit, job[1] not in NEED_NO_LEAD)
 
 
 def compare_starts(url):
     scripts = [(PYTHON, HERE / "clients.py", name, url) for name in CLIENTS]
     command = (SCRATCH / "bin" / "gemini-ref", "ask", "Hello", "-m", "events-1", "--base-url", url)
     rounds = [[cold_start(*each) for each in (*scripts, command)] for _ in range(ROUNDS)]
-    row("Start Python, import, first request", [[c[0] for c in r[:3]] for r in rounds], "ms")
-    row("Peak memory of that process", [[c[1] for c in r[:3]] for r in rounds], "MiB")
-    row(
-        "`gemini-ref ask`, against that script", [[r[0][0], r[3][0], r[2][0]] for r in rounds], "ms"
-    )
+    row("Start Python, import, first request", [[c[0] for c in r[:3]] for r in rounds], "ms", 1.3)
+    row("Peak memory of that process", [[c[1] for c in r[:3]] for r in rounds], "MiB", 1.2)
+    with_command = [[r[0][0], r[3][0], r[2][0]] for r in rounds]
+    row("`gemini-ref ask`, against that script", with_command, "ms", None)
 
 
 def grow(floor, ours):
@@ -176,10 +190,14 @@ def main():
         os.environ["SSL_CERT_FILE"] = str(authority)
         urls = (url, f"https://127.0.0.1:{secure}")
         with running(*[("clients.py", name, each) for each in urls for name in CLIENTS]) as workers:
-            for title, *job in filter(lambda each: wanted(each[0]), EVENTS):
-                compare(workers[:3], title, job, 1e6 / 5000, "µs")
-            for title, *job in filter(lambda each: wanted(each[0]), WORK):
-                compare(workers[3:] if "TLS" in title else workers[:3], title, job, 1e3, "ms")
+            for title, model in EVENTS:
+                if wanted(title):
+                    job, count = (1, "stream", model), int(model.partition("-")[2])
+                    compare(workers[:3], title, EVENT_LIMIT, job, 1e6 / count, "µs")
+            for title, limit, *job in WORK:
+                if wanted(title):
+                    taking_part = workers[3:] if "TLS" in title else workers[:3]
+                    compare(taking_part, title, limit, job, 1e3, "ms")
         # By default glibc reuses small blocks and maps large ones afresh, so only the larger job
         # would pay for page faults. With these settings neither does.
         os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**31))
@@ -189,3 +207,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    sys.exit("\n".join(misses) or None)

@@ -36,7 +36,7 @@ def event(text, finish=None, *, room=10**9, **candidate):
 
 
 def sized(size, finish=None):
-    return event((WORDS * 100)[: size - len(event("", room=size))], finish, room=size)
+    return event((WORDS * size)[: size - len(event("", room=size))], finish, room=size)
 
 
 def framed(pieces):
