@@ -20,7 +20,7 @@ from . import _terminal as terminal
 ABOUT = "grade a client against the conformance suite"
 EXAMPLES = [
     "gemini-ref conform",
-    "gemini-ref conform --kind protocol -- node adapter.mjs",
+    "gemini-ref conform --allow REFUSE-12 -- node adapter.mjs",
     "gemini-ref conform --write-known-failures known.txt --repeat 5 -- ./adapter",
     "gemini-ref conform --known-failures known.txt --junit out.xml -- ./adapter",
     "gemini-ref conform --compare ours.json theirs.json",
@@ -44,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cases", type=Path, metavar="FOLDER", help="run these cases instead of the bundled ones")
 
     add = parser.add_argument_group("how to run them").add_argument
-    add("--model", help=f"use this for {cases.DEFAULT_MODEL} where a case does not depend on it")
+    add("--model", help="use this model in the cases that do not depend on theirs")
+    about = "do not refuse what breaks this rule, such as REFUSE-12, so that it hides nothing"
+    add("--allow", action="append", default=[], type=str.upper, metavar="RULE", help=about)
     number = arguments.positive
     about = f"copies of the adapter; default: {_JOBS}, or {_OWN_JOBS} of our own"
     add("--jobs", type=number, metavar="N", help=about)
@@ -55,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("the results").add_argument
-    about = "cases that must fail, one on each line; 'NAME flaky' may pass or fail"
+    about = "cases that must fail, as lines of 'NAME', 'NAME: CAUSE' or 'NAME flaky'"
     add("--known-failures", type=Path, metavar="FILE", help=about)
     about = "create or update such a file from this run"
     add("--write-known-failures", type=Path, metavar="FILE", help=about)
@@ -101,7 +103,12 @@ def _conform(args: argparse.Namespace) -> int:
         terminal.write_table(["Case", "Kind", "Rule", "About"], rows)
         return 0
 
-    known = _read_known_failures(args, {case.name for case in everything})
+    for rule in args.allow:
+        if not rule.startswith("REFUSE-") or rule not in cases.load_rules():
+            raise cases.KitError(
+                f"--allow takes the id of a refusal, such as REFUSE-12, not {rule}"
+            )
+    known = _read_known_failures(args, everything)
     _check_destinations(args)
     command, jobs = args.command, _JOBS
     if not command:
@@ -113,7 +120,8 @@ def _conform(args: argparse.Namespace) -> int:
             jobs=args.jobs or jobs,
             timeout=args.timeout,
             repeat=args.repeat,
-            on_result=_progress(len(chosen) * args.repeat),
+            allowed=args.allow,
+            on_result=_progress(sum(len(case.variants()) for case in chosen) * args.repeat),
         )
     finally:
         terminal.status("")
@@ -131,11 +139,11 @@ def _conform(args: argparse.Namespace) -> int:
     return 0 if run.ok and all(written) else 1
 
 
-def _read_known_failures(args: argparse.Namespace, names: set[str]) -> str:
+def _read_known_failures(args: argparse.Namespace, everything: list[cases.Case]) -> str:
     if args.known_failures:
-        return known_failures.read(args.known_failures, names)
+        return known_failures.read(args.known_failures, everything)
     if args.write_known_failures and args.write_known_failures.is_file():
-        return known_failures.read(args.write_known_failures, names)
+        return known_failures.read(args.write_known_failures, everything)
     return known_failures.HEADING
 
 
@@ -164,7 +172,7 @@ def _progress(total: int) -> Callable[[Result], None]:
             terminal.note(f"{result.case.name}: {result.problems[0]}")  # It explains a long wait.
         terminal.bar(f"{done}/{total} {result.case.name}", done, total)
         if not sys.stderr.isatty() and (done % 50 == 0 or done == total):
-            terminal.note(f"{done}/{total} cases")
+            terminal.note(f"{done}/{total} tries")
 
     return progress
 
@@ -199,6 +207,8 @@ def _invocation(args: argparse.Namespace) -> list[str]:
         words += ["--cases", str(args.cases)]
     if args.model:
         words += ["--model", args.model]
+    for rule in args.allow:
+        words += ["--allow", rule]
     if args.timeout:
         words += ["--timeout", str(args.timeout)]
     if args.repeat > 1:

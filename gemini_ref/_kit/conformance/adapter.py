@@ -30,6 +30,7 @@ _REPORT_TYPES = {
     "text": str,
     "thoughts": str,
     "raw_finish": str,
+    "unsupported": str,
     "calls": list,
     "usage": dict,
     "error": dict,
@@ -44,6 +45,10 @@ class AdapterError(Exception):
 
 class NoAnswer(AdapterError):
     """The adapter hung or exited. Once it has greeted, that counts against its client."""
+
+    def __init__(self, reason: str, exited: bool) -> None:
+        super().__init__(reason)
+        self.exited = exited
 
 
 class Adapter:
@@ -128,10 +133,12 @@ class Adapter:
                 self._process.wait(0.5)
             if sys.platform == "win32":
                 kill = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
-                subprocess.run(kill, capture_output=True, check=False)
+                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                    subprocess.run(kill, capture_output=True, check=False, timeout=10)
             else:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()  # `taskkill` can fail, and then the wait would never end.
             self._process.wait()
             for thread in self._threads:
                 thread.join(2)
@@ -141,10 +148,11 @@ class Adapter:
         try:
             line = self._output.get(timeout=timeout)
         except queue.Empty:
-            raise NoAnswer(f"it gave no answer in {timeout:g} s") from None
+            raise NoAnswer(f"it gave no answer in {timeout:g} s", exited=False) from None
         if not line:
             self.stop()
-            raise NoAnswer(f"it exited with status {self._process.returncode} without answering")
+            status = self._process.returncode
+            raise NoAnswer(f"it exited with status {status} without answering", exited=True)
         try:
             answer = json.loads(line)
         except (ValueError, RecursionError):

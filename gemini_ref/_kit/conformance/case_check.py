@@ -1,7 +1,7 @@
 """Finds the slips in a case file, so that none makes a case pass, or go unrun, in silence.
 
-The shape of a case is stated once, in `spec/case.schema.json`. This file reads the few keywords of
-JSON Schema that it uses, and then checks what a schema cannot say.
+The shape of a case is stated once, in `spec/case.schema.json`. This file checks that, and then
+what a schema cannot say.
 """
 
 from __future__ import annotations
@@ -14,23 +14,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..._rules.tables import spec_files
+from ..._schema import Checker
 from ..simulator.fields import decode_bytes
 from ..simulator.server import Refusal
 from ..simulator.validate import Json
-from .patterns import OPERATORS, differences, show
+from .patterns import OPERATORS, show
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "null": (type(None),),
-}
 _OPERANDS: dict[str, Json] = {
     "$any": {"type": "array", "minItems": 1},
     "$all": {"type": "array", "minItems": 1},
+    "$distinct": {"type": "boolean"},
     "$regex": {"type": "string"},
     "$length": {"type": "integer", "minimum": 0},
     "$min": {"type": "number"},
@@ -63,56 +56,8 @@ def suggestion(word: Any, choices: Iterable[Any]) -> str:
 
 def _misfits(value: Any, shape: Json, where: str) -> Iterator[str]:
     """Yield a line for each way in which `value` breaks the JSON Schema `shape`."""
-    place = where or "the case"
-    if "$ref" in shape:
-        yield from _misfits(value, schema()["$defs"][shape["$ref"].rpartition("/")[2]], where)
-
-    kinds = shape.get("type", list(_TYPES))
-    if isinstance(kinds, str):
-        kinds = [kinds]
-    if not any(type(value) in _TYPES[kind] for kind in kinds):
-        yield f"{place} must be of type {' or '.join(kinds)}, not {show(value, 60)}"
-        return
-
-    if "const" in shape and differences(shape["const"], value):
-        yield f"{place} must be {show(shape['const'])}, not {show(value, 60)}"
-    if "enum" in shape and value not in shape["enum"]:
-        hint = suggestion(value, shape["enum"]) or f"; it is one of {show(shape['enum'])}"
-        yield f"{place} cannot be {show(value, 60)}{hint}"
-    if isinstance(value, str) and not re.search(shape.get("pattern", ""), value):
-        yield f"{place} must match {shape['pattern']}, and {show(value, 60)} does not"
-    if isinstance(value, (int, float)) and value < shape.get("minimum", value):
-        yield f"{place} must be at least {shape['minimum']}"
-
-    if isinstance(value, list):
-        if len(value) < shape.get("minItems", 0):
-            yield f"{place} has too few items"
-        if "items" in shape:
-            for index, item in enumerate(value):
-                yield from _misfits(item, shape["items"], f"{where}[{index}]")
-    if isinstance(value, dict):
-        yield from _field_misfits(value, shape, where)
-
-    # The alternatives of a `oneOf` in our schema exclude each other, so one that fits is enough.
-    if alternatives := shape.get("oneOf") or shape.get("anyOf"):
-        outcomes = [list(_misfits(value, each, where)) for each in alternatives]
-        yield from min(outcomes, key=lambda lines: (len(lines), "mean" not in "".join(lines)))
-
-
-def _field_misfits(value: Json, shape: Json, where: str) -> Iterator[str]:
-    place = where or "the case"
-    fields = shape.get("properties", {})
-    if len(value) < shape.get("minProperties", 0):
-        yield f"{place} has too few fields"
-    for name in shape.get("required", ()):
-        if name not in value:
-            yield f"{place} lacks {show(name)}"
-    for name, item in value.items():
-        inner = fields.get(name, shape.get("additionalProperties", True))
-        if inner is False:
-            yield f"{place} has the unknown field {show(name)}{suggestion(name, fields)}"
-        elif inner is not True:
-            yield from _misfits(item, inner, f"{where}.{name}".lstrip("."))
+    for problem in Checker(shape, suggest=suggestion).problems(value):
+        yield f"{(where + problem.path).lstrip('.') or 'the case'} {problem.text}"
 
 
 def _other_slips(case: Json) -> Iterator[str]:
@@ -137,10 +82,6 @@ def _response_slips(response: Json, where: str) -> Iterator[str]:
     for name, value in response.get("headers", {}).items():
         if not (name + value).isascii():
             yield f"{where}.headers.{name} must be ASCII"
-    for index, step in enumerate(response["body"]):
-        for name in ("wait", "times"):
-            if step.get(name, 0) < 0:
-                yield f"{where}.body[{index}].{name} must not be negative"
 
 
 def _pattern_slips(pattern: Any, where: str) -> Iterator[str]:
@@ -155,7 +96,8 @@ def _pattern_slips(pattern: Any, where: str) -> Iterator[str]:
         inside = f"{where}.{name}"
         if name.startswith("$") and name not in OPERATORS | _SCHEMA_FIELDS:
             yield f"{where} has the unknown operator {show(name)}{suggestion(name, OPERATORS)}"
-        yield from _misfits(operand, _OPERANDS.get(name, {}), inside)
+        if name in _OPERANDS:
+            yield from _misfits(operand, _OPERANDS[name], inside)
         if name == "$regex" and isinstance(operand, str):
             try:
                 re.compile(operand)

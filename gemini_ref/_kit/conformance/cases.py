@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._rules.tables import spec_files
+from ..._rules.tables import spec_files, without_repeats
 from ..simulator.validate import Json
 from . import case_check
 
 FORMAT = 1
 KINDS = ("protocol", "robustness", "policy")
-DEFAULT_MODEL = "gemini-3.8-flash"
 
 # Whether a model takes these options, and how it takes them, differs from one model to the next.
 _MODEL_OPTIONS = {"thinking_level", "thinking_budget", "temperature", "top_p", "cached_content"}
@@ -58,6 +57,22 @@ class Case:
     accept: list[Json]
     needs: frozenset[str]  # Every feature that the adapter must have.
     fixed_model: bool = False
+    formerly: Sequence[str] = ()  # The names of the cases that were merged into this one.
+    each: dict[str, Json] = dataclasses.field(default_factory=dict)  # Its variants, by label.
+    variant: str = ""  # The label, if this is one of them.
+
+    def variants(self) -> list[Case]:
+        """Return the case once for each of its variants, with their values in place."""
+        found = []
+        for label, values in self.each.items():
+            fields = [self.call, self.server, self.receive, self.accept]
+            call, server, receive, accept = _filled(fields, {"each": label, **values})
+            found.append(
+                dataclasses.replace(
+                    self, call=call, server=server, receive=receive, accept=accept, variant=label
+                )
+            )
+        return found or [self]
 
 
 @functools.cache
@@ -106,7 +121,7 @@ def select(
     cases: list[Case], patterns: Sequence[str], kinds: Sequence[str], skip: Sequence[str] = ()
 ) -> list[Case]:
     """Return the cases that fit one of `patterns` and `kinds`, if given, and nothing in `skip`."""
-    names = [case.name for case in cases]
+    names = by_any_name(cases)
     wanted = _matching(names, patterns or ["*"]) - _matching(names, skip)
     chosen = [case for case in cases if case.name in wanted and case.kind in (kinds or KINDS)]
     if not chosen:
@@ -114,29 +129,46 @@ def select(
     return chosen
 
 
+def by_any_name(cases: list[Case]) -> dict[str, Case]:
+    """Return the cases by their names, and by the names of those that were merged into them."""
+    return {name: case for case in cases for name in (case.name, *case.formerly)}
+
+
 def with_model(case: Case, model: str) -> Case:
     """Return the case with `model` for the default one, unless it depends on which is used."""
+    default = case_check.schema()["properties"]["call"]["properties"]["model"]["default"]
     depends_on_model = (
         case.fixed_model
-        or case.call["model"] != DEFAULT_MODEL
+        or case.call["model"] != default
         or case.call["options"].keys() & _MODEL_OPTIONS
-        or DEFAULT_MODEL in json.dumps([case.receive, case.accept])
+        or default in json.dumps([case.receive, case.accept])
     )
     if depends_on_model:
         return case
     # The responses name the model too, in `modelVersion`.
-    server = json.dumps(case.server).replace(json.dumps(DEFAULT_MODEL), json.dumps(model))
+    server = json.dumps(case.server).replace(json.dumps(default), json.dumps(model))
     return dataclasses.replace(case, call={**case.call, "model": model}, server=json.loads(server))
 
 
-def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
-    found = set()
+def _filled(value: Any, values: Json) -> Any:
+    """Return `value` with each string of the form `<name>` replaced, if `values` has that name."""
+    if isinstance(value, dict):
+        return {key: _filled(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, values) for item in value]
+    if isinstance(value, str) and value.startswith("<") and value.endswith(">"):
+        return values.get(value[1:-1], value)
+    return value
+
+
+def _matching(names: dict[str, Case], patterns: Sequence[str]) -> set[str]:
+    found: set[str] = set()
     for pattern in patterns:
         matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
         if not matches:
             hint = case_check.suggestion(pattern, names)
             raise KitError(f"no case is named {pattern!r}{hint}; --list shows the names")
-        found.update(matches)
+        found.update(names[name].name for name in matches)
     return found
 
 
@@ -152,7 +184,7 @@ def _files(folder: Any, suffix: str) -> list[Any]:
 
 def _load_checked(path: Path) -> Case:
     try:
-        data = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeated_fields)
+        data = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
         if isinstance(data, dict):
             data.pop("$schema", None)  # It tells an editor where case.schema.json is.
             if data.get("format", FORMAT) != FORMAT:
@@ -163,16 +195,6 @@ def _load_checked(path: Path) -> Case:
     if slips:
         raise KitError(f"{path} is not a case: {'; '.join(slips)}")
     return _as_case(path.name, data)
-
-
-def _refuse_repeated_fields(pairs: list[tuple[str, Any]]) -> Json:
-    """Build an object as `json` does, which would keep only the last of two equal names."""
-    fields = {}
-    for name, value in pairs:
-        if name in fields:
-            raise ValueError(f'an object has the field "{name}" twice')
-        fields[name] = value
-    return fields
 
 
 def _as_case(file_name: str, data: Json) -> Case:
@@ -188,4 +210,6 @@ def _as_case(file_name: str, data: Json) -> Case:
         accept=data["accept"],
         needs=frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())}),
         fixed_model=data.get("fixed_model", False),
+        formerly=data.get("formerly", ()),
+        each=data.get("each", {}),
     )

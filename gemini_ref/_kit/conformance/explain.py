@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
+from ..._errors import printable
 from ..simulator.validate import Json
 from .cases import KINDS, load_rules
 from .patterns import show
@@ -23,10 +23,12 @@ def as_text(run: Run, invocation: Sequence[str]) -> str:
 
     `invocation` is the start of the command that repeats a case.
     """
-    groups: dict[str, list[Result]] = {}
+    groups: dict[object, list[Result]] = {}
     for result in run.results:
         if result.spoils_run:
-            groups.setdefault(cause(result) or result.case.name, []).append(result)
+            failed = result.status in ("failed", "error")
+            cause = result.problems[0].cause if failed else result.case.name
+            groups.setdefault((cause, result.flaky, result.listed), []).append(result)
 
     blocks = []
     for first, *others in sorted(groups.values(), key=len, reverse=True):
@@ -36,32 +38,10 @@ def as_text(run: Run, invocation: Sequence[str]) -> str:
             wrapped = textwrap.wrap(names, 88, break_on_hyphens=False, break_long_words=False)
             lines = [f"{len(others)} more with the same cause:", *wrapped]
             block += "\n  also      " + "\n            ".join(lines)
+            for rule in _waivable(first):
+                block += f"\n  advice    --allow {rule} shows the faults that this refusal hides"
         blocks.append(block)
     return "\n\n".join([*blocks, _summary(run, len(groups))]) + "\n"
-
-
-def cause(result: Result) -> str | None:
-    """Return words that failures with one cause share, or None if this one stands alone.
-
-    Two cases that both got the wrong text may have nothing else in common. So a cause is only what
-    points at one fault: a refusal, a wrong field in a request, or an exception's own words.
-    """
-    if result.status not in ("failed", "error"):
-        return None
-    if result.observed is None:
-        if result.status == "failed" and result.requests and not result.last_words:
-            return None  # A hang. Only its own exchange can tell why.
-        return _without_numbers(" ".join([result.problems[0], *result.last_words]))
-
-    first = result.problems[0]
-    if first.startswith(("the server refused", "request ")):
-        return _without_numbers(first)
-    wanted_error = any(outcome.get("outcome") == "error" for outcome in result.case.accept)
-    if result.observed["outcome"] == "error" and not wanted_error:
-        message = result.observed["error"].get("message")
-        if message:
-            return _without_numbers(f"the client raised {show(message)}")
-    return None
 
 
 def explanation(run: Run, result: Result, invocation: Sequence[str]) -> str:
@@ -72,7 +52,7 @@ def explanation(run: Run, result: Result, invocation: Sequence[str]) -> str:
 
     if result.status == "error":
         label = "ERROR"
-    elif case.kind == "policy":
+    elif case.kind == "policy" and not _waivable(result):
         label = "DIFFERS"
     else:
         label = "FAILED"
@@ -81,7 +61,10 @@ def explanation(run: Run, result: Result, invocation: Sequence[str]) -> str:
     if tuple(run.command) != OWN_ADAPTER:
         again += ["--", *run.command]
 
-    rows = [("problem", problem) for problem in result.problems]
+    rows = [("cause", result.faults)]
+    if result.listed and result.listed.faults:
+        rows.append(("known as", result.listed.faults))
+    rows += [("problem", str(problem)) for problem in result.problems]
     rows.append(("rule", f"{case.rule}: {rule.text if rule else '(not in the spec)'}"))
     rows += exchange(result)
     rows.append(("repeat", shlex.join(again)))
@@ -109,26 +92,21 @@ def exchange(result: Result) -> list[tuple[str, str]]:
     return rows
 
 
-def printable(text: str) -> str:
-    """Return text with an escape for each character that could steer a terminal or break XML."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def _waivable(result: Result) -> list[str]:
+    """Return the rules by which Google would refuse a request of this result."""
+    refusals = [refusal for request in result.requests for refusal in request.get("refusals", ())]
+    return sorted({refusal.rule for refusal in refusals if refusal.rule})
 
 
 def _response(request: Json, responses: list[Json]) -> list[tuple[str, str]]:
-    if "refused" in request:
-        rows = [("response", f"{request['status']} {request['refused']}")]
-        if request["part"] is not None:
-            rows.append(("refused", show(request["part"], _BODY_WIDTH)))
+    if "refusals" in request:
+        refusal = request["refusals"][0]
+        rows = [("response", f"{request['status']} {refusal}")]
+        if refusal.part is not None:
+            rows.append(("refused", show(refusal.part, _BODY_WIDTH)))
         return rows
     scripted = responses[request["response"]]
     return [("response", f"{request['status']} {show(scripted, _BODY_WIDTH // 2)}")]
-
-
-def _without_numbers(text: str) -> str:
-    """Blank what differs between cases with one fault: request numbers, indexes and ports."""
-    return re.sub(r"(?<=request )\d+|(?<=\[)\d+(?=\])|(?<=127\.0\.0\.1:)\d+", "N", text)
 
 
 def _summary(run: Run, causes: int) -> str:
@@ -143,6 +121,8 @@ def _summary(run: Run, causes: int) -> str:
             ]
             lines.append("  ".join([kind.ljust(10), *cells]))
 
+    if run.allowed:
+        lines.append(f"These refusals were waived, as Google's are not: {', '.join(run.allowed)}.")
     known = [r for r in run.results if r.status == "failed" and not r.spoils_run]
     if known:
         lines.append(f"{len(known)} of the failures are known.")

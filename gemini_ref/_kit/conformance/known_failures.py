@@ -1,28 +1,28 @@
 """Reads and updates the file of the cases that a client is known to fail.
 
-Each line is a case's name, which must then fail, or a name and the word `flaky`, which may pass or
-fail. `#` starts a comment.
+A line is `NAME: FAULTS` for a case that must fail in just that way, `NAME` for one that must fail
+in any way, or `NAME flaky` for one that may pass or fail. `#` starts a comment.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
 from pathlib import Path
 
 from .case_check import suggestion
-from .cases import KINDS, KitError
-from .results import Result, Run
+from .cases import KINDS, Case, KitError, by_any_name
+from .results import Listing, Result, Run
 
-HEADING = "# Cases that must fail. The word 'flaky' after a name lets that case pass or fail.\n"
+HEADING = "# Each case must fail, for any cause given after it. One marked 'flaky' may also pass.\n"
 
 
-def read(path: Path, names: Collection[str]) -> str:
-    """Return the text of such a file, or raise `KitError` unless all its cases are in `names`."""
+def read(path: Path, cases: list[Case]) -> str:
+    """Return the text of such a file, or raise `KitError` unless it names only `cases`."""
     try:
         text = path.read_text("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise KitError(f"cannot read the known failures as UTF-8 text: {error}") from None
+    names = by_any_name(cases)
     unknown = [name for name in _entries(text) if name not in names]
     if unknown:
         listed = ", ".join(name + suggestion(name, names) for name in unknown[:10])
@@ -33,9 +33,12 @@ def read(path: Path, names: Collection[str]) -> str:
 def apply(text: str, run: Run) -> Run:
     """Return the run with each result marked as the file lists it."""
     entries = _entries(text)
-    results = [
-        dataclasses.replace(result, listed=entries.get(result.case.name)) for result in run.results
-    ]
+    results = []
+    for result in run.results:
+        listed = entries.get(result.case.name)
+        if listed is None and entries.keys() & result.case.formerly:
+            listed = Listing(flaky=True)  # It was written of another test than this one.
+        results.append(dataclasses.replace(result, listed=listed))
     return dataclasses.replace(run, results=results)
 
 
@@ -45,16 +48,18 @@ def updated(text: str, run: Run) -> str:
     Comments stay, and so do the lines of flaky cases and of those that this run did not judge.
     """
     judged = {result.case.name: result for result in run.results if result.status != "error"}
+    cases = by_any_name([result.case for result in judged.values()])
     lines = []
     for line in text.splitlines():
         name, listed = _entry(line)
-        result = judged.get(name)
-        if result is None or listed == "flaky":
+        if name not in cases:
             lines.append(line)
-        elif result.flaky:
-            lines.append(line.replace(name, _line(result), 1))
-        elif result.status == "failed":
+            continue
+        result = dataclasses.replace(judged[cases[name].name], listed=listed)
+        if name == result.case.name and not result.spoils_run:
             lines.append(line)
+        elif result.status == "failed" and name == result.case.name:
+            lines.append(line.replace(_content(line), _line(result), 1))
 
     already = _entries(text)
     new = [r for name, r in judged.items() if r.status == "failed" and name not in already]
@@ -67,19 +72,21 @@ def updated(text: str, run: Run) -> str:
 def _line(result: Result) -> str:
     if result.flaky:
         return f"{result.case.name} flaky"
-    return result.case.name
+    return f"{result.case.name}: {result.faults}"
 
 
-def _entries(text: str) -> dict[str, str]:
-    entries = dict(_entry(line) for line in text.splitlines())
-    entries.pop("", None)
-    return entries
+def _entries(text: str) -> dict[str, Listing]:
+    return dict(_entry(line) for line in text.splitlines() if _content(line))
 
 
-def _entry(line: str) -> tuple[str, str]:
-    """Return the name on a line, or "", and whether it is listed as "failing" or as "flaky"."""
-    content = line.partition("#")[0].strip()
-    words = content.rsplit(maxsplit=1)
+def _content(line: str) -> str:
+    return line.partition("#")[0].strip()
+
+
+def _entry(line: str) -> tuple[str, Listing]:
+    """Return the name on a line, or "", and what the line says of that case."""
+    name, _, faults = _content(line).partition(":")
+    words = name.rsplit(maxsplit=1)
     if len(words) == 2 and words[1].lower() == "flaky":
-        return words[0], "flaky"
-    return content, "failing"
+        return words[0], Listing(flaky=True)
+    return name.strip(), Listing(faults=" ".join(faults.split()))

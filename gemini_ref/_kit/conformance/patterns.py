@@ -7,21 +7,41 @@ import json
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 _LONGEST_STRING = 200
 _LONGEST_LIST = 20
 _DEEPEST = 40
 
 
-def differences(pattern: Any, actual: Any, where: str = "") -> list[str]:
-    """Return a line for each place where `actual` does not fit `pattern`.
+class Difference(NamedTuple):
+    """A place where a value does not fit its pattern."""
+
+    where: str
+    expected: Any
+    actual: Any
+
+    def __str__(self) -> str:
+        where, expected, actual = self
+        if isinstance(expected, str) and isinstance(actual, str):
+            same = sum(itertools.takewhile(bool, map(operator.eq, expected, actual)))
+            if same > _LONGEST_STRING // 2:
+                where = f"{where}, after {same:,} equal characters"
+                expected, actual = expected[same:], actual[same:]
+        return f"{where}: expected {show(expected)}, got {show(actual)}"
+
+
+def differences(pattern: Any, actual: Any, where: str = "") -> list[Difference]:
+    """Return each place where `actual` does not fit `pattern`.
 
     An object fits if the fields that the pattern names do, with null for an absent one. A list
     must have the same length. An object whose keys are operators tests the value as a whole.
     """
-    if is_operators(pattern):
-        return _operator_differences(pattern, actual, where)
+    if isinstance(pattern, dict) and pattern.keys() == {"$all"}:
+        return [found for each in pattern["$all"] for found in differences(each, actual, where)]
+    if isinstance(pattern, dict) and pattern and pattern.keys() <= OPERATORS:
+        holds = all(_OPERATORS[name](argument, actual) for name, argument in pattern.items())
+        return [] if holds else [Difference(where, pattern, actual)]
     if isinstance(pattern, dict) and pattern and actual is None:
         actual = {}  # An absent object is one whose fields are all absent.
 
@@ -33,13 +53,8 @@ def differences(pattern: Any, actual: Any, where: str = "") -> list[str]:
         for index, inner in enumerate(pattern):
             found += differences(inner, actual[index], f"{where}[{index}]")
     elif pattern != actual or isinstance(pattern, bool) != isinstance(actual, bool):
-        found.append(_mismatch(pattern, actual, where))  # In Python, True equals 1.
+        found.append(Difference(where, pattern, actual))  # In Python, True equals 1.
     return found
-
-
-def is_operators(pattern: Any) -> bool:
-    """Say whether a pattern is an object of operators, such as `{"$min": 2}`."""
-    return isinstance(pattern, dict) and bool(pattern) and pattern.keys() <= OPERATORS
 
 
 def show(value: Any, width: int = 600) -> str:
@@ -51,23 +66,6 @@ def show(value: Any, width: int = 600) -> str:
     if len(text) > width:
         return f"{text[:width]}... ({len(text):,} characters)"
     return text
-
-
-def _operator_differences(pattern: dict[str, Any], actual: Any, where: str) -> list[str]:
-    if pattern.keys() == {"$all"}:
-        return [line for each in pattern["$all"] for line in differences(each, actual, where)]
-    if all(_OPERATORS[name](argument, actual) for name, argument in pattern.items()):
-        return []
-    return [_mismatch(pattern, actual, where)]
-
-
-def _mismatch(pattern: Any, actual: Any, where: str) -> str:
-    if isinstance(pattern, str) and isinstance(actual, str):
-        same = sum(itertools.takewhile(bool, map(operator.eq, pattern, actual)))
-        if same > _LONGEST_STRING // 2:
-            where = f"{where}, after {same:,} equal characters"
-            pattern, actual = pattern[same:], actual[same:]
-    return f"{where}: expected {show(pattern)}, got {show(actual)}"
 
 
 def _abridge(value: Any, depth: int) -> Any:
@@ -100,6 +98,11 @@ def _within(value: Any) -> list[Any]:
     return found
 
 
+def _distinct(value: Any) -> bool:
+    """Say whether a value is a list in which no item but null stands twice."""
+    return isinstance(value, list) and all(item is None or value.count(item) == 1 for item in value)
+
+
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "$any": lambda choices, actual: any(_fits(choice, actual) for choice in choices),
     "$all": lambda patterns, actual: all(_fits(each, actual) for each in patterns),
@@ -108,6 +111,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "$has": lambda pattern, actual: any(_fits(pattern, item) for item in _within(actual)),
     "$regex": lambda regex, actual: isinstance(actual, str) and bool(re.search(regex, actual)),
     "$length": lambda size, actual: isinstance(actual, (str, list)) and len(actual) == size,
+    "$distinct": lambda wanted, actual: _distinct(actual) == wanted,
     "$min": lambda low, actual: isinstance(actual, (int, float)) and actual >= low,
     "$max": lambda high, actual: isinstance(actual, (int, float)) and actual <= high,
 }

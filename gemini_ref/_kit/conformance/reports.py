@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from ..._errors import printable
 from ..simulator.validate import Json
 from . import explain
 from .cases import KINDS
-from .explain import printable
 from .results import STATUSES, Result, Run
 
 FORMAT = 1
@@ -25,6 +25,7 @@ def as_json(run: Run) -> Json:
         "client": run.client,
         "version": run.version,
         "ok": run.ok,
+        "allowed": list(run.allowed),
         "results": [_json_result(result) for result in run.results],
     }
 
@@ -117,12 +118,13 @@ def _json_result(result: Result) -> Json:
         "status": result.status,
         "known_failure": result.listed is not None,
         "flaky": result.flaky,
-        "problems": result.problems,
+        "problems": [str(problem) for problem in result.problems],
         "raw_finish": (result.observed or {}).get("raw_finish"),
         "seconds": round(result.seconds, 3),
     }
     if result.status in ("failed", "error"):
-        entry["cause"] = explain.cause(result)
+        entry["cause"] = result.problems[0].cause
+        entry["faults"] = result.faults
         entry["exchange"] = [f"{label} {text}" for label, text in explain.exchange(result)]
     return entry
 
@@ -134,7 +136,7 @@ def _junit_case(run: Run, result: Result, invocation: Sequence[str]) -> ElementT
         name=printable(result.case.name),
         time=f"{result.seconds:.3f}",
     )
-    message = printable("; ".join(result.problems) or "a known failure passes")
+    message = printable("; ".join(map(str, result.problems)) or "a known failure passes")
     if result.spoils_run:
         tag = "error" if result.status == "error" else "failure"
         failure = ElementTree.SubElement(element, tag, message=message)

@@ -4,11 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..simulator.validate import Json
+from ..._errors import printable
+from ..simulator.call import Json
 from .cases import Case
 
 STATUSES = ("passed", "failed", "unsupported", "error")
+
+
+class Problem(NamedTuple):
+    """One thing that is wrong in a case."""
+
+    text: str
+    cause: str  # Words that stay the same wherever, and whenever, the same fault shows.
+    variant: str = ""
+
+    def __str__(self) -> str:
+        return f"for {self.variant}, {self.text}" if self.variant else self.text
+
+
+class Listing(NamedTuple):
+    """What the known failures say of a case."""
+
+    flaky: bool = False  # It may pass or fail.
+    faults: str = ""  # It must fail with exactly these. If there are none, any will do.
 
 
 @dataclass(frozen=True)
@@ -17,24 +37,36 @@ class Result:
 
     case: Case
     status: str
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     requests: list[Json] = field(default_factory=list)  # As `Script.log` has them.
     observed: Json | None = None  # What `accept` is matched against. None if no report came.
     last_words: list[str] = field(default_factory=list)  # Standard error, if no report came.
     seconds: float = 0.0
-    flaky: bool = False  # It was run several times, and passed only some of them.
-    listed: str | None = None  # In the known failures: as "failing", as "flaky", or not at all.
+    flaky: bool = False  # It was run several times, and not always with this result.
+    listed: Listing | None = None
+
+    @property
+    def faults(self) -> str:
+        """Every cause and the variants that show it, as one line with no comment mark in it."""
+        variants: dict[str, list[str]] = {}
+        for problem in self.problems:
+            variants.setdefault(problem.cause, []).append(problem.variant)
+        faults = []
+        for cause, names in variants.items():
+            listed = ", ".join(dict.fromkeys(names))
+            faults.append(f"{cause} (for {listed})" if listed else cause)
+        return printable(" ".join("; ".join(faults).replace("#", "").split()))
 
     @property
     def spoils_run(self) -> bool:
         """Whether this is not what the known failures say that it should be."""
         if self.status == "error":
             return True
-        if self.listed == "flaky":
+        if self.listed is None:
+            return self.status == "failed"
+        if self.listed.flaky:
             return False
-        if self.listed == "failing":
-            return self.status != "failed" or self.flaky
-        return self.status == "failed"
+        return self.status != "failed" or self.flaky or self.listed.faults not in ("", self.faults)
 
 
 @dataclass(frozen=True)
@@ -45,6 +77,7 @@ class Run:
     version: str
     command: Sequence[str]
     results: list[Result]
+    allowed: Sequence[str] = ()  # The rules whose refusals were waived.
 
     @property
     def tested(self) -> bool:

@@ -19,7 +19,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,8 +28,8 @@ from ..simulator.server import Server
 from ..simulator.validate import Json
 from .adapter import Adapter, AdapterError, NoAnswer
 from .cases import Case, KitError
-from .patterns import differences
-from .results import Result, Run
+from .judge import generalized, judge
+from .results import Problem, Result, Run
 from .script import Script, refuse
 
 CREDENTIAL = "dummy-credential-0123456789abcdef"
@@ -61,15 +61,17 @@ def run(
     jobs: int = 4,
     timeout: float | None = None,
     repeat: int = 1,
+    allowed: Sequence[str] = (),
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> Run:
     """Grade the adapter that `command` starts, in up to `jobs` copies of it.
 
-    Each case is tried `repeat` times, and `on_result` is told of each try. `timeout` replaces the
-    default seconds for a case and for a greeting. Raise `KitError` if the adapter does not greet.
+    Each variant of each case is tried `repeat` times, and `on_result` is told of each try.
+    `timeout` replaces the default seconds for a case and for a greeting. The server does not refuse
+    what breaks a rule in `allowed`. Raise `KitError` if the adapter does not greet.
     """
-    tries = list(cases) * repeat
-    workers = _Workers(command, tries, timeout, on_result)
+    tries = [variant for case in cases for variant in case.variants()] * repeat
+    workers = _Workers(command, tries, timeout, allowed, on_result)
     with ThreadPoolExecutor(jobs) as pool, contextlib.closing(workers):
         try:
             first, hello = workers.start()
@@ -81,30 +83,11 @@ def run(
             running.append(pool.submit(workers.work, features, None))
         for worker in running:
             worker.result()
-    results = [_combine(workers.results[case.name]) for case in cases]
-    return Run(hello["name"], str(hello.get("version", "")), command, results)
-
-
-def judge(case: Case, requests: list[Json], observed: Json) -> list[str]:
-    """Return what is wrong. Of several acceptable outcomes, the nearest is the one reported."""
-    problems = []
-    if not any(outcome.get("refused") for outcome in case.accept):
-        for number, request in enumerate(requests, 1):
-            if "refused" in request:
-                problems.append(f"the server refused request {number}: {request['refused']}")
-                break  # Later refusals are mostly retries of this one.
-
-    for number, (pattern, request) in enumerate(zip(case.receive, requests, strict=False), 1):
-        problems += differences(pattern, request, f"request {number}")
-
-    # Unless an outcome says otherwise, the client must have got as far as the case looks.
-    reached = {"requests": {"$min": max(len(case.receive), 1)}}
-    distances = []
-    for outcome in case.accept:
-        pattern = {**reached, **outcome}
-        pattern.pop("refused", None)
-        distances.append(differences(pattern, observed))
-    return problems + min(distances, key=len)
+    results = []
+    for case in cases:
+        labels = case.each or [""]
+        results.append(_of_variants([_of_tries(workers.results[case.name, v]) for v in labels]))
+    return Run(hello["name"], str(hello.get("version", "")), command, results, allowed)
 
 
 class _Workers:
@@ -115,12 +98,14 @@ class _Workers:
         command: Sequence[str],
         cases: Sequence[Case],
         timeout: float | None,
+        allowed: Sequence[str],
         on_result: Callable[[Result], None],
     ) -> None:
-        self.results: dict[str, list[Result]] = collections.defaultdict(list)
+        self.results: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
         self._command = command
         self._case_seconds = timeout or CASE_SECONDS
         self._greeting_seconds = timeout or GREETING_SECONDS
+        self._allowed = allowed
         self._on_result = on_result
         self._lock = threading.Lock()
         self._waiting = collections.deque(cases)
@@ -160,9 +145,9 @@ class _Workers:
                 # A field that the adapter did not promise is graded only if it came all the same.
                 lacking = frozenset(each for each in lacking if _was_left_out(each, result))
             if lacking:
-                result = Result(case, "unsupported", [f"needs {', '.join(sorted(lacking))}"])
+                result = _unsupported(case, lacking)
             with self._lock:
-                self.results[case.name].append(result)
+                self.results[case.name, case.variant].append(result)
                 if not self._closed:
                     self._on_result(result)
 
@@ -185,8 +170,9 @@ class _Workers:
             try:
                 adapter, _ = self.start()
             except AdapterError as error:
-                return Result(case, "error", [f"the adapter did not start again: {error}"]), None
-        result = _run_case(adapter, case, self._case_seconds)
+                text = f"the adapter did not start again: {error}"
+                return Result(case, "error", [Problem(text, generalized(text))]), None
+        result = _run_case(adapter, case, self._case_seconds, self._allowed)
         if result.observed is not None:
             return result, adapter
         if adapter.calls > 1 and not result.requests:
@@ -195,11 +181,11 @@ class _Workers:
         return result, None
 
 
-def _run_case(adapter: Adapter, case: Case, timeout: float) -> Result:
+def _run_case(adapter: Adapter, case: Case, timeout: float, allowed: Sequence[str]) -> Result:
     """Run one case. If no report comes, stop the adapter."""
     start = time.monotonic()
     with Server(refuse) as other:
-        script = Script(case, {"credential": CREDENTIAL, "other-origin": other.url}, ())
+        script = Script(case, {"credential": CREDENTIAL, "other-origin": other.url}, allowed)
         with Server(script) as server:
             message = {
                 **case.call,
@@ -226,21 +212,30 @@ def _run_case(adapter: Adapter, case: Case, timeout: float) -> Result:
     observed["requests"] = len(script.log)
     observed["closed"] = closed
     observed["leaks"] = _leaks(report, server, other)
+    if script.lacking:
+        return dataclasses.replace(_unsupported(case, script.lacking), observed=observed)
+    if "unsupported" in observed and not script.log:
+        problem = Problem(observed["unsupported"], "")
+        return Result(case, "unsupported", [problem], observed=observed)
     problems = judge(case, script.log, observed)
     status = "failed" if problems else "passed"
-    if script.lacking:
-        status, problems = "unsupported", [f"needs {', '.join(sorted(script.lacking))}"]
     return Result(case, status, problems, script.log, observed, seconds=time.monotonic() - start)
 
 
 def _without_report(
     case: Case, error: AdapterError, requests: list[Json], last_words: list[str]
 ) -> Result:
-    if isinstance(error, NoAnswer):
-        status, problem = "failed", f"the client hung or crashed: {error}"
-    else:
-        status, problem = "error", f"the adapter broke the protocol: {error}"
-    return Result(case, status, [problem], requests, last_words=last_words)
+    if not isinstance(error, NoAnswer):
+        text = f"the adapter broke the protocol: {error}"
+        problem = Problem(text, generalized(text))
+        return Result(case, "error", [problem], requests, last_words=last_words)
+    cause = "the client crashed" if error.exited else f"the client hung ({case.rule})"
+    problem = Problem(f"the client hung or crashed: {error}", cause)
+    return Result(case, "failed", [problem], requests, last_words=last_words)
+
+
+def _unsupported(case: Case, lacking: Collection[str]) -> Result:
+    return Result(case, "unsupported", [Problem(f"needs {', '.join(sorted(lacking))}", "")])
 
 
 def _was_left_out(feature: str, result: Result) -> bool:
@@ -274,11 +269,30 @@ def _leaks(report: Json, server: Server, other: Server) -> list[str]:
     return [place for place, seen in places.items() if CREDENTIAL in json.dumps(seen)]
 
 
-def _combine(tries: list[Result]) -> Result:
-    """Return one result for all the tries of a case: the worst."""
-    worst = max(tries, key=lambda result: (result.status == "error", result.status == "failed"))
-    passes = sum(result.status == "passed" for result in tries)
-    if worst.status == "failed" and passes:
-        problem = f"it is flaky: it passed {passes} of {len(tries)} tries"
-        return dataclasses.replace(worst, flaky=True, problems=[*worst.problems, problem])
-    return worst
+def _of_tries(tries: list[Result]) -> Result:
+    """Return one result for all the tries of a variant: the worst."""
+    worst = max(tries, key=_badness)
+    others = sum((result.status, result.faults) != (worst.status, worst.faults) for result in tries)
+    if worst.status != "failed" or not others:
+        return worst
+    text = f"it is flaky: {others} of {len(tries)} tries passed, or failed in another way"
+    problem = Problem(text, worst.problems[0].cause)
+    return dataclasses.replace(worst, flaky=True, problems=[*worst.problems, problem])
+
+
+def _of_variants(results: list[Result]) -> Result:
+    """Return one result for a case: that of its worst variant, with the problems of all such."""
+    worst = max(results, key=_badness)
+    problems = [
+        problem._replace(variant=result.case.variant)
+        for result in results
+        if result.status == worst.status
+        for problem in result.problems
+    ]
+    flaky = any(result.flaky for result in results)
+    seconds = sum(result.seconds for result in results)
+    return dataclasses.replace(worst, problems=problems, flaky=flaky, seconds=seconds)
+
+
+def _badness(result: Result) -> int:
+    return ("unsupported", "passed", "failed", "error").index(result.status)

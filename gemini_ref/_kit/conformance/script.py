@@ -25,7 +25,7 @@ class Script:
 
     `log` gets an entry for each request that is the case's own or is refused: the fields that
     `receive` can match, the `status` of the answer, and either `response`, its index in the case,
-    or `refused`, the reason for a refusal. Other requests get the simulator's answer.
+    or `refusals`, every reason for refusing it. Other requests get the simulator's answer.
 
     `lacking` names what the case takes for granted, and the client has rightly done without.
     """
@@ -60,11 +60,13 @@ class Script:
                     return document(answers.token_count(call))
                 self._previous = request
                 entry["body"] = _canonical_body(call, request)
-                validate.raise_first(each for each in findings if each.rule not in self._allowed)
+                refused = [f for f in findings if f.refused and f.rule not in self._allowed]
+                if refused:
+                    entry["refusals"] = [finding.refusal() for finding in refused]
+                    raise refused[0].refusal()
                 index = self._choose(call)
             except Refusal as refusal:
-                details = {"refused": str(refusal), "rule": refusal.rule, "part": refusal.part}
-                self.log.append({**entry, "status": refusal.code, **details})
+                self.log.append({"refusals": [refusal], **entry, "status": refusal.code})
                 if call is not None and call.in_array:
                     return document([error_body(refusal.code, str(refusal))], refusal.code)
                 raise

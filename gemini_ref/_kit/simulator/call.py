@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..._rules.profiles import Profile, profile
+from ..._rules.profiles import Profile, confirmed, profile
 from .server import Path, Refusal, path_text
 from .tokens import count_by_modality
 
@@ -29,7 +29,7 @@ class Call:
     prompt: str = ""  # The last text that the user wrote.
 
     def __post_init__(self) -> None:
-        self.profile: Profile = profile(self.model, backend=self.backend)
+        self.profile: Profile = confirmed(profile(self.model, backend=self.backend))
 
     @property
     def vertex(self) -> bool:

@@ -41,7 +41,7 @@ def is_call(request: Request) -> bool:
 def read_call(request: Request) -> Call:
     """Return the call that `request` makes, or raise the first `Refusal` that applies to it."""
     call, findings = examine(request)
-    raise_first(findings)
+    _raise_first(findings)
     return call
 
 
@@ -92,15 +92,15 @@ def examine_body(target: Call, body: Any) -> tuple[Call, list[Finding]]:
 
 def check_credentials(request: Request) -> None:
     """Raise `Refusal` unless the request has a key or a token. Any value will do."""
-    raise_first(_check_credentials(request))
+    _raise_first(_check_credentials(request))
 
 
 def check_cache(body: Json, backend: str) -> None:
     """Raise `Refusal` for a new cache that Google would refuse. `body` is in canonical spelling."""
     call = Call(backend, body.get("model", ""), "cachedContents", body)
     if "contents" in body:
-        raise_first(check_turns.check_contents(call))
-    raise_first(check_tools.check(call))
+        _raise_first(check_turns.check_contents(call))
+    _raise_first(check_tools.check(call))
     if "ttl" in body and "expireTime" in body:
         raise Finding("REFUSE-49", ("ttl",), "Set ttl or expireTime, not both.").refusal()
     if not call.profile.explicit_cache:
@@ -135,8 +135,7 @@ def _check_head(request: Request, call: Call, model: str) -> Iterator[Finding]:
         yield Finding("REFUSE-8", (), "The request is larger than 100 MB. Upload its files.")
 
 
-def raise_first(findings: Iterable[Finding]) -> None:
-    """Raise the first of the findings that is a refusal."""
+def _raise_first(findings: Iterable[Finding]) -> None:
     for finding in findings:
         if finding.refused:
             raise finding.refusal()

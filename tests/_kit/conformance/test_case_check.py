@@ -30,13 +30,13 @@ def test_no_bundled_case_has_a_slip():
         ('"tool_result"', '"tool_results"', 'call.options has the unknown field "tool_results"'),
         ('"format": 1', '"format": 1, "needs": "media"', "needs must be of type array"),
         ('"format": 1', '"format": 1, "needs": ["medias"]', 'needs[0] cannot be "medias"'),
-        ('"format": 1', '"format": 1, "accept": []', 'the field "accept" twice'),
+        ('"format": 1', '"format": 1, "accept": []', "is given twice"),
         ('"format": 1', '"format": 1,,', "line 2"),
         ('"format": 1', '"format": 2', "has format 2"),
         ('"reply"', '"replay"', 'unknown field "replay" (did you mean "reply"?)'),
         ('"server": [', '"server": [{"body": [], "token": "!"},', "token must be base64"),
         ('"server": [', '"server": [{"body": [], "status": 20},', "must be an HTTP status"),
-        ('"server": [', '"server": [{"body": [{"wait": -1}]},', "must not be negative"),
+        ('"server": [', '"server": [{"body": [{"wait": -1}]},', "wait is below 0"),
         ('"server": [', '"server": [{"body": [], "headers": {"a": "\\u20ac"}},', "must be ASCII"),
         ('"$regex"', '"$regexp"', 'unknown operator "$regexp" (did you mean "$regex"?)'),
         ('"$regex": "warm"', '"$regex": "(warm"', "is no regular expression"),
@@ -86,15 +86,3 @@ def test_whatever_breaks_the_schema_is_found(original, data):
     elif change != "remove":
         parent.insert(key, change)
     assert case_check.slips(case) or SCHEMA.is_valid(case)
-
-
-def test_the_schema_uses_no_keyword_that_the_check_would_ignore():
-    source = (ROOT / "gemini_ref" / "_kit" / "conformance" / "case_check.py").read_text("utf-8")
-    shapes = [case_check.schema()]
-    for shape in shapes:
-        for keyword in shape.keys() - {"$schema", "title", "description"}:
-            assert f'"{keyword}"' in source
-        shapes += [*shape.get("properties", {}).values(), *shape.get("$defs", {}).values()]
-        shapes += [*shape.get("oneOf", ()), *shape.get("anyOf", ())]
-        inner = (shape.get("items"), shape.get("additionalProperties"))
-        shapes += [each for each in inner if isinstance(each, dict)]

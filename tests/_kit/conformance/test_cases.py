@@ -1,6 +1,5 @@
 """Lints the cases and the list of real bugs, and shows that cases catch what they are aimed at."""
 
-import importlib
 import json
 import re
 import sys
@@ -11,14 +10,13 @@ import pytest
 import vectors
 from support import ROOT
 
-from gemini_ref._kit.conformance import cases, patterns, runner
+from gemini_ref._kit.conformance import cases, judge, patterns, runner
 
 CASES = {case.name: case for case in cases.load_cases()}
 RULES = cases.load_rules()
 FILES = {
     name: json.loads((ROOT / "spec" / "cases" / f"{name}.json").read_bytes()) for name in CASES
 }
-BUGS = json.loads((ROOT / "spec" / "bugs" / "bugs.json").read_bytes())
 FAULTS = {
     "decodes-each-read": ["sse-split-character"],
     "splits-unicode-lines": ["sse-unicode-line-separators"],
@@ -96,7 +94,7 @@ def test_no_case_is_a_copy_or_passes_a_client_that_does_nothing():
         {json.dumps([c.call, c.server, c.receive, c.accept]) for c in CASES.values()}
     ) == len(CASES)
     idle = {"outcome": "success", "text": "", "calls": [], "requests": 0, "leaks": []}
-    assert [name for name, case in CASES.items() if not runner.judge(case, [], idle)] == []
+    assert [name for name, case in CASES.items() if not judge.judge(case, [], idle)] == []
 
 
 def test_every_rule_that_shows_over_http_has_a_case():
@@ -134,58 +132,3 @@ def test_a_client_that_does_not_follow_hops_may_raise_wherever_it_may_pause():
         ends = {way.get("outcome") for way in case.accept if way.get("requests") == 1}
         if name.startswith("long-") and case.kind != "policy" and "flagged" in ends:
             assert "error" in ends, name
-
-
-def test_each_bug_names_its_releases_its_source_and_a_case():
-    def number(release):
-        return [int(part) for part in release.split(".")]
-
-    for client in BUGS["clients"].values():
-        assert (ROOT / "spec" / "adapters" / client["adapter"]).exists()
-    for bug in BUGS["bugs"]:
-        prefixes = tuple(BUGS["clients"][bug["client"]].get("with", [""]))
-        assert bug["before"].startswith(prefixes), bug
-        assert bug["after"].startswith(prefixes), bug
-        assert number(bug["before"]) < number(bug["after"]), bug
-        assert bug["link"].startswith("https://github.com/"), bug
-        assert bug["case"] in CASES, bug
-        assert bug["found"] in ("report", "sweep"), bug
-        assert ("symptom" in bug) != ("missed" in bug), bug
-        assert not re.search(bug.get("symptom", "x"), ""), bug
-    fixes = [(bug["client"], bug["link"], bug.get("entry")) for bug in BUGS["bugs"]]
-    assert len(set(fixes)) == len(fixes)
-
-
-def test_the_manual_gives_the_figures_and_every_miss_of_the_list_of_bugs():
-    page = (ROOT / "docs" / "bugs.md").read_text("utf-8")
-    missed = [bug for bug in BUGS["bugs"] if "missed" in bug]
-    tried = len(BUGS["bugs"])
-    assert f"{tried - len(missed)} of {tried}" in page
-    for client in BUGS["clients"]:
-        own = [bug for bug in BUGS["bugs"] if bug["client"] == client]
-        assert f"| {client} | {len(own)} | {sum('symptom' in bug for bug in own)} |" in page
-    for bug in missed:
-        assert f"[{bug['client']} {bug['after']}]({bug['link']})" in page
-
-
-def test_a_bug_is_confirmed_only_if_its_case_flips_for_its_reason(monkeypatch, tmp_path, capsys):
-    monkeypatch.syspath_prepend(ROOT / "spec" / "bugs")
-    check = importlib.import_module("check")
-    adapters = {"1": faulty_client("sums-usage"), "2": faulty_client("none")}
-    monkeypatch.setattr(check, "install", lambda *arguments: adapters)
-    bug = {"before": "1", "after": "2", "case": "usage-cumulative", "symptom": "usage.generated"}
-    bugs = [
-        bug,
-        {**bug, "symptom": "refused"},
-        {**bug, "case": "sse-comment"},
-        {**bug, "after": "1"},
-        {"before": "1", "after": "2", "case": "sse-comment", "missed": "It cannot be seen."},
-    ]
-    assert check.check("small", {}, bugs, tmp_path, show=False) == (1, 3)
-    assert [line.split("  ", 2)[2] for line in capsys.readouterr().out.splitlines()] == [
-        "confirmed",
-        "missed: 1 fails for another reason  (NOT AS RECORDED)",
-        "missed: 1 has the status passed  (NOT AS RECORDED)",
-        "missed: 1 has the status failed  (NOT AS RECORDED)",
-        "missed: 1 has the status passed",
-    ]

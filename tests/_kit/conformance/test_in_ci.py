@@ -1,5 +1,6 @@
 """What another client's CI relies on: hangs, known failures, causes and optional fields."""
 
+import dataclasses
 import json
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemini_ref._kit.conformance import cases, known_failures, runner
-from gemini_ref._kit.conformance.results import Result, Run
+from gemini_ref._kit.conformance.results import Problem, Result, Run
 
 ADAPTER = [sys.executable, "-S", str(Path(__file__).with_name("scripted_adapter.py"))]
 ANSWER = {
@@ -131,12 +132,79 @@ def test_failures_with_one_cause_are_shown_once_with_the_refused_part(grade, fol
     assert "MINIMAL" in " ".join(results["level-4"]["exchange"])
 
 
-def test_an_exception_is_a_cause_but_a_wrong_text_is_not(grade, folder):
-    for port in (1111, 2222):
-        write_case(folder, f"raised-{port}", f'post {{"error":{{"message":"127.0.0.1:{port}"}}}}')
-        write_case(folder, f"wrong-{port}", WRONG)
-    output = grade()[1]
-    assert output.count("FAILED raised") == 1 and output.count("FAILED wrong") == 2
+def test_faults_in_responses_are_grouped_by_cause(grade, folder):
+    abnormal = {"accept": [{"outcome": "error"}, {"outcome": "flagged"}]}
+    for number, rule in ((1111, "OUT-1"), (2222, "OUT-3")):
+        raised = f'post {{"error":{{"message":"127.0.0.1:{number}"}}}}'
+        write_case(folder, f"raised-{number}", raised, rule=rule)
+        write_case(folder, f"unmarked-{number}", "post", rule=rule, **abnormal)
+        write_case(folder, f"uncounted-{number}", "post", rule=rule, accept=[{"usage": number}])
+        write_case(folder, f"wrong-{number}", WRONG, rule=rule)
+    write_case(folder, "stopped", 'post {"finish":"stop"}', **abnormal)
+    _, output, results = grade()
+    kinds = ("raised", "unmarked", "uncounted", "stopped", "wrong")
+    assert [output.count(f"FAILED {kind}") for kind in kinds] == [1, 1, 1, 1, 2]
+    assert results["stopped"]["problems"] == [
+        'outcome: expected "error", got "success"; it would also pass with outcome "flagged"'
+    ]
+
+
+def test_allow_waives_one_refusal_and_no_other_fault(grade, folder):
+    write_case(folder, "a", "post-minimal", accept=[{"outcome": "success"}])
+    write_case(folder, "b", "post-minimal")
+    assert "--allow REFUSE-39 shows" in grade()[1]
+    assert statuses(grade("--allow", "REFUSE-12")[2]) == {"a": "failed", "b": "failed"}
+    _, output, results = grade("--allow", "refuse-39")
+    assert statuses(results) == {"a": "passed", "b": "failed"}
+    assert "waived" in output and "--allow REFUSE-39 --case b" in output
+
+
+@pytest.mark.parametrize("rule", ["REFUSE-999", "OUT-1", "12"])
+def test_allow_takes_only_a_refusal(conform, rule):
+    assert conform("--allow", rule, "--", "never-started")[0] == 2
+
+
+def test_a_known_failure_fails_the_run_when_its_cause_changes(grade, folder, tmp_path):
+    known = tmp_path / "known.txt"
+    write_case(folder, "a", 'post {"error":{"message":"#1:\\u001b0x7f3a9c"}}')
+    assert grade("--write-known-failures", known)[0] == 0
+    write_case(folder, "a", 'post {"error":{"message":"#1:\\u001b0x55e1b2"}}')
+    assert grade("--known-failures", known)[0] == 0
+
+    known.write_text(known.read_text().rstrip() + "  # Ours\n")
+    write_case(folder, "a", WRONG)
+    status, output, _ = grade("--known-failures", known)
+    assert status == 1 and "known as  the client raised" in output
+    assert grade("--write-known-failures", known)[0] == 0
+    assert known.read_text().endswith("\na: the client's text is wrong (OUT-1)  # Ours\n")
+
+
+def test_a_case_with_variants_counts_once_and_is_known_by_those_that_fail(grade, folder, tmp_path):
+    known = tmp_path / "known.txt"
+    each = {"one": {"do": "post"}, "two": {"do": WRONG}, "three": {"do": WRONG}}
+    write_case(folder, "a", "<do>", each=each)
+    _, _, results = grade("--repeat", 2, "--write-known-failures", known)
+    assert statuses(results) == {"a": "failed"} and not results["a"]["flaky"]
+    assert results["a"]["faults"].endswith("(for two, three)")
+    write_case(folder, "a", "<do>", each={**each, "one": {"do": WRONG}})
+    assert grade("--known-failures", known)[0] == 1
+
+
+def test_the_name_of_a_merged_case_still_works(grade, folder, tmp_path):
+    write_case(folder, "fails", WRONG, formerly=["old-1"])
+    write_case(folder, "passes", "post", formerly=["old-2"])
+    known = tmp_path / "known.txt"
+    known.write_text("old-1\nold-2\n")
+    assert grade("--known-failures", known)[0] == 0
+    assert list(grade("--case", "old-1")[2]) == list(grade("--skip", "old-2")[2]) == ["fails"]
+    grade("--write-known-failures", known)
+    assert known.read_text() == "\n# Protocol\nfails: the client's text is wrong (OUT-1)\n"
+
+
+def test_an_adapter_can_decline_a_call_until_it_has_sent_it(grade, folder):
+    write_case(folder, "before", '{"unsupported":"model"}')
+    write_case(folder, "after", WRONG + ' {"unsupported":"model"}')
+    assert statuses(grade()[2]) == {"before": "unsupported", "after": "failed"}
 
 
 def test_a_difference_deep_in_a_long_text_is_shown(grade, folder):
@@ -196,11 +264,12 @@ def test_writing_the_known_failures_makes_the_next_run_pass(grade, folder, tmp_p
     known.write_text("# Ours\nmended\nold  # See the tracker\nskipped\n")
     arguments = ["--repeat", 2, "--skip", "skipped"]
     status, output, results = grade(*arguments, "--known-failures", known)
-    assert status == 1 and "it passed 1 of 2 tries" in output and results["unsteady"]["flaky"]
+    assert status == 1 and "1 of 2 tries passed" in output and results["unsteady"]["flaky"]
     assert "| unsteady | OUT-1 | flaky |" in grade(*arguments, "--markdown", "-")[1]
 
     assert grade(*arguments, "--write-known-failures", known)[0] == 0
-    expected = "# Ours\nold  # See the tracker\nskipped\n\n# Protocol\nnew\nunsteady flaky\n"
+    expected = "# Ours\nold  # See the tracker\nskipped\n\n# Protocol\n"
+    expected += "new: the client's text is wrong (OUT-1)\nunsteady flaky\n"
     assert known.read_text() == expected
     for _ in ("passes", "fails"):
         assert grade("--skip", "skipped", "--known-failures", known)[0] == 0
@@ -210,13 +279,21 @@ OUTCOMES = st.sampled_from([("passed", False), ("failed", False), ("failed", Tru
 
 
 @settings(max_examples=50)
-@given(st.lists(st.tuples(st.sampled_from(["", "{}", " {} FLAKY", "{} # why"]), OUTCOMES)))
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["", "{}", " {} FLAKY", "{} # why", "{}: a b", "{}: c", "old-{}"]),
+            OUTCOMES,
+        )
+    )
+)
 def test_an_updated_file_excuses_the_run_and_then_stays_as_it_is(rows):
     lines, results = [], []
     for number, (line, (status, flaky)) in enumerate(rows):
         case = cases.Case(f"case-{number}", "", "policy", "", {}, [], [], [], frozenset())
+        case = dataclasses.replace(case, formerly=[f"old-{case.name}"])
         lines.append(line.format(case.name))
-        results.append(Result(case, status, flaky=flaky))
+        results.append(Result(case, status, [Problem("", "a #\n b")], flaky=flaky))
     run = Run("client", "1", [], results)
     text = known_failures.updated("\n".join(lines), run)
     assert not any(result.spoils_run for result in known_failures.apply(text, run).results)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -31,7 +32,7 @@ def test_our_client_passes_every_case(conform, tmp_path):
     status, output = conform("--json", tmp_path / "r.json", "--jobs", 12)
     results = json.loads((tmp_path / "r.json").read_text())["results"]
     assert status == 0 and {result["status"] for result in results} == {"passed"}, output
-    assert f"{len(results)}/{len(results)} cases" in output
+    assert re.search(r"^(\d+)/\1 tries$", output, re.MULTILINE)
 
 
 def test_a_failure_is_explained_and_can_be_repeated(conform, tmp_path):

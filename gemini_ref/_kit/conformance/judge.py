@@ -1,0 +1,91 @@
+"""Says what is wrong in one exchange, and gives each problem a cause.
+
+A cause names the fault and leaves out what is particular to the case. Failures are grouped by it,
+and a known failure is held to it.
+"""
+
+from __future__ import annotations
+
+import re
+
+from ..simulator.call import Json
+from .cases import Case
+from .patterns import Difference, differences, show
+from .results import Problem
+
+# Indexes, ports, times, addresses and ids differ between cases, or runs, that have one fault.
+_INCIDENTAL = re.compile(r"(?<=\[)\d+(?=\])|\d+\.\d+|\b(?=[a-z-]*\d)[0-9a-fx-]{4,}\b")
+
+
+def judge(case: Case, requests: list[Json], observed: Json) -> list[Problem]:
+    """Return the problems, with the one that came about first at the head."""
+    refusals = _refusals(case, requests)
+    problems = list(refusals)
+    for number, (pattern, request) in enumerate(zip(case.receive, requests, strict=False), 1):
+        for found in differences(pattern, request, f"request {number}"):
+            place = found.where.replace(f"request {number}", "request")
+            cause = generalized(f"{place} does not fit {show(found.expected, 80)}")
+            problems.append(Problem(str(found), cause))
+
+    # Unless an outcome says otherwise, the client must have got as far as the case looks.
+    reached = {"requests": {"$min": max(len(case.receive), 1)}}
+    misses = []
+    for outcome in case.accept:
+        pattern = {**reached, **outcome}
+        pattern.pop("refused", None)
+        misses.append(differences(pattern, observed))
+    nearest = min(misses, key=len)
+    others = [_in_words(missed) for missed in misses if missed is not nearest]
+    for found in nearest:
+        text = str(found)
+        if others and found is nearest[0]:
+            text += f"; it would also pass with {', or with '.join(others)}"
+        # What a client reports after a refusal is no fault of its own.
+        cause = refusals[0].cause if refusals else _cause(case, found, misses, observed)
+        problems.append(Problem(text, cause))
+    return problems
+
+
+def generalized(text: str) -> str:
+    """Return the start of a text, without what differs from one case or run to the next."""
+    return _INCIDENTAL.sub("N", text[:1000])[:200]
+
+
+def _refusals(case: Case, requests: list[Json]) -> list[Problem]:
+    """Return why the first refused request was. Later ones are mostly retries of it."""
+    if any(outcome.get("refused") for outcome in case.accept):
+        return []
+    for number, request in enumerate(requests, 1):
+        problems = {}
+        for refusal in request.get("refusals", ()):
+            cause = generalized(str(refusal))
+            if refusal.rule:
+                names = [step for step in refusal.path if isinstance(step, str)] or ["the request"]
+                cause = f"Google refuses {names[-1]} ({refusal.rule})"
+            problems[cause] = Problem(f"the server refused request {number}: {refusal}", cause)
+        if problems:
+            return list(problems.values())
+    return []
+
+
+def _cause(case: Case, found: Difference, misses: list[list[Difference]], observed: Json) -> str:
+    """Return the cause of a difference in the report. `misses` are those from each outcome."""
+    wrong = [{each.where for each in missed} for missed in misses]
+    error_is_unwanted = all(places & {"outcome", "requests"} for places in wrong)
+    retried = found.where == "requests" and observed["requests"] > len(case.receive) + 1
+    if observed["outcome"] == "error" and error_is_unwanted and not retried:
+        return generalized(f"the client raised {show(observed['error'].get('message'))}")
+
+    flag_would_pass = any(outcome.get("outcome") == "flagged" for outcome in case.accept)
+    if flag_would_pass and observed["outcome"] == "success":
+        if "finish" not in observed:
+            return "the client gives no finish reason, so an abnormal end looks like a success"
+        return "the client calls an abnormal end a normal stop"
+    place = generalized(found.where)
+    if found.actual is None or found.actual == []:
+        return f"the client gives no {place}"
+    return f"the client's {place} is wrong ({case.rule})"
+
+
+def _in_words(missed: list[Difference]) -> str:
+    return " and ".join(f"{each.where} {show(each.expected, 200)}" for each in missed)
