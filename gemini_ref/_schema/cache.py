@@ -11,6 +11,7 @@ TYPE-9 asks two things of this cache.
 
 from __future__ import annotations
 
+import operator
 import sys
 import types
 import typing
@@ -26,7 +27,8 @@ _PLAIN = frozenset((str, int, float, bool, type(None), type(...)))
 class Sources:
     """What was read to describe a type, and could be changed later."""
 
-    def __init__(self) -> None:
+    def __init__(self, facts: tuple[Any, ...] = ()) -> None:
+        self._facts = facts  # Objects that the caller reads anew each time, such as defaults.
         self._read: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
         self.volatile = False  # Set if code of the application's had a say, which may vary.
 
@@ -34,8 +36,11 @@ class Sources:
         """Note what a name stands for in a module, a class or a dict of annotations."""
         self._read[id(namespace), name] = (namespace, name, namespace.get(name))
 
-    def unchanged(self) -> bool:
+    def unchanged(self, facts: tuple[Any, ...]) -> bool:
         """Whether a new description would come out the same."""
+        # Objects are compared by identity, because a default of 1 equals one of True.
+        if len(facts) != len(self._facts) or not all(map(operator.is_, facts, self._facts)):
+            return False
         for namespace, name, value in self._read.values():
             if namespace.get(name) is not value:
                 return False
@@ -50,13 +55,13 @@ class Entries(dict[Hashable, Any]):
     def __reduce__(self) -> Any:
         return dict, ()  # A function that is pickled by value leaves them behind.
 
-    def current(self, key: Hashable, make: Callable[[Sources], _T]) -> _T:
+    def current(self, key: Hashable, make: Callable[[Sources], _T], facts: Any = ()) -> _T:
         """Return the entry for a key. It is made if there is none, or if its sources changed."""
         entry: tuple[_T, Sources] | None = self.get(key)
-        if entry is None or not entry[1].unchanged():
+        if entry is None or not entry[1].unchanged(facts):
             if len(self) >= _MAX_ENTRIES:
                 self.clear()
-            sources = Sources()
+            sources = Sources(facts)
             entry = self[key] = make(sources), sources
         return entry[0]
 

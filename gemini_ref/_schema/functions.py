@@ -31,7 +31,6 @@ class Signature(NamedTuple):
     # The name and default of each parameter that goes by position. It is None if the tool is a
     # model of pydantic's, because then to check the arguments is to call it.
     by_position: list[tuple[str, Any]] | None
-    facts: tuple[Any, ...] = ()  # The cache knows these by their ids, so they must stay alive.
 
 
 class Function:
@@ -80,10 +79,9 @@ def check_tool(name: Any, layers: Unwrapped) -> None:
 
 def _signature_of(layers: Unwrapped) -> Signature:
     entries = cache.entries_of(layers.host) if layers.host else cache.Entries()
-    # TYPE-9. Objects are compared by identity, because a default of 1 equals one of True.
     key = (layers.name, layers.doc, layers.bound, layers.by_position, layers.validates)
     try:
-        return entries.current((*key, *map(id, layers.facts)), functools.partial(_describe, layers))
+        return entries.current(key, lambda sources: _describe(layers, sources), layers.facts)
     except InvalidRequest as error:
         raise InvalidRequest(f"{layers.name} cannot be a tool: {error}") from error.__cause__
     except RecursionError:
@@ -121,7 +119,7 @@ def _describe(layers: Unwrapped, sources: cache.Sources) -> Signature:
     if description:
         declaration["description"] = description
     declaration["parametersJsonSchema"] = converter.schema
-    return Signature(declaration, converter.convert, by_position, layers.facts)
+    return Signature(declaration, converter.convert, by_position)
 
 
 def _for_validate_call(member: converters.Member, is_changed: bool) -> converters.Member:

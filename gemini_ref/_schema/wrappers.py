@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from types import FunctionType, MappingProxyType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from . import hints
@@ -41,7 +41,7 @@ class Unwrapped:
     doc: Any = None
     core: Any = None  # The innermost layer.
     host: Any = None  # The outermost function or class. It runs, and holds the cache.
-    marks: Mapping[str, Any] = MappingProxyType({})  # What `manual` and `from_schema` have said.
+    marks: Mapping[str, Any] = {}  # What `manual` and `from_schema` have said.
     by_position = False  # A decorator would not find the arguments if they came by keyword.
     validates = False  # One layer is pydantic's `validate_call`.
     # For each layer that binds arguments: how many by position, and the names of the others.
@@ -52,8 +52,8 @@ class Unwrapped:
         layer = tool
         while layer is not None:
             self.core = layer
-            if marks := getattr(layer, "__dict__", {}).get(_MARKS):
-                self.marks = {**marks, **self.marks}
+            if _MARKS in getattr(layer, "__dict__", ()):
+                self.marks = {**vars(layer)[_MARKS], **self.marks}
             layer = self._function(layer) if type(layer) is FunctionType else self._other(layer)
 
     def _function(self, function: Any) -> Any:
