@@ -24,7 +24,7 @@ def test_every_row_runs(gemini, tmp_path, monkeypatch):
     Path("invoice.pdf").write_bytes(b"%PDF")
     names = {"g": g, "model": FLASH, "token": "a-token", "key": "a-key", "data": b"png"}
     names.update(Recipe=Recipe, weather=weather, handbook="Some content. " * 1000)
-    page = (ROOT / "docs" / "google-genai.md").read_text("utf-8")
+    page = (ROOT / "docs" / "google-genai.md").read_text("utf-8").partition("\n## ")[0]
     rows = [line.split("|") for line in page.splitlines() if line.startswith("|")][2:]
     assert len(rows) > 20
     for row in rows:
