@@ -1,6 +1,7 @@
 """Small builders for scripted responses, shared by the tests."""
 
 import json
+import time
 from pathlib import Path
 
 from gemini_ref.testing import Response
@@ -8,6 +9,14 @@ from gemini_ref.testing import Response
 ROOT = Path(__file__).resolve().parents[1]
 FLASH, ARGON, LITE = "gemini-3.8-flash", "gemini-4-argon", "gemini-3.1-flash-lite"
 CODE = {"executableCode": {"language": "PYTHON", "code": "1"}}
+
+
+def until(condition, seconds=20):
+    """Wait until `condition()` is true, and fail if that takes too long."""
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "it did not happen in time"
+        time.sleep(0.002)
 
 
 def table(name):

@@ -1,12 +1,14 @@
 """Recording and replaying an application's exchanges."""
 
 import json
+import socket
 
 import pytest
 from support import ARGON, FLASH, ROOT, chunk, events, model, user
 
 import gemini_ref as g
 from gemini_ref import testing
+from gemini_ref._http.session import diverted
 
 
 def add(a: int, b: int):
@@ -230,3 +232,50 @@ def test_the_fixture_leaves_a_client_that_was_aimed_at_loopback(gemini):
     with testing.Simulator() as other, g.Client("its-own-key", other.url) as client:
         client.generate(FLASH, "Hi")
     assert other.requests[0].headers["x-goog-api-key"] == "its-own-key" and not gemini.requests
+
+
+def test_a_diversion_takes_every_kind_of_address_and_gives_it_back(monkeypatch):
+    def token():
+        pytest.fail("the real token was asked for")
+
+    with testing.Simulator() as target, testing.Simulator() as real:
+        resolve = socket.getaddrinfo
+        monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
+        gateway = f"http://gateway.test:{real.port}"
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", real.url)
+        clients = [
+            g.Client("real-key"),
+            g.Client("real-key", f"{gateway}/a/v1"),
+            g.Client.vertex(token, "p", "eu", base_url=f"{gateway}/a"),
+            g.Client.vertex(token, base_url=f"{gateway}/hidden"),
+            g.Client.vertex(token, base_url=f"{gateway}/projects/p/locations/eu"),
+            g.Client.vertex(api_key="real-key", base_url=gateway),
+        ]
+        too_early = clients[0].stream(FLASH, "Hi")
+        with diverted(target.url, testing.DUMMY_KEY):
+            for client in clients:
+                target.error(503)
+                assert client.generate(FLASH, "Hi", backoff=60, deadline=20).ok
+            clients[1].files.upload(b"%PDF", mime_type="application/pdf", wait=0)
+            too_late = clients[0].stream(FLASH, "Hi")
+            with pytest.raises(g.InvalidRequest, match="test"):
+                too_early.read()
+        with pytest.raises(g.InvalidRequest, match="test"):
+            too_late.read()
+        assert not real.requests
+        assert "real-key" not in str([request.headers for request in target.requests])
+
+        clients[0].generate(FLASH, "Hi")
+        assert real.requests[0].headers["x-goog-api-key"] == "real-key"
+        for client in clients:
+            client.close()
+
+
+@pytest.fixture
+def on_a_machine_set_up_for_vertex(monkeypatch):
+    monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
+
+
+def test_the_fixture_needs_no_variable_and_minds_none(on_a_machine_set_up_for_vertex, gemini):
+    with g.Client() as client:
+        assert client.generate(FLASH, "Hi").ok

@@ -44,11 +44,11 @@ class Stream:
     """
 
     def __init__(
-        self, events: Generator[Event, None, Reply], work: Work, scope: Scope | None = None
+        self, events: Generator[Event, None, Reply], work: Work, scope: Scope
     ) -> None:
         self._events = events
         self._work = work
-        self._scope = scope or Scope("stream")
+        self._scope = scope
         self._working = threading.Lock()
         self._closer: int | None = None  # The thread that called `close`.
         self._reply: Reply | None = None

@@ -3,19 +3,22 @@
 import base64
 import contextlib
 import hashlib
+import os
 import selectors
 import socket
 import socketserver
 import ssl
 import struct
 import threading
+import time
 
 import pytest
 import trustme
 from cryptography import x509
-from support import FLASH, document
+from support import FLASH, chunk, document, events
 
 import gemini_ref as g
+from gemini_ref._http import waiting
 from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response, Simulator
 
@@ -73,7 +76,10 @@ def proxy_to(port, tls=None):
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
 def test_a_private_authority_is_trusted_only_when_named(secure, authority, monkeypatch, variable):
-    with secure.client() as client, pytest.raises(g.NetworkError, match="CERTIFICATE") as caught:
+    with (
+        secure.client() as client,
+        pytest.raises(g.NetworkError, match=r"CERTIFICATE.*SSL_CERT_FILE") as caught,
+    ):
         client.generate(FLASH, "Hi")
     assert not caught.value.retryable
     monkeypatch.setenv(variable, authority[1] + ".missing")
@@ -102,6 +108,26 @@ def test_tls_through_a_connect_proxy(secure, authority, monkeypatch, scheme):
         monkeypatch.setenv("HTTPS_PROXY", f"{scheme}me:wrong-password@{address}")
         with pytest.raises(g.NetworkError, match=r"through the proxy.*407.*Basic \[redacted\]"):
             g.Client(DUMMY_KEY, "https://gemini.test", backoff=0).generate(FLASH, "Hi")
+
+
+@pytest.mark.parametrize("scheme", [None, "http://", "https://"])
+def test_a_large_body_arrives_whole_over_tls_although_naps_end_in_mid_write(
+    authority, monkeypatch, scheme
+):
+    monkeypatch.setenv("SSL_CERT_FILE", authority[1])
+    monkeypatch.setattr(waiting, "NAP", 1e-6)
+    receive, prompt = ssl.SSLSocket.recv_into, os.urandom(4_000_000).hex()
+    pauses = iter([0.002] * 50)  # A slow start fills the buffers.
+    slowly = lambda *arguments: time.sleep(next(pauses, 0)) or receive(*arguments)  # noqa: E731
+    monkeypatch.setattr(ssl.SSLSocket, "recv_into", slowly)
+    with (
+        Server(lambda request: events(chunk("a", "STOP")), tls=authority[0]) as server,
+        proxy_to(server.port, authority[0] if scheme == "https://" else None) as (address, _),
+    ):
+        monkeypatch.setenv("HTTPS_PROXY", f"{scheme}me:p%40ss%20word@{address}")
+        with g.Client(DUMMY_KEY, "https://gemini.test" if scheme else server.url) as client:
+            assert client.generate(FLASH, prompt, max_retries=0, timeout=60).ok
+    assert server.requests[0].prompt == prompt
 
 
 @pytest.fixture

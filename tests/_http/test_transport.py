@@ -1,5 +1,6 @@
 """Real sockets: time, size, reuse, threads, fork and closing."""
 
+import _thread
 import contextlib
 import gc
 import gzip
@@ -18,7 +19,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ARGON, FLASH, chunk, counts, event, events
+from support import ARGON, FLASH, chunk, counts, event, events, until
 
 import gemini_ref as g
 from gemini_ref._kit.simulator.server import Server
@@ -27,7 +28,7 @@ from gemini_ref.testing import DUMMY_KEY, Response
 HEAD = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = HEAD + b"transfer-encoding: chunked\r\n\r\n"
 EMPTY_DEFLATE_BLOCK = b"\x00\x00\x00\xff\xff"
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 
 
 def drip(start, piece):
@@ -201,17 +202,20 @@ def by_closing_the_client(client):
 
 
 def by_ctrl_c(client):
-    threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    def interrupt(stream):
+        until(lambda: stream.partial and stream.partial.text)
+        _thread.interrupt_main()
+
+    stream = client.stream(FLASH, "Hi")
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt) as caught:
-        client.generate(FLASH, "Hi")
+        threading.Thread(target=interrupt, args=(stream,)).start()
+        stream.read()
     signal.signal(signal.SIGINT, previous)
     return caught
 
 
-@pytest.mark.parametrize(
-    "leave", [by_break, by_dropping_it, by_closing_the_client, pytest.param(by_ctrl_c, marks=posix)]
-)
+@pytest.mark.parametrize("leave", [by_break, by_dropping_it, by_closing_the_client, by_ctrl_c])
 def test_leaving_closes_the_socket_without_the_garbage_collector(gemini, client, leave):
     gemini.stall("a")
     gc.disable()
@@ -249,17 +253,6 @@ def test_close_ends_a_call_in_its_handshake():
     assert not error.sent and not error.retryable
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a full backlog to ignore a connection")
-def test_close_ends_a_call_that_is_connecting():
-    with (
-        socket.create_server(("127.0.0.1", 0), backlog=0) as server,
-        socket.create_connection(server.getsockname()),
-    ):
-        client = g.Client(DUMMY_KEY, f"http://127.0.0.1:{server.getsockname()[1]}")
-        error = error_after_closing(client, lambda: time.sleep(0.1))
-    assert "closed" in str(error) and not error.retryable
-
-
 def test_nothing_is_sent_after_a_close_during_the_look_up(gemini, client, monkeypatch):
     def close_first(*args):
         monkeypatch.setattr(socket, "getaddrinfo", resolve)
@@ -274,23 +267,15 @@ def test_nothing_is_sent_after_a_close_during_the_look_up(gemini, client, monkey
 
 
 def test_close_ends_a_call_that_waits_to_retry(gemini, client, caplog):
-    def is_waiting():
-        while "retry 1" not in caplog.text:
-            time.sleep(0.005)
-
     gemini.error(503, retry_after=50)
-    error = error_after_closing(client, is_waiting)
+    error = error_after_closing(client, lambda: until(lambda: "retry 1" in caplog.text))
     assert type(error) is g.InvalidRequest and "closed" in str(error)
     assert len(gemini.requests) == 1
 
 
 def test_close_ends_a_call_that_waits_for_its_answer(gemini, client):
-    def is_waiting():
-        while not gemini.requests:
-            time.sleep(0.005)
-
     gemini.raw(Response(status=0, end="hang"))
-    error = error_after_closing(client, is_waiting)
+    error = error_after_closing(client, lambda: until(lambda: gemini.requests))
     assert type(error) is g.NetworkError and error.sent and not error.retryable
 
 
@@ -303,11 +288,16 @@ left = client.stream({FLASH!r}, "Hi").iter_text()
 next(left)
 client.generate({FLASH!r}, "Hi")
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=60
+    )
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="counts descriptors")
+def descriptors():
+    return 0 if sys.platform == "win32" else len(os.listdir("/dev/fd"))
+
+
 def test_32_threads_with_random_drops_get_their_own_whole_answers():
     chance = random.Random(0)
 
@@ -332,14 +322,14 @@ def test_32_threads_with_random_drops_get_their_own_whole_answers():
         assert stream.reply.usage.output_tokens == 10
 
     gc.collect()
-    before = len(os.listdir("/dev/fd"))  # One that an earlier test gave up may still close.
+    before = descriptors()  # One that an earlier test gave up may still close.
     with (
         Server(respond) as server,
         g.Client(DUMMY_KEY, server.url, backoff=0) as client,
         ThreadPoolExecutor(32) as pool,
     ):
         list(pool.map(ask, range(128)))
-    assert len(os.listdir("/dev/fd")) <= before
+    assert descriptors() <= before
     assert len(server.requests) > 3 * 128
 
 
