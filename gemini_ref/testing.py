@@ -65,12 +65,11 @@ def record(client: Client, path: str | os.PathLike[str]) -> Iterator[None]:
     If the block raises, or gets errors in place of answers, a good recording at `path` stays as it
     is. Raises `InvalidRequest` at the start if `path` cannot be written, or holds something else.
     """
-    session: Any = client._session
-    recorder = session.transport = recording.Recorder(session.transport, path)
+    recorder = recording.Recorder(client._session.transport, path)
     failed = True
     try:
-        yield
+        with client._session.through(recorder):
+            yield
         failed = False
     finally:
-        session.transport = recorder.transport
         recorder.save(block_failed=failed)

@@ -91,6 +91,15 @@ class Session:
         """Wait before a retry or a poll. `close` cuts it short, and the next request then fails."""
         self.scope.sleep(seconds)
 
+    @contextlib.contextmanager
+    def through(self, transport: Any) -> Iterator[None]:
+        """Send by way of another transport during the block, such as one that records."""
+        usual, self.transport = self.transport, transport
+        try:
+            yield
+        finally:
+            self.transport = usual
+
     def policy(self, options: Mapping[str, Any]) -> Policy:
         """Return the retries and limits for a call that is not for an answer."""
         return call_policy({**options, **self.endpoint.fixed_options})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import copy
 import os
 import re
@@ -22,12 +21,12 @@ _COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
 VERTEX_VARIABLES = ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE")
 
 
-class Endpoint(abc.ABC):
-    """A back end as one client reaches it. This is what the two have in common."""
+class Endpoint:
+    """A back end as one client reaches it: as the Developer API does, unless `Vertex` differs."""
 
-    backend: str  # "developer" or "vertex"
+    backend = "developer"
     location = "global"
-    models_key: str  # The field that holds a page of the list of models.
+    models_key = "models"  # The field that holds a page of the list of models.
     credential: str | Callable[[], str]
     origin: str  # The scheme, host and port of every URL.
     gateway: str  # How every URL starts: the origin, and any path before the API's own.
@@ -35,6 +34,7 @@ class Endpoint(abc.ABC):
 
     _is_token = False  # The credential is an OAuth2 token, and no API key.
     _path = ""  # What `base_url` has after `gateway`.
+    _version: str | None  # What comes between `gateway` and a name. None if the gateway hides it.
     _hidden_path = ""  # The part of the API's path that `gateway` stands for.
 
     def __init__(self, url: str, *, given: bool) -> None:
@@ -66,67 +66,8 @@ class Endpoint(abc.ABC):
             return {"authorization": f"Bearer {credential}"}  # AUTH-2
         return {"x-goog-api-key": credential}  # AUTH-1
 
-    def resource_url(self, collection: str, name: str | None = None) -> str:
-        """Return the URL of a collection, such as "cachedContents", or of one resource in it."""
-        if name is None:
-            return self._url(self._collection_name(collection))
-        return self._url(self.resource_name(collection, name))
-
-    @abc.abstractmethod
     def model_name(self, model: str) -> str:
         """Return a model's name as a request body spells it."""
-
-    @abc.abstractmethod
-    def model_url(self, model: str) -> str:
-        """Return a model's URL, to which a colon and a method are added."""
-
-    @abc.abstractmethod
-    def catalogue_url(self, model: str | None = None) -> str:
-        """Return the URL that describes one model, or lists them all."""
-
-    @abc.abstractmethod
-    def resource_name(self, collection: str, name: str) -> str:
-        """Return the full name of a resource."""
-
-    @abc.abstractmethod
-    def upload_url(self) -> str:
-        """Return the URL at which an upload starts."""
-
-    @abc.abstractmethod
-    def count_body(self, model: str, body: Json) -> Json:
-        """Return the `countTokens` body that measures a `generateContent` body."""
-
-    def catalogue_headers(self) -> dict[str, str]:
-        """Return the headers that a request to `catalogue_url` needs."""
-        return {}
-
-    def adapt(self, body: Json) -> tuple[Json, dict[str, str]]:
-        """Return a body with its options as this back end takes them, and the headers it needs."""
-        return body, {}
-
-    @abc.abstractmethod
-    def _collection_name(self, collection: str) -> str: ...
-
-    @abc.abstractmethod
-    def _url(self, name: str) -> str: ...
-
-
-class Developer(Endpoint):
-    """The Gemini Developer API, which takes an API key."""
-
-    backend = "developer"
-    models_key = "models"
-
-    def __init__(self, api_key: str | None, base_url: str | None) -> None:
-        if api_key is None:
-            api_key = _key_from_environment()
-        self.credential = checked_credential("the API key", api_key)
-        url = names.read_base_url(base_url or _variable("GOOGLE_GEMINI_BASE_URL") or _DEVELOPER_URL)
-        super().__init__(url, given=bool(base_url))
-        self.gateway, version = names.split_version(url, "v1beta")
-        self._path = f"/{version}"
-
-    def model_name(self, model: str) -> str:
         name = names.read_model(model)
         is_tuned_here = name.collection == "tunedModels" and name.parent is None  # URL-7
         if name.collection is not None and not is_tuned_here:
@@ -135,33 +76,67 @@ class Developer(Endpoint):
         return f"{name.collection or 'models'}/{without_version}"
 
     def model_url(self, model: str) -> str:
+        """Return a model's URL, to which a colon and a method are added."""
         return self._url(self.model_name(model))  # URL-1
 
     def catalogue_url(self, model: str | None = None) -> str:
+        """Return the URL that describes one model, or lists them all."""
         if model is None:
             return self._url("models")
         return self.model_url(model)
 
+    def catalogue_headers(self) -> dict[str, str]:
+        """Return the headers that a request to `catalogue_url` needs."""
+        return {}
+
     def resource_name(self, collection: str, name: str) -> str:
+        """Return the full name of a resource."""
         parent, resource_id = names.read_resource(collection, name)
         if parent is not None:  # URL-8
             raise _on_vertex(name)
         return f"{collection}/{resource_id}"
 
+    def resource_url(self, collection: str, name: str | None = None) -> str:
+        """Return the URL of a collection, such as "cachedContents", or of one resource in it."""
+        if name is None:
+            return self._url(self._collection_name(collection))
+        return self._url(self.resource_name(collection, name))
+
     def upload_url(self) -> str:
-        return f"{self.gateway}/upload{self._path}/files"
+        """Return the URL at which an upload starts."""
+        return f"{self.gateway}/upload{self._version}/{self._collection_name('files')}"
 
     def count_body(self, model: str, body: Json) -> Json:
+        """Return the `countTokens` body that measures a `generateContent` body."""
         counted = _pick(body, (*_COUNTED, "toolConfig", "safetySettings", "cachedContent"))
         if list(counted) == ["contents"]:
             return counted  # COUNT-1
         return {"generateContentRequest": {"model": self.model_name(model), **counted}}  # COUNT-2
 
+    def adapt(self, body: Json) -> tuple[Json, dict[str, str]]:
+        """Return a body with its options as this back end takes them, and the headers it needs."""
+        return body, {}
+
     def _collection_name(self, collection: str) -> str:
         return collection
 
     def _url(self, name: str) -> str:
-        return f"{self.base_url}/{name}"
+        if self._version is None:
+            raise _no_project()
+        return f"{self.gateway}{self._version}/{name}"
+
+
+class Developer(Endpoint):
+    """The Gemini Developer API, which takes an API key."""
+
+    def __init__(self, api_key: str | None, base_url: str | None) -> None:
+        if api_key is None:
+            api_key = _key_from_environment()
+        self.credential = checked_credential("the API key", api_key)
+        url = names.read_base_url(base_url or _variable("GOOGLE_GEMINI_BASE_URL") or _DEVELOPER_URL)
+        super().__init__(url, given=bool(base_url))
+        self.gateway, version = names.split_version(url, "v1beta")
+        self._version = self._path = f"/{version}"
 
 
 class Vertex(Endpoint):
@@ -222,8 +197,7 @@ class Vertex(Endpoint):
         self._read_address(url, is_express=api_key is not None)
 
     def _read_address(self, url: str, is_express: bool) -> None:
-        """Find the gateway and the root in a base URL, in one of the three ways above."""
-        self._version: str | None  # What comes between the gateway and a name. None if hidden.
+        """Find the gateway and the version in a base URL, in one of the three ways above."""
         models = _under(self._parent, _GOOGLE_MODELS)  # URL-2, AUTH-4
         if self._parent is not None and url.endswith(f"/{self._parent.path}"):
             url += f"/{_GOOGLE_MODELS}"
@@ -283,9 +257,6 @@ class Vertex(Endpoint):
         # URL-8: a full name is Google's own, and is followed as it stands.
         return f"{self._collection_name(collection, parent)}/{resource_id}"
 
-    def upload_url(self) -> str:
-        raise _no_files()
-
     def count_body(self, model: str, body: Json) -> Json:
         if field(body, "cachedContent") is not None:
             raise InvalidRequest(
@@ -329,16 +300,12 @@ class Vertex(Endpoint):
 
     def _collection_name(self, collection: str, parent: Parent | None = None) -> str:
         if collection == "files":
-            raise _no_files()
+            problem = "Vertex has no Files API, and takes gs:// URIs instead"
+            raise InvalidRequest(problem, advice="pass one to gemini_ref.part()")
         parent = parent or self._parent
         if parent is None:
             raise _no_project()
         return _under(parent, collection)
-
-    def _url(self, name: str) -> str:
-        if self._version is None:
-            raise _no_project()
-        return f"{self.gateway}{self._version}/{name}"
 
 
 def _key_from_environment() -> str:
@@ -421,8 +388,3 @@ def _no_project() -> InvalidRequest:
         option="project",
         advice="pass project= or base_url=",
     )
-
-
-def _no_files() -> InvalidRequest:
-    problem = "Vertex has no Files API, and takes gs:// URIs instead"
-    return InvalidRequest(problem, advice="pass one to gemini_ref.part()")

@@ -17,9 +17,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
+from .napping import NappingSocket
+
 _Server = TypeVar("_Server", bound="Server")
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
-_NAP = 0.1  # Seconds.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -211,7 +212,7 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
-        self._open: dict[threading.Thread, _Wire] = {}
+        self._open: dict[threading.Thread, NappingSocket] = {}
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -230,8 +231,8 @@ class Server:
     def drop_connections(self) -> None:
         """Close every open connection, as a server does with idle ones."""
         connections = self._open.copy()
-        for wire in connections.values():
-            wire.drop()
+        for napping in connections.values():
+            napping.drop()
         for thread in connections:
             thread.join()
 
@@ -282,58 +283,17 @@ class Server:
             if self._tls:
                 sock = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
             number += 1
-            wire = _Wire(sock)
-            thread = threading.Thread(target=self._serve, args=(wire, number), daemon=True)
-            self._open[thread] = wire
+            napping = NappingSocket(sock)
+            thread = threading.Thread(target=self._serve, args=(napping, number), daemon=True)
+            self._open[thread] = napping
             thread.start()
 
-    def _serve(self, wire: _Wire, number: int) -> None:
+    def _serve(self, napping: NappingSocket, number: int) -> None:
         try:
-            with wire.sock, contextlib.suppress(OSError):
-                _Connection(wire, ("127.0.0.1", number), self)  # type: ignore[arg-type]
+            with napping.sock, contextlib.suppress(OSError):
+                _Connection(napping, ("127.0.0.1", number), self)  # type: ignore[arg-type]
         finally:
             del self._open[threading.current_thread()]
-
-
-class _Wire(io.RawIOBase):
-    """A connection that waits in naps. On Windows, `shutdown` does not wake a blocked thread."""
-
-    def __init__(self, sock: socket.socket) -> None:
-        self.sock = sock
-        self._dropped = False
-
-    def drop(self) -> None:
-        self._dropped = True
-        with contextlib.suppress(OSError):
-            socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> Any:
-        return self._within(math.inf, self.sock.recv_into, buffer)
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self._within(math.inf, self.sock.send, rest) :]
-        return len(data)
-
-    def pause(self, seconds: float) -> None:
-        """Wait, unless the client leaves. It has no other reason to make the socket readable."""
-        if self._within(seconds, self.sock.recv, 1) is not None:
-            raise ConnectionAbortedError
-
-    def _within(self, seconds: float, operation: Callable[[Any], Any], argument: Any) -> Any:
-        end = time.monotonic() + seconds
-        while (nap := min(_NAP, end - time.monotonic())) > 0:
-            if self._dropped:
-                raise ConnectionAbortedError
-            if nap != self.sock.gettimeout():
-                self.sock.settimeout(nap)
-            with contextlib.suppress(TimeoutError):
-                return operation(argument)
-        return None
 
 
 class _Connection(http.server.BaseHTTPRequestHandler):
