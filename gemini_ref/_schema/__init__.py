@@ -7,6 +7,11 @@
   reads it in the description.
 - A number is kept as it was written until its type is known, and is refused rather than changed.
 
+There are three ways in: `answers` (JSON output), `functions` (a tool's signature, found with
+`wrappers` and `docstrings`) and `declarations` (a tool's dict). A dict goes to `checker`. A type
+goes to `describer`, which reads it with `hints` and builds on `converters`, `constraints` and
+`pydantic_adapter`. `cycles` and `dialect` make its schema one that Google takes.
+
 Other folders use the names below and no others. Each is loaded when it is first used, since most
 programs need few of them, and `inspect` is slow to import. Nothing here does I/O, and pydantic is
 imported only for a type that uses it.

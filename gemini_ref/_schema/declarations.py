@@ -55,12 +55,13 @@ def _signature(given: Json) -> Signature:
     schema = fields[rest[0]] if rest else {"properties": {}}
     if not isinstance(schema, dict):
         raise InvalidRequest(f"its {rest[0]} must be a dict")
-    if "parameters" in declaration:
-        schema = _openapi(schema)
-    # TYPE-1: the function may have parameters that the model was not meant to know.
-    if "properties" in schema and not schema.keys() & _ALLOWS_MORE:
-        schema = {**schema, "additionalProperties": False}
-    checker = Checker(schema)
+    checker = Checker(_openapi(schema) if "parameters" in declaration else schema)
+    # The function may have parameters that the model was not meant to know.
+    if "properties" in checker.schema and not checker.schema.keys() & _ALLOWS_MORE:
+        named = (
+            dict.fromkeys(checker.schema.get("required", ()), True) | checker.schema["properties"]
+        )
+        checker = Checker({**checker.schema, "properties": named, "additionalProperties": False})
     mender = Mender.of(checker.schema)
 
     def convert(args: Json) -> Any:

@@ -39,7 +39,7 @@ def is_pydantic_type(annotation: Any) -> bool:
 def _is_read_whole(annotation: Any) -> bool:
     if getattr(annotation, "__parameters__", ()):
         return False  # Such as `Page[T]`, whose variable we have yet to fill in.
-    # The extras of an `Annotated` must pass through `converter`, since pydantic ignores some.
+    # The extras of an `Annotated` must pass through the describer, since pydantic ignores some.
     return typing.get_origin(annotation) is not typing.Annotated and is_pydantic_type(annotation)
 
 
