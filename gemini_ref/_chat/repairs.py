@@ -18,9 +18,9 @@ from .._errors import APIError, GeminiError, printable
 from .._turn.reply import Reply, ToolCall
 from ..wire import Json, field
 from .history import SKIP_SIGNATURE, is_result, with_signature
-from .results import UNSENDABLE, tool_result, unmarked
+from .results import EDITS, UNSENDABLE, tool_result, unmarked
 
-_SINGLE_TRIALS = 4  # Of each kind of suspect. Further trials leave out several at once.
+_FEW = 4  # Of fewer suspects, every set is tried. Of more, so many are tried alone.
 _LARGE = 10_000  # Characters of a result.
 _FILE_IS_GONE = "[A file was attached here. It has expired or cannot be read, so it is left out.]"
 
@@ -61,11 +61,12 @@ def files_in(history: list[Json]) -> dict[str, Json]:
     return files
 
 
-def sets_of(uris: list[str]) -> list[Sequence[str]]:
-    """Return the sets of files to try without, the smallest first, if any of them may be gone."""
-    oldest = uris[:_SINGLE_TRIALS]
-    sets = [each for size in range(len(oldest)) for each in combinations(oldest, size + 1)]
-    return [*sets, *_growing(uris, len(oldest))]
+def sets_of(suspects: Sequence[_T]) -> list[Sequence[_T]]:
+    """Return the sets of suspects to try without, from the smallest up to all of them."""
+    if len(suspects) < _FEW:
+        sizes = range(1, len(suspects) + 1)
+        return [each for size in sizes for each in combinations(suspects, size)]
+    return [*combinations(suspects[:_FEW], 1), *_doubling(suspects, 1)]
 
 
 def trials(
@@ -84,8 +85,9 @@ def trials(
     choices: list[Sequence[_Suspect]] = [*files]
     for results in _suspect_results(history, refusal, fresh):
         earlier = choices[-1] if choices else ()  # The last choice holds every suspect so far.
-        choices += [[place] for place in results[:_SINGLE_TRIALS]]
-        choices += _growing([*earlier, *results], max(len(earlier), 1))
+        choices += sets_of(results)
+        if earlier:
+            choices += _doubling([*earlier, *results], len(earlier))
     signatures = signatures and _unsigned(Trial(history)).history != history
     if isinstance(refusal, APIError) and (choices or signatures):
         yield Trial(history)  # A refusal that passes by itself must cost nothing.
@@ -99,7 +101,7 @@ def trials(
             yield _unsigned(trial)
 
 
-def _growing(suspects: list[_T], tried: int) -> Iterator[list[_T]]:
+def _doubling(suspects: Sequence[_T], tried: int) -> Iterator[Sequence[_T]]:
     """Yield twice as many of the first suspects each time, until all of them have been tried."""
     while tried < len(suspects):
         tried *= 2
@@ -152,6 +154,8 @@ def _without(history: list[Json], suspects: Collection[_Suspect], reason: str) -
             if (index, position) in suspects:
                 call = ToolCall(field(answer, "name"), {}, field(answer, "id"))
                 part = unmarked(tool_result(call, error=UNSENDABLE + reason[:200]))
+                if edits := field(field(answer, "response"), EDITS):  # CHAT-8
+                    part["functionResponse"]["response"][EDITS] = edits
                 repairs.append(f"a result of {call.name!r} was refused, and left out: {reason}")
             elif _uri(part) in suspects:
                 part = {"text": _FILE_IS_GONE}

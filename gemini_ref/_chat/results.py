@@ -30,6 +30,7 @@ from ..wire import Json
 NOT_RUN = "This call was not run."
 INTERRUPTED = "This call was interrupted. It may or may not have had its effect."
 UNSENDABLE = "The tool ran, but its result cannot be sent: "
+EDITS = "arguments_changed_to"  # Beside a result, if the application edited the call (CHAT-8).
 
 _ATTACHED = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 # Google parses a result as protobuf, whose parsers stop at 100 nested messages. One level of JSON

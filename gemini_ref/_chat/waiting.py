@@ -15,7 +15,7 @@ from .._errors import InvalidRequest
 from .._turn.parsing import copied
 from .._turn.reply import ToolCall
 from ..wire import Json, field
-from .results import INTERRUPTED, marked, tool_result
+from .results import EDITS, INTERRUPTED, marked, tool_result
 from .toolbox import Toolbox
 
 
@@ -145,7 +145,7 @@ class WaitingCalls:
         if call.args == self.calls[place].args:
             return {}
         written = tool_result(call, call.args)["functionResponse"]["response"]["output"]
-        return {"arguments_changed_to": written}
+        return {EDITS: written}
 
     def _keep(self, place: int, result: Json, edits: Json) -> None:
         result["functionResponse"]["response"].update(edits)

@@ -188,3 +188,13 @@ def test_what_the_history_cannot_explain_is_not_tried_again(gemini, client, resp
     with pytest.raises(g.APIError):
         client.chat(FLASH, history=talk_about("a")).send("And?")
     assert len(gemini.requests) == 1
+
+
+def test_two_refused_results_do_not_take_a_third_with_them(picky):
+    responses = [{"output": "gone", "arguments_changed_to": {"a": 1}}, {"output": "precious" * 9}]
+    responses.append({"output": "gone"})
+    results = [{"functionResponse": {"name": "fetch", "response": each}} for each in responses]
+    chat = picky.chat(FLASH, history=[user("Go"), model(CALL, CALL, CALL), user(*results)])
+    assert chat.send().ok and chat.history[2]["parts"][1] == results[1] and len(chat.repairs) == 2
+    told = chat.history[2]["parts"][0]["functionResponse"]["response"]
+    assert told.keys() == {"error", "arguments_changed_to"}
