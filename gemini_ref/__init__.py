@@ -5,7 +5,7 @@ Make a `Client`, and call `generate`, `stream`, `chat` or `map` on it:
     import gemini_ref as g
 
     reply = g.Client().generate("gemini-3.8-flash", "Why is the sky blue?").raise_for_stop()
-    print(reply.text, reply.cost())
+    print(reply.text)
 
 Every public name is here, or in a module whose name has no underscore. To read the source, start
 at `_client.py`, and follow a call through `_request/`, `_http/` and `_turn/`.

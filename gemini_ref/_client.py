@@ -12,6 +12,7 @@ from ._http.stream import Stream, stream_of
 from ._request.endpoints import Developer, Endpoint, Vertex
 from ._request.options import Options, combine
 from ._request.prepare import prepare, prepare_count
+from ._resources.by_content import Made
 from ._resources.collections import Caches, Files, Models
 from ._rules.tables import BUNDLED, Tables, check_tables
 from ._turn.reply import Reply
@@ -86,9 +87,10 @@ class Client:
         check_tables(tables)
         self._defaults = combine({}, defaults)
         self._session = Session(endpoint, tables)
-        self.caches = Caches(self._session, self._defaults)
-        self.files = Files(self._session, self._defaults)
-        self.models = Models(self._session, self._defaults)
+        self._made: Made = {}
+        self.caches = Caches(self._session, self._defaults, self._made)
+        self.files = Files(self._session, self._defaults, self._made)
+        self.models = Models(self._session, self._defaults, self._made)
 
     def generate(self, model: str, contents: Contents, **options: Unpack[Options]) -> Reply:
         """Ask a model, and return its whole answer.
@@ -262,3 +264,8 @@ class Client:
         session, merged = self._session, combine(self._defaults, options)
         request = prepare(session.endpoint, session.tables, model, contents, merged)
         return stream_of(session, request, delivers=delivers)
+
+
+def session_of(client: Client) -> Session:
+    """Return a client's session. It is for the command and the recorder, and is not public."""
+    return client._session

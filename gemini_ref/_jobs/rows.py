@@ -139,7 +139,7 @@ def _target(session: Session, model: str) -> bytes:
     """
     url = session.endpoint.model_url(model)
     where = "remote"
-    if session.endpoint.is_diverted or is_loopback(str(urlsplit(url).hostname)):
+    if is_loopback(str(urlsplit(url).hostname)):
         where = "loopback"
     return f"{where} {session.endpoint.backend} {url.rpartition('/')[2]}\n".encode()
 

@@ -22,6 +22,7 @@ from .._request.options import combine, value_of
 from .._rules import profiles
 from .._turn.status import api_error
 from ..wire import Json
+from .by_content import Made, digest_by_content
 from .upload import Upload, Uploadable, opened
 
 Name = str | Mapping[str, Any]
@@ -30,9 +31,28 @@ _T = TypeVar("_T")
 _MAX_PAGES = 10_000
 
 
+def pages(session: Session, url: str, key: str, options: Mapping[str, Any]) -> list[Json]:
+    """Return the items in the field `key` of every page of a list."""
+    items: list[Json] = []
+    tokens: set[str] = set()
+    query = "?pageSize=100"
+    while True:
+        page = session.call("GET", url + query, None, options)
+        found, token = page.get(key) or [], page.get("nextPageToken")
+        if not isinstance(found, list) or not all(isinstance(item, dict) for item in found):
+            raise ProtocolError(f"the response is not Gemini's: {key} is not a list of objects")
+        items += found
+        if not token:
+            return items
+        if not isinstance(token, str) or token in tokens or len(tokens) >= _MAX_PAGES:
+            raise ProtocolError("the server's pages do not come to an end")
+        tokens.add(token)
+        query = f"?pageSize=100&pageToken={quote(token, safe='', errors='replace')}"
+
+
 class _Collection:
-    def __init__(self, session: Session, options: Mapping[str, Any]) -> None:
-        self._session, self._endpoint, self._options = session, session.endpoint, options
+    def __init__(self, session: Session, options: Mapping[str, Any], made: Made) -> None:
+        self._session, self._options, self._made = session, options, made
 
     def _resource(
         self, method: str, url: str, body: Json | bytes | None, options: Mapping[str, Any]
@@ -43,42 +63,24 @@ class _Collection:
             raise ProtocolError("the response is not Gemini's: the resource has no name")
         return found
 
-    def _pages(self, url: str, key: str, options: Mapping[str, Any]) -> list[Json]:
-        """Return the items in the field `key` of every page of a list."""
-        items: list[Json] = []
-        tokens: set[str] = set()
-        query = "?pageSize=100"
-        while True:
-            page = self._session.call("GET", url + query, None, options)
-            found, token = page.get(key) or [], page.get("nextPageToken")
-            if not isinstance(found, list) or not all(isinstance(item, dict) for item in found):
-                raise ProtocolError(f"the response is not Gemini's: {key} is not a list of objects")
-            items += found
-            if not token:
-                return items
-            if not isinstance(token, str) or token in tokens or len(tokens) >= _MAX_PAGES:
-                raise ProtocolError("the server's pages do not come to an end")
-            tokens.add(token)
-            query = f"?pageSize=100&pageToken={quote(token, safe='', errors='replace')}"
-
 
 class Models(_Collection):
     """The models that the server offers. `gemini_ref.profile` answers offline instead."""
 
     def list(self) -> Sequence[Json]:
         """Return the server's description of every model."""
-        url, key = self._endpoint.catalogue_url(), self._endpoint.models_key
-        return self._with_quota_project(lambda options: self._pages(url, key, options))
+        url, key = self._session.endpoint.catalogue_url(), self._session.endpoint.models_key
+        return self._with_quota_project(lambda options: pages(self._session, url, key, options))
 
     def get(self, model: str) -> Json:
         """Return the server's description of one model."""
-        url = self._endpoint.catalogue_url(model)
+        url = self._session.endpoint.catalogue_url(model)
         return self._with_quota_project(lambda options: self._resource("GET", url, None, options))
 
     def _with_quota_project(self, call: Callable[[Mapping[str, Any]], _T]) -> _T:
         """AUTH-5: a user's token must name a project here, and some service accounts may not."""
         own = self._options.get("headers", {})
-        headers = {**self._endpoint.catalogue_headers(), **own}
+        headers = {**self._session.endpoint.catalogue_headers(), **own}
         try:
             return call({**self._options, "headers": headers})
         except APIError as error:
@@ -102,14 +104,15 @@ class _Stored(_Collection):
 
     def list(self) -> Sequence[Json]:
         """Return all that the project has."""
-        return self._pages(self._endpoint.resource_url(self._kind), self._kind, self._options)
+        url = self._session.endpoint.resource_url(self._kind)
+        return pages(self._session, url, self._kind, self._options)
 
     def delete(self, name: Name) -> None:
         """Delete one."""
         self._session.call("DELETE", self._url(name), None, self._options)
 
     def _url(self, name: Name) -> str:
-        return self._endpoint.resource_url(self._kind, prepare.resource_name(name) or "")
+        return self._session.endpoint.resource_url(self._kind, prepare.resource_name(name) or "")
 
 
 class Caches(_Stored):
@@ -142,12 +145,14 @@ class Caches(_Stored):
             raise InvalidRequest("a cache needs contents, a system instruction or tools")
         if contents is None:
             contents = prepare.NO_CONTENTS
-        endpoint, tables = self._endpoint, self._session.tables
+        endpoint, tables = self._session.endpoint, self._session.tables
         url, name = endpoint.resource_url(self._kind), endpoint.model_name(model)
         profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
         strict = value_of("strict", self._options)
         if strict and not profile.explicit_cache:  # REQ-13
-            raise InvalidRequest(f"{profile.id} caches implicitly only; just send the content")
+            raise InvalidRequest(
+                f"{profile.id} caches implicitly only; just send the content", option="strict"
+            )
 
         # The client's defaults are for answers, so none of them goes into a cache.
         given = {"system": system, "tools": tools, "tool_config": tool_config, "strict": strict}
@@ -156,9 +161,10 @@ class Caches(_Stored):
         fields = {**body.fields, **_expiry(ttl, expire_time), "model": name}
         if display_name is not None:
             fields["displayName"] = display_name
-        data = serialize(fields, has_media=body.has_media)
         # The tools are named so that their credentials stay out of any error.
-        return self._resource("POST", url, data, {**self._options, "tools": tools})
+        cache = self._resource("POST", url, serialize(fields), {**self._options, "tools": tools})
+        self._made[cache["name"]] = digest_by_content(serialize(body.fields), self._made.get)
+        return cache
 
     @contextlib.contextmanager
     def temporary(self, model: str, contents: object = None, **fields: Any) -> Iterator[Json]:
@@ -205,14 +211,17 @@ class Files(_Stored):
         is called with the bytes sent and the total. `wait` is how many seconds Google may take to
         process the file; with 0 it is returned in whatever state it is.
         """
-        self._endpoint.upload_url()  # Vertex has none. Say so before a large file is read.
+        self._session.endpoint.upload_url()  # Vertex has none. Say so before a large file is read.
         if not isinstance(wait, (int, float)) or not wait >= 0:
             raise InvalidRequest(f"wait must be a number of seconds, not {wait!r}")
-        with opened(file, mime_type) as source:
+        with opened(file, mime_type) as content:
             # A file's name need not be UTF-8, and is only a label.
-            name = display_name or os.fsencode(source.name).decode("utf-8", "replace")
-            upload = Upload(self._session, self._options, source)
+            name = display_name or os.fsencode(content.name).decode("utf-8", "replace")
+            upload = Upload(self._session, self._options, content)
             uploaded = upload.run(name, progress or (lambda sent, total: None))
+            self._made[str(uploaded.get("uri"))] = str(
+                uploaded.get("sha256Hash") or content.digest()
+            )
         if wait:
             return self._when_ready(uploaded, wait)
         return uploaded
@@ -222,8 +231,8 @@ class Files(_Stored):
         while file.get("state") == "PROCESSING":
             if time.monotonic() >= expires:
                 late = NetworkError(
-                    f"{file['name']!r} is uploaded but not ready after {wait:g} s; "
-                    "client.files.get() shows its state"
+                    f"{file['name']!r} is uploaded but not ready after {wait:g} s",
+                    advice="client.files.get() shows its state",
                 )
                 late.timed_out, late.retryable = True, False
                 raise late

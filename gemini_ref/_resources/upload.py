@@ -6,7 +6,9 @@ each with its offset. After a fault, the server is asked how much it has, and th
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import hashlib
 import io
 import os
 import re
@@ -27,7 +29,7 @@ _PIECE = 8 * 1024 * 1024  # The server takes multiples of this, except at the en
 _MAX_BYTES = 2 * 1024**3
 
 
-class Source(NamedTuple):
+class Content(NamedTuple):
     """The bytes to upload: `size` of them, from `start` in `file`."""
 
     file: IO[bytes]
@@ -36,9 +38,18 @@ class Source(NamedTuple):
     name: str  # The file's own, or "" if it has none.
     mime_type: str
 
+    def digest(self) -> str:
+        """Return the hash of the bytes, spelt as Google spells a file's `sha256Hash`."""
+        digest, left = hashlib.sha256(), self.size
+        self.file.seek(self.start)
+        while data := self.file.read(min(left, 1024 * 1024)):
+            digest.update(data)
+            left -= len(data)
+        return base64.b64encode(digest.hexdigest().encode()).decode()
+
 
 @contextlib.contextmanager
-def opened(given: Uploadable, mime_type: str | None) -> Iterator[Source]:
+def opened(given: Uploadable, mime_type: str | None) -> Iterator[Content]:
     """Make a path, bytes or an open file ready to upload. An open file is left open."""
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
@@ -49,7 +60,7 @@ def opened(given: Uploadable, mime_type: str | None) -> Iterator[Source]:
             file = stack.enter_context(media.open_file(name))
         elif isinstance(given, (bytes, bytearray, memoryview)):
             if mime_type is None:
-                raise InvalidRequest("bytes need a type, as in mime_type='image/png'")
+                raise InvalidRequest("bytes need a type, such as 'image/png'", option="mime_type")
             file = io.BytesIO(given)
         elif _is_binary_file(given):
             file = given
@@ -71,21 +82,21 @@ def opened(given: Uploadable, mime_type: str | None) -> Iterator[Source]:
             with media.as_text(file, shown) as text:
                 file = stack.enter_context(_stored(lambda size: text.read(size).encode(), shown))
         size = _size_from_here(file, shown)
-        yield Source(file, file.tell(), size, os.path.basename(name), mime_type)
+        yield Content(file, file.tell(), size, os.path.basename(name), mime_type)
 
 
 class Upload:
     """One file on its way. The server has acknowledged the bytes before `_offset`."""
 
-    def __init__(self, session: Session, options: Mapping[str, Any], source: Source) -> None:
-        self._session, self._options, self._source = session, options, source
+    def __init__(self, session: Session, options: Mapping[str, Any], content: Content) -> None:
+        self._session, self._options, self._content = session, options, content
         self._url = ""
         self._offset = 0
         self._failure: GeminiError | None = None  # Set while the server's offset is not known.
 
     def run(self, display_name: str, progress: Callable[[int, int], object]) -> Json:
         """Send the file, and return it as the server describes it."""
-        size = self._source.size
+        size = self._content.size
         self._start(display_name)
         while True:
             progress(self._offset, size)
@@ -99,8 +110,8 @@ class Upload:
         headers = {
             "x-goog-upload-protocol": "resumable",
             "x-goog-upload-command": "start",
-            "x-goog-upload-header-content-length": str(self._source.size),
-            "x-goog-upload-header-content-type": self._source.mime_type,
+            "x-goog-upload-header-content-length": str(self._content.size),
+            "x-goog-upload-header-content-type": self._content.mime_type,
         }
         described = {}
         if display_name:
@@ -120,7 +131,7 @@ class Upload:
         if self._failure is not None and (file := self._recover(self._failure, retries)):
             return file
         piece = self._read_piece()
-        is_last = self._offset + len(piece) == self._source.size
+        is_last = self._offset + len(piece) == self._content.size
         command = "upload, finalize" if is_last else "upload"
         try:
             _, answer = self._command(command, piece, retries)
@@ -133,8 +144,8 @@ class Upload:
         return None
 
     def _read_piece(self) -> bytes:
-        file, wanted = self._source.file, min(_PIECE, self._source.size - self._offset)
-        file.seek(self._source.start + self._offset)
+        file, wanted = self._content.file, min(_PIECE, self._content.size - self._offset)
+        file.seek(self._content.start + self._offset)
         piece = file.read(wanted)
         while len(piece) < wanted:  # An unbuffered file may give less than was asked for.
             more = file.read(wanted - len(piece))
@@ -154,7 +165,7 @@ class Upload:
         received = headers.get("x-goog-upload-size-received", "")
         if not re.fullmatch("[0-9]{1,15}", received):
             raise failure
-        if not self._offset <= int(received) <= self._source.size:
+        if not self._offset <= int(received) <= self._content.size:
             raise ProtocolError("the server has lost a part of the upload that it had accepted")
         self._offset, self._failure = int(received), None
         return None

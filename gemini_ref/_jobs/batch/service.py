@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from ..._errors import APIError, NetworkError, ProtocolError
 from ..._http.session import Session
-from ..._resources.collections import Files
+from ..._resources.collections import Files, pages
 from ..._turn.retries import Retries
 from ..._turn.status import api_error
 from ...wire import Json
@@ -84,7 +84,7 @@ class BatchService:
         self._session = session
         self._endpoint = session.endpoint
         self._options = options
-        self._files = Files(session, options)
+        self._files = Files(session, options, {})
         self.redactor = session.redactor(options)
 
     def upload(self, lines: IO[bytes], label: str) -> str:
@@ -115,7 +115,7 @@ class BatchService:
     def find(self, file: str, label: str) -> str | None:
         """Return the name of the batch that was made from `file` or has this label, if any."""
         url = self._endpoint.resource_url("batches")
-        for operation in self._files._pages(url, "operations", self._options):
+        for operation in pages(self._session, url, "operations", self._options):
             metadata = _object(operation, "metadata")
             made_from = _object(metadata, "inputConfig").get("fileName")
             if metadata.get("displayName") == label or made_from == file:
