@@ -31,6 +31,7 @@ _FLAGS = {
     "requests_per_minute": "--requests-per-minute",
     "tokens_per_minute": "--tokens-per-minute",
     "retry_failed": "--retry-failed",
+    "give_up": "--give-up",
     "wait": "--no-wait",
 }
 _NO_ANSWER: Json = {
@@ -95,7 +96,9 @@ def why_not_ok(reply: Reply) -> str:
     """Return what is wrong with a reply that is not `ok`."""
     why = reply.error_message
     if reply.stop is Stop.LENGTH:
-        why = "the budget for thinking and output ran out; raise --max-tokens"
+        why = (
+            "the budget for thinking and output ran out; raise --max-tokens, or think less with -t"
+        )
     return f"the answer is not complete ({reply.stop}): {why}"
 
 

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,33 +44,35 @@ def tables(args: argparse.Namespace) -> Tables:
     return Tables(**found)
 
 
-def client(args: argparse.Namespace) -> Client:
-    """Return a client for the back end that the arguments choose."""
-    shared: dict[str, Any] = {
-        "base_url": args.base_url,
-        "tables": tables(args),
-        "timeout": args.timeout,
-    }
-    if args.token_command is not None and args.vertex is None:
-        raise InvalidRequest("--token-command is for Vertex; add --vertex PROJECT")
-    if args.express:
-        if args.vertex is not None or args.location is not None:
-            raise InvalidRequest(
-                "--express has no project or location; drop --vertex and --location"
-            )
-        key = _variable("GEMINI_REF_VERTEX_KEY", "your API key for Vertex's express mode")
-        return Client.vertex(api_key=key, **shared)
-    if args.token_command is not None:
-        from ._token import TokenCommand  # It needs `subprocess`, which is slow to import.
+def client(args: argparse.Namespace, *, sends: bool = True) -> Client:
+    """Return a client for the back end that the arguments choose.
 
-        return Client.vertex(TokenCommand(args.token_command), args.vertex, args.location, **shared)
+    One that never `sends` a request needs no credential, so none is read.
+    """
+    shared: Json = {"base_url": args.base_url, "tables": tables(args), "timeout": args.timeout}
+    stand_in = None if sends else "unused"
+    if args.express and (args.vertex is not None or args.location is not None):
+        raise InvalidRequest("--express has no project or location; drop --vertex and --location")
     if args.vertex is not None:
+        return Client.vertex(stand_in or _token(args), args.vertex, args.location, **shared)
+    for flag, value in (("--location", args.location), ("--token-command", args.token_command)):
+        if value is not None:
+            raise InvalidRequest(f"{flag} is for Vertex; add --vertex PROJECT")
+    if args.express:
+        about = "your API key for Vertex's express mode"
+        return Client.vertex(
+            api_key=stand_in or _variable("GEMINI_REF_VERTEX_KEY", about), **shared
+        )
+    return Client(stand_in, **shared)
+
+
+def _token(args: argparse.Namespace) -> str | Callable[[], str]:
+    if args.token_command is None:
         about = 'an access token, or add --token-command "gcloud auth print-access-token"'
-        token = _variable("GEMINI_REF_VERTEX_TOKEN", about)
-        return Client.vertex(token, args.vertex, args.location, **shared)
-    if args.location is not None:
-        raise InvalidRequest("--location is for Vertex; add --vertex PROJECT")
-    return Client(**shared)
+        return _variable("GEMINI_REF_VERTEX_TOKEN", about)
+    from ._token import TokenCommand  # It needs `subprocess`, which is slow to import.
+
+    return TokenCommand(args.token_command)
 
 
 def _variable(name: str, about: str) -> str:

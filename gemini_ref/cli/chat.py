@@ -172,7 +172,9 @@ class _Talk:
 
     def _send(self, text: str) -> None:
         attached = self._waiting
-        stream = self._chats[-1].stream([*attached, {"text": text}])
+        chat = self._chats[-1]
+        known_repairs = len(chat.repairs)
+        stream = chat.stream([*attached, {"text": text}])
         self.has_sent = True
         printer, media = display.Printer(), MediaFiles()
         try:
@@ -186,6 +188,9 @@ class _Talk:
             self._save()  # The chat may have taken the exchange just before.
             self._deliver(stream, printer, media)
             raise
+        finally:
+            for repair in chat.repairs[known_repairs:]:
+                terminal.note(repair)
         if printer.failure is not None:
             raise printer.failure
         reply = stream.reply.raise_for_stop()

@@ -264,3 +264,38 @@ def test_chat_refuses_a_file_that_it_may_not_replace(gemini, run):
     for name in ("c.json", "."):
         status, _, errors = run("chat", name, stdin=b"Hi\n")
         assert (status, gemini.requests) == (2, []) and "cannot save" in errors
+
+
+def test_a_chat_says_once_that_a_file_has_expired_and_saves_the_repair(gemini, run):
+    file = {"fileData": {"fileUri": f"{gemini.url}/v1beta/files/old", "mimeType": "video/mp4"}}
+    Path("c.json").write_text(json.dumps([user(file, "See?"), {**user("Yes"), "role": "model"}]))
+    gemini.answer_with(lambda asked: gemini.error(403) if b"fileData" in asked.data else "Fine")
+    status, output, errors = run("chat", "c.json", "-q", stdin=b"One\nTwo\n")
+    assert (status, output, errors.count("files/old")) == (0, "Fine\nFine\n", 1)
+    assert "fileData" not in Path("c.json").read_text()
+
+
+def test_a_chat_keeps_the_attachments_of_an_answer_that_does_not_fit(gemini, run, monkeypatch):
+    monkeypatch.setattr("gemini_ref.cli._keyboard.is_interactive", lambda: True)
+    monkeypatch.setattr("gemini_ref.cli._keyboard._more_is_waiting", lambda: False)
+    Path("a.txt").write_text("a")
+    gemini.reply("Many")
+    run("chat", "--schema", '{"type": "integer"}', stdin=b"/attach a.txt\nOne\nTwo\n")
+    first, second = (request.body["contents"] for request in gemini.requests)
+    assert second == [user(*first[0]["parts"][:2], "Two")]
+
+
+def test_a_resumed_citation_covers_its_own_text(gemini, run):
+    shutil.copy(ROOT / "tests" / "stored" / "resume-1.json", "saved.json")
+    support = {
+        "segment": {"startIndex": 1, "endIndex": 3, "text": "BC"},
+        "groundingChunkIndices": [0],
+    }
+    found = {
+        "groundingChunks": [{"web": {"uri": "https://a.example/"}}],
+        "groundingSupports": [support],
+    }
+    gemini.raw(events(chunk(" BC D", "STOP", groundingMetadata=found)))
+    shown = json.loads(run("ask", "--resume", "saved.json", "--json")[1])
+    [citation] = shown["citations"]
+    assert (shown["text"], citation["start"], citation["end"]) == ("A BC D", 2, 4)
