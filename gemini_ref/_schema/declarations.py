@@ -21,16 +21,7 @@ _GOOGLES = {"name", "description", "behavior", "response", "responseJsonSchema"}
 _MCP_ONLY = {"title", "annotations", "outputSchema", "icons", "execution", "_meta", "meta"}
 _SCHEMA_FIELDS = ("parameters", "parametersJsonSchema", "inputSchema")
 # With one of these, `properties` may not be all the names that a schema means to allow.
-_ALLOWS_MORE = {
-    "$ref",
-    "ref",
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "if",
-    "dependentSchemas",
-    "additionalProperties",
-}
+_ALLOWS_MORE = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "additionalProperties"}
 
 
 def with_declaration(given: Mapping[str, Any], function: Callable[..., Any]) -> Callable[..., Any]:

@@ -48,7 +48,7 @@ def converter(annotation: Any, sources: Sources) -> Converter:
     except Exception as error:  # A type describes itself with any code that it likes.
         raise _undescribable(error) from error
     mender = Mender.of(schema)
-    # Pydantic matches no listed integer with 3.0.
+    # In pydantic 2.7, 3.0 does not match the 3 of a Literal or an enum.
     listed = [each for _, part in walk(schema) for each in part.get("enum", [part.get("const")])]
     minds_spelling = generator.minds_spelling or int in map(type, listed)
 

@@ -84,6 +84,11 @@ def test_parameters_in_openapi_are_sent_as_they_are_and_checked(gemini, call):
     assert "cannot be 3" in call(tool, {"a_b": [3]})["error"]
 
 
+def test_a_name_that_is_only_required_is_allowed(call):
+    declaration = {"name": "refund", "inputSchema": {"properties": {}, "required": ["order"]}}
+    assert call(g.tools.from_schema(declaration, echo), {"order": 1}) == {"output": "{'order': 1}"}
+
+
 def test_with_no_schema_it_takes_no_arguments(call):
     tool = g.tools.from_schema({"name": "refund"}, echo)
     assert call(tool, {}) == {"output": "{}"} and "error" in call(tool, {"order": 1})
