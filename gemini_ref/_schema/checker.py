@@ -50,7 +50,7 @@ _TYPES |= {int: "integer", float: "number", WrittenNumber: "number"}
 
 def is_multiple(number: Any, step: Any) -> bool:
     """Go by the digits as written: 19.99 is a multiple of 0.01, although its float is not."""
-    return abs(number) != math.inf and Fraction(str(number)) % Fraction(str(step)) == 0
+    return abs(number) < math.inf and Fraction(str(number)) % Fraction(str(step)) == 0
 
 
 # Each limit: the type that it is for, the test for a number or a length, and what is demanded.

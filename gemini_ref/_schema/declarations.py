@@ -47,12 +47,11 @@ def _signature(given: Json) -> Signature:
     if not isinstance(schema, dict):
         raise InvalidRequest(f"its {rest[0]} must be a dict")
     checker = Checker(_openapi(schema) if "parameters" in declaration else schema)
+    schema = checker.schema
     # The function may have parameters that the model was not meant to know.
-    if "properties" in checker.schema and not checker.schema.keys() & _ALLOWS_MORE:
-        named = (
-            dict.fromkeys(checker.schema.get("required", ()), True) | checker.schema["properties"]
-        )
-        checker = Checker({**checker.schema, "properties": named, "additionalProperties": False})
+    if "properties" in schema and not schema.keys() & _ALLOWS_MORE:
+        named = dict.fromkeys(schema.get("required", ()), True) | schema["properties"]
+        checker = Checker({**schema, "properties": named, "additionalProperties": False})
     mender = Mender.of(checker.schema)
 
     def convert(args: Json) -> Any:

@@ -80,9 +80,8 @@ def _needs_mending(text: str, minds_spelling: bool) -> bool:
         return True
     data = f":{text}".encode("ascii", "replace")
     fractions = _LONG_OR_PADDED if minds_spelling else _NEARLY_WHOLE
-    for found in itertools.chain(
-        _LARGE.finditer(data.translate(_OUTLINE)), fractions.finditer(data)
-    ):
+    large = _LARGE.finditer(data.translate(_OUTLINE))
+    for found in itertools.chain(large, fractions.finditer(data)):
         # A fraction's own number starts at most 10 digits earlier, and is the last of these.
         for digits in _NUMBER.findall(data, max(found.start() - 10, 0), found.end())[-1:]:
             number = float(digits)
