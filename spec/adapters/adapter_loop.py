@@ -96,6 +96,20 @@ def generation_config(options):
     return config
 
 
+def genai_arguments(call):
+    """Return the arguments of google-genai's `Client`, for a client that passes them on."""
+    from google.oauth2.credentials import Credentials  # Only such clients have it installed.
+
+    options = call["options"]
+    http = {"base_url": call["origin"], **pick(options, "headers")}
+    if "timeout" in options:
+        http["timeout"] = int(options["timeout"] * 1000)
+    if call["backend"] == "developer":
+        return {"api_key": call["credential"], "http_options": http}
+    place, token = pick(call, "project", "location"), Credentials(call["credential"])
+    return {"vertexai": True, "credentials": token, "http_options": http, **place}
+
+
 def system_messages(options):
     """Return the text of each system message."""
     return [options["system"]] if "system" in options else options.get("system_messages", [])

@@ -13,8 +13,8 @@ const FEATURES = `developer generate stream chat history media file_uri tool_his
   cached_content labels service_tier response_modalities headers response_schema typed_answer
   functions must_call call_only forbid_calls strict_functions hosted_tools tool_result tool_media
   tool_error typed_tool streamed unary timeout max_retries leave_after media_resolution
-  presence_penalty frequency_penalty aspect_ratio twice reload report.thoughts report.usage
-  report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
+  presence_penalty frequency_penalty aspect_ratio twice reload part_order speech report.thoughts
+  report.usage report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
   report.explanation report.error.code report.error.details report.call_ids report.parsed
   report.sources report.queries report.urls report.code report.code_output report.media
   report.response_id report.served_tier report.ended_on_call

@@ -15,7 +15,7 @@ FEATURES = """developer vertex generate stream chat history media tool_history f
     headers response_schema typed_answer functions must_call call_only forbid_calls
     strict_functions hosted_tools tool_result tool_media unary timeout leave_after json_output
     presence_penalty frequency_penalty system_messages twice reload bare_functions
-    media_resolution aspect_ratio report.thoughts report.usage report.usage.cached
+    media_resolution aspect_ratio part_order report.thoughts report.usage report.usage.cached
     report.usage.reasoning report.usage.total report.error.code report.call_ids report.media
     report.ended_on_call"""
 _, Trip = models(pydantic.BaseModel)

@@ -6,8 +6,8 @@ FEATURES <- scan(what = "", quiet = TRUE, text = "developer generate stream chat
   tool_history url_context system max_output_tokens stop_sequences temperature top_p top_k seed
   thinking_budget headers response_schema typed_answer hosted_tools tool_result tool_media
   tool_error typed_tool streamed keep_going unary timeout max_retries leave_after
-  presence_penalty frequency_penalty report.usage report.usage.cached report.raw_finish
-  report.error.code report.parsed report.media")
+  presence_penalty frequency_penalty part_order report.usage report.usage.cached
+  report.raw_finish report.error.code report.parsed report.media")
 FINISHES <- list(STOP = "stop", MAX_TOKENS = "length", SAFETY = "refusal", CONTINUATION = "pause")
 HOSTED <- list(googleSearch = google_tool_web_search, urlContext = google_tool_web_fetch)
 STOP <- type_object(city = type_string(), nights = type_integer())

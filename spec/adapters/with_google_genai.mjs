@@ -10,8 +10,8 @@ const FEATURES = `developer vertex generate stream count chat history media file
   thinking_budget include_thoughts safety_settings cached_content labels response_modalities
   headers response_schema functions must_call call_only forbid_calls hosted_tools streamed
   keep_going unary timeout leave_after json_output media_resolution presence_penalty
-  frequency_penalty aspect_ratio system_messages twice reload bare_functions report.thoughts
-  report.usage report.usage.cached report.usage.reasoning report.usage.tool_use
+  frequency_penalty aspect_ratio system_messages twice reload bare_functions part_order speech
+  report.thoughts report.usage report.usage.cached report.usage.reasoning report.usage.tool_use
   report.usage.total report.raw_finish report.explanation report.error.code report.call_ids
   report.sources report.citations report.code report.code_output report.media report.response_id
   report.queries report.model_version

@@ -7,6 +7,7 @@ import sys
 
 import pydantic
 from adapter_loop import (
+    genai_arguments,
     generation_config,
     media_report,
     models,
@@ -18,7 +19,6 @@ from adapter_loop import (
 )
 from google import genai
 from google.genai import types
-from google.oauth2.credentials import Credentials
 
 FEATURES = """developer vertex generate stream count chat history media file_uri wire_parts
     tool_history system max_output_tokens stop_sequences temperature top_p top_k seed
@@ -26,10 +26,10 @@ FEATURES = """developer vertex generate stream count chat history media file_uri
     response_schema typed_answer functions must_call call_only forbid_calls hosted_tools
     tool_result tool_error typed_tool streamed keep_going unary timeout leave_after json_output
     presence_penalty frequency_penalty system_messages twice reload bare_functions
-    media_resolution report.thoughts report.usage report.usage.cached report.usage.total
-    report.raw_finish report.explanation report.error.code report.error.details report.call_ids
-    report.parsed report.sources report.queries report.citations report.code report.code_output
-    report.media report.model_version"""
+    media_resolution part_order speech report.thoughts report.usage report.usage.cached
+    report.usage.total report.raw_finish report.explanation report.error.code
+    report.error.details report.call_ids report.parsed report.sources report.queries
+    report.citations report.code report.code_output report.media report.model_version"""
 # Features that older releases lack, and the field that each came with.
 LATER_FEATURES = {
     "thinking_level": (types.ThinkingConfig, "thinking_level"),
@@ -55,16 +55,10 @@ LOOP = asyncio.new_event_loop()
 
 
 def connect(call, options):
-    http = {"base_url": call["origin"], **pick(options, "headers")}
-    if "timeout" in options:
-        http["timeout"] = int(options["timeout"] * 1000)
+    arguments = genai_arguments(call)
     if "max_retries" in options:
-        http["retry_options"] = {"attempts": options["max_retries"] + 1}
-    if call["backend"] == "developer":
-        return genai.Client(api_key=call["credential"], http_options=http)
-    place = pick(call, "project", "location")
-    token = Credentials(call["credential"])
-    return genai.Client(vertexai=True, credentials=token, http_options=http, **place)
+        arguments["http_options"]["retry_options"] = {"attempts": options["max_retries"] + 1}
+    return genai.Client(**arguments)
 
 
 def schema_field(owner, name):

@@ -13,9 +13,9 @@ const FEATURES = `developer generate stream chat history media file_uri tool_his
   system max_output_tokens stop_sequences temperature top_p top_k thinking_level thinking_budget
   safety_settings headers response_schema typed_answer functions must_call call_only forbid_calls
   hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout max_retries
-  leave_after system_messages report.thoughts report.usage report.usage.cached report.usage.total
-  report.raw_finish report.error.code report.call_ids report.sources report.code
-  report.code_output report.media
+  leave_after system_messages part_order report.thoughts report.usage report.usage.cached
+  report.usage.total report.raw_finish report.error.code report.call_ids report.sources
+  report.code report.code_output report.media
   ${CURRENT ? "seed service_tier response_modalities report.usage.reasoning" : "include_thoughts"}`;
 const FINISHES = { STOP: "stop", MAX_TOKENS: "length", SAFETY: "refusal", CONTINUATION: "pause" };
 

@@ -20,9 +20,9 @@ FEATURES = """developer vertex generate stream chat history media file_uri tool_
     thinking_level thinking_budget include_thoughts safety_settings cached_content labels
     service_tier response_modalities headers response_schema typed_answer functions must_call
     call_only forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed
-    unary timeout max_retries leave_after system_messages bare_functions report.thoughts
-    report.usage report.usage.cached report.usage.reasoning report.usage.total report.raw_finish
-    report.call_ids report.sources report.code report.code_output report.media"""
+    unary timeout max_retries leave_after system_messages bare_functions part_order
+    report.thoughts report.usage report.usage.cached report.usage.reasoning report.usage.total
+    report.raw_finish report.call_ids report.sources report.code report.code_output report.media"""
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}
 HOSTED_TOOLS = {
     "googleSearch": "google_search",

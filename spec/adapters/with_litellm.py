@@ -31,9 +31,9 @@ FEATURES = """developer generate stream chat history media tool_history foreign_
     response_modalities headers response_schema typed_answer functions must_call call_only
     forbid_calls strict_functions hosted_tools tool_result tool_media streamed unary timeout
     max_retries leave_after json_output presence_penalty frequency_penalty system_messages twice
-    reload bare_functions report.thoughts report.usage report.usage.cached report.usage.reasoning
-    report.usage.total report.error.code report.call_ids report.sources report.citations
-    report.urls report.media report.response_id report.ended_on_call"""
+    reload bare_functions part_order report.thoughts report.usage report.usage.cached
+    report.usage.reasoning report.usage.total report.error.code report.call_ids report.sources
+    report.citations report.urls report.media report.response_id report.ended_on_call"""
 _, Trip = models(pydantic.BaseModel)
 
 

@@ -14,8 +14,8 @@ FEATURES = """developer generate stream chat history media tool_history url_cont
     max_output_tokens temperature top_p top_k thinking_level thinking_budget include_thoughts
     response_schema typed_answer functions hosted_tools tool_result tool_media tool_error
     typed_tool streamed keep_going timeout leave_after json_output media_resolution twice
-    bare_functions report.thoughts report.usage report.usage.cached report.usage.reasoning
-    report.raw_finish report.call_ids report.model_version"""
+    bare_functions part_order report.thoughts report.usage report.usage.cached
+    report.usage.reasoning report.raw_finish report.call_ids report.model_version"""
 OPTIONS = ("max_output_tokens", "temperature", "top_p", "top_k", "timeout")
 MODEL_OPTIONS = ("thinking_level", "thinking_budget")
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", "SAFETY": "refusal", "CONTINUATION": "pause"}

@@ -9,8 +9,8 @@ import { converse, serve, toolFor } from "./adapter_loop.mjs";
 const FEATURES = `developer generate stream chat history media tool_history system
   max_output_tokens temperature thinking_level thinking_off thinking_budget include_thoughts
   headers functions must_call forbid_calls tool_result tool_media tool_error typed_tool streamed
-  keep_going leave_after max_retries twice report.thoughts report.usage report.usage.cached
-  report.usage.total report.call_ids report.response_id report.ended_on_call`;
+  keep_going leave_after max_retries twice part_order report.thoughts report.usage
+  report.usage.cached report.usage.total report.call_ids report.response_id report.ended_on_call`;
 const FINISHES = { stop: "stop", toolUse: "stop", length: "length" };
 const models = createModels();
 models.setProvider(googleProvider());

@@ -21,8 +21,8 @@ FEATURES = """developer vertex generate stream chat history media tool_history f
     url_context system max_output_tokens stop_sequences temperature top_p seed thinking_budget
     include_thoughts safety_settings labels headers response_schema typed_answer functions
     hosted_tools tool_result tool_media tool_error typed_tool streamed unary timeout leave_after
-    presence_penalty frequency_penalty system_messages reload report.thoughts report.usage
-    report.usage.cached report.usage.reasoning report.raw_finish report.error.code
+    presence_penalty frequency_penalty system_messages reload part_order report.thoughts
+    report.usage report.usage.cached report.usage.reasoning report.raw_finish report.error.code
     report.error.details report.call_ids report.parsed report.sources report.urls report.code
     report.code_output report.media report.response_id report.model_version"""
 # The setting for each option. An older release lacks some of them, and so those features.
