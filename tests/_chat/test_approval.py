@@ -202,3 +202,9 @@ def test_a_check_that_changes_its_mind_approves_nothing(gemini, client, ran):
     gemini.call("refund", order={"name": "A"})
     chat = client.chat(FLASH, tools=[g.tools.manual(refund)])
     assert chat.send("Go").ok and not ran and "not run" in told(chat)[0]
+
+
+def test_results_that_went_through_json_still_find_their_calls(waiting):
+    chat, (a, b) = waiting("A", "B")
+    chat.send(json.loads(json.dumps([chat.run(b), chat.run(a)])))
+    assert told(chat) == ["A", "B"]

@@ -198,3 +198,12 @@ def test_two_refused_results_do_not_take_a_third_with_them(picky):
     assert chat.send().ok and chat.history[2]["parts"][1] == results[1] and len(chat.repairs) == 2
     told = chat.history[2]["parts"][0]["functionResponse"]["response"]
     assert told.keys() == {"error", "arguments_changed_to"}
+
+
+@pytest.mark.parametrize(
+    ("code", "value"), [(413, "gone"), (400, ["gone", g.part(b"x", "image/png")])]
+)
+def test_a_result_that_may_be_too_much_is_repaired_at_once(server, picky, code, value):
+    server.code = code
+    chat = picky.chat(FLASH, tools=[{"name": "fetch"}], history=[user("Go"), model(CALL)])
+    assert chat.send(g.tool_result(*chat.pending_calls, value)).ok and len(chat.repairs) == 1
