@@ -15,6 +15,7 @@ lock. So on every system, a wait is a series of naps. Invariants:
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,19 +27,20 @@ class Scope:
     """Something whose waits any thread can end: a client, or a stream or job inside one."""
 
     def __init__(self, name: str, outer: Scope | None = None) -> None:
-        self._name, self._outer = name, outer
-        self._closed = False
+        self.closed: str | None = None  # The name of what was closed: this, or one around it.
+        self._name = name
+        self._inner: set[weakref.ref[Scope]] = set()  # Not a WeakSet: threads cannot share one.
+        if outer is not None:
+            outer._inner.add(weakref.ref(self, outer._inner.discard))
+            if outer.closed:  # `close` does these two in the other order, so neither misses.
+                self.closed = outer.closed
 
-    def close(self) -> None:
-        """End the waits of this scope, now and from now on."""
-        self._closed = True
-
-    @property
-    def closed(self) -> str | None:
-        """The name of what was closed, which is this scope or one around it. None while open."""
-        if self._closed:
-            return self._name
-        return self._outer.closed if self._outer else None
+    def close(self, by: str | None = None) -> None:
+        """End the waits of this scope and of those inside it, now and from now on."""
+        self.closed = self.closed or by or self._name
+        for reference in self._inner.copy():
+            if inner := reference():
+                inner.close(by=self.closed)
 
     def sleep(self, seconds: float) -> None:
         """Wait for so long, or until the scope is closed."""

@@ -6,7 +6,6 @@ import errno
 import itertools
 import signal
 import socket
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -291,15 +290,13 @@ def test_a_slow_exchange_loses_nothing_between_naps(gemini, client):
     assert client.generate(FLASH, "Hi", max_retries=0).text == "Hé"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has another number for it")
 def test_a_peer_that_keepalive_finds_gone_is_not_taken_for_a_nap(client, monkeypatch):
     def gone(sock, buffer):
-        if threading.current_thread() is not threading.main_thread():
-            return receive(sock, buffer)
-        monkeypatch.setattr(socket.socket, "recv_into", receive)  # The system says it only once.
-        raise OSError(errno.ETIMEDOUT, "Connection timed out")
+        if threading.current_thread() is threading.main_thread() and faults:
+            raise faults.pop()  # The system says it only once.
+        return receive(sock, buffer)
 
-    receive = socket.socket.recv_into
+    receive, faults = socket.socket.recv_into, [OSError(errno.ETIMEDOUT, "Connection timed out")]
     monkeypatch.setattr(socket.socket, "recv_into", gone)
     with pytest.raises(g.NetworkError, match="timed out"):
         client.generate(FLASH, "Hi", max_retries=0)
