@@ -59,13 +59,14 @@ _LATE = {
     "Job": "._jobs.job",
     "JobProgress": "._jobs.results",
     "JobResult": "._jobs.results",
+    "Plan": "._jobs.results",
 }
 
 if TYPE_CHECKING:
     from ._chat.chat import Chat
     from ._chat.results import tool_result
     from ._jobs.job import Job
-    from ._jobs.results import JobProgress, JobResult
+    from ._jobs.results import JobProgress, JobResult, Plan
 else:
 
     def __getattr__(name: str) -> object:
@@ -99,6 +100,7 @@ __all__ = [
     "NetworkError",
     "Options",
     "Part",
+    "Plan",
     "Profile",
     "Progress",
     "ProtocolError",

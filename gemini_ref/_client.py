@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._chat.chat import Chat
+    from ._jobs.arguments import Arguments
     from ._jobs.job import Job
-    from ._jobs.results import JobProgress
+    from ._jobs.results import JobProgress, JobResult, Plan
 
 _Row = TypeVar("_Row")
 _Item = str | Mapping[str, Any] | os.PathLike[str]
@@ -200,6 +201,8 @@ class Client:
         max_cost: float | Decimal | None = None,
         batch: bool = False,
         progress: Callable[[JobProgress], object] | None = None,
+        retry_failed: bool = False,
+        wait: bool = True,
         **options: Unpack[Options],
     ) -> Job[_Row]:
         """Ask a model about each of many items, and return a `Job` that yields the results.
@@ -207,41 +210,57 @@ class Client:
         `items` is any iterable, and is read lazily. `prompt` turns an item into contents; without
         it, each item is contents. The options are those of `generate`, and hold for every row.
 
-        Results come in the order of the items. Each has `item`, `index`, `ok`, `reply` and
-        `error`. A row that is refused, cut off or invalid, or that does not fit `response_schema`,
-        is not `ok`, and the job goes on.
+        Results come in the order of the items. A row that is refused, cut off or invalid, or that
+        does not fit `response_schema`, is not `ok`, and the job goes on.
 
-        - `journal`: a file that keeps each finished row. Run the job again with it, and only what
-          is new, changed or failed for a passing reason is bought. By default it is temporary.
+        - `journal`: a file that keeps each answer. Run the job again with it, and only the rows
+          that have none are bought. By default it is temporary.
+        - `retry_failed`: True also buys again the answers that are not `ok`. Those that were cut
+          off need only a higher `max_output_tokens`.
         - `concurrency`: how many rows are in flight at once.
         - `requests_per_minute`, `tokens_per_minute`: limits under which requests are spread out.
-        - `max_cost`: dollars for the whole journal, over restarts. No row starts beyond it.
+        - `max_cost`: dollars for the whole journal. It is passed by one request at most.
         - `batch`: True runs the job on Google's Batch service, at half the price. That needs a
           journal and the Developer API, and takes no `max_cost`.
-        - `progress`: a function that gets a `JobProgress`: the rows done, failed and reused, and
-          the cost.
+        - `wait`: False makes iterating raise `JobStopped` where it would wait for a batch.
+        - `progress`: a function that gets a `JobProgress`.
 
         Raises `InvalidRequest` if an argument is wrong. Iterating raises `JobStopped` at
         `max_cost`, or on a fault that every row would share, such as a bad key. Nothing is sent
         until you iterate, except with `batch=True`: then this call hands the rows to Google, and
         can raise `JobStopped` itself.
         """
+        given = dict(locals())
         from ._jobs.job import start  # It needs sqlite3 and threads, which most programs do not.
 
-        return start(
-            self._session,
-            model,
-            items,
-            combine(self._defaults, options),
-            prompt=prompt,
-            journal=journal,
-            concurrency=concurrency,
-            requests_per_minute=requests_per_minute,
-            tokens_per_minute=tokens_per_minute,
-            max_cost=max_cost,
-            batch=batch,
-            progress=progress,
-        )
+        return start(self._job_arguments(given))
+
+    def plan(
+        self,
+        model: str,
+        items: Iterable[_Row],
+        *arguments: Any,
+        each: Callable[[JobResult[_Row]], object] | None = None,
+        **keywords: Any,
+    ) -> Plan:
+        """Return what `map` would do with the same arguments. It sends and changes nothing.
+
+        It reads every item, and runs `prompt` for it. `each` is given a `JobResult` for every row,
+        with what the journal holds. If that is nothing yet, its `error` is a `JobStopped`.
+        """
+        import inspect
+
+        from ._jobs.plan import plan
+
+        given = inspect.signature(self.map).bind(model, items, *arguments, **keywords)
+        given.apply_defaults()
+        return plan(self._job_arguments(given.arguments), each)
+
+    def _job_arguments(self, given: Mapping[str, Any]) -> Arguments:
+        from ._jobs.arguments import Arguments
+
+        options = combine(self._defaults, given["options"])
+        return Arguments(self._session, self._made, options, given)
 
     def close(self) -> None:
         """Close every connection. Leaving a `with` block does this too.

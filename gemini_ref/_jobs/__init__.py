@@ -1,9 +1,9 @@
-"""Many prompts as one job: what `Client.map` runs.
+"""Many prompts as one job: what `Client.map` and `Client.plan` run. spec/jobs.md has the rules.
 
-`job.py` is the public face. It reads the items, and hands their rows to `workers.py` (requests
-from this machine) or to `batch.py` (Google's Batch service). `scheduler.py` decides when a request
-may start, and does no I/O. The rules are in spec/jobs.md.
+Start at `job.py`. `rows.py` turns each item into a row, and finds what the journal holds for it.
+A runner buys the rest: `workers.py` from this machine, or `batch/` through Google's Batch service.
+`saved.py`, `faults.py` and `scheduler.py` take the decisions, and do no I/O.
 
-What holds everywhere here: an answer is in the journal before anyone sees it, and a row that the
-journal has settled is never bought again.
+What holds everywhere here: paid work is in the journal before anyone sees it, a whole answer is
+never bought twice, and no decision rests on the words of an error or on a forecast.
 """

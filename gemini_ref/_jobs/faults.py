@@ -1,59 +1,71 @@
-"""Sorts a fault: it is the row's own, a passing one (JOB-3), or every row's (JOB-4)."""
+"""Decides when a fault stops a job (JOB-4). It goes by codes and counts, never by words."""
 
 from __future__ import annotations
 
-import re
-from typing import Any
+from collections.abc import Sequence
 
-from .._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError
-from .results import JobResult
+from .._errors import APIError, GeminiError, InvalidRequest, JobStopped, NetworkError
 
-_ROW_CODES = (400, 413, 422)  # The request itself is wrong, and would be refused again.
-_SHARED_CODES = (401, 402, 403, 404, 405, 407, 429)
-# Google answers a bad key, a barred country and a wrong cache with a 400, like a bad prompt.
-_SHARED_400 = re.compile(r"api.?key|location is not supported|cached.?content|model name", re.I)
-_ABOUT_A_FILE = re.compile(r"\bfiles?\b|\bobjects?\b|\bbucket\b|gs://|\bur[il]\b|\bvideo\b", re.I)
-_FIRST_ROWS = 25
+LONG_RUN = 20  # So many rows that fail with no answer between them are no coincidence.
+LONGEST_PAUSE = 600  # A 429 that asks for more seconds than this is no per-minute limit.
+# How Google's ErrorInfo.reason begins for a refused credential. A bad key comes as a 400.
+_CREDENTIAL_REASONS = ("API_KEY_", "ACCESS_TOKEN_", "CREDENTIALS_", "CONSUMER_", "SERVICE_DISABLED")
 
 
-def is_shared(error: GeminiError, body: bytes) -> bool:
-    """Whether every other row would fail as the one with this request `body` did."""
-    if isinstance(error, InvalidRequest):  # Such as a closed client, or a token function's fault.
-        return True
-    if isinstance(error, NetworkError):
-        return not error.sent
-    if not isinstance(error, APIError) or error.code is None or error.rate_limited:
-        return False
-    names_a_file = b'"fileData"' in body or b'"file_data"' in body
-    if names_a_file and error.code in (400, 403, 404) and _ABOUT_A_FILE.search(error.message):
-        return False  # This row's file has expired, or is barred.
-    if error.code == 400:
-        return error.status == "FAILED_PRECONDITION" or bool(_SHARED_400.search(error.message))
-    return error.code in _SHARED_CODES or 300 <= error.code < 400
+def why_all_would_fail(error: GeminiError) -> str | None:
+    """Return why no row could succeed after this error, or None if it may be one row's own."""
+    if isinstance(error, InvalidRequest):
+        return "nothing can be sent"
+    if isinstance(error, NetworkError) and not error.sent:
+        return "the server cannot be reached"
+    if not isinstance(error, APIError):
+        return None
+    reasons = [str(detail.get("reason")) for detail in error.details if isinstance(detail, dict)]
+    if error.code in (401, 407) or any(each.startswith(_CREDENTIAL_REASONS) for each in reasons):
+        return "the credential is refused"
+    if error.code == 402 or (error.code == 429 and not passes_in_minutes(error)):
+        return "waiting cannot cure this quota"
+    return None
 
 
-def is_final(error: GeminiError, body: bytes = b"") -> bool:
-    """Whether the row is not to be bought again: it would fail again, or its answer was whole."""
-    if error.partial is not None and error.partial.finish_reason is not None:
-        return True  # ERR-4: the error came after the model had finished.
-    if isinstance(error, APIError):
-        return error.code in _ROW_CODES and not is_shared(error, body)
-    return isinstance(error, ProtocolError) and error.over_limit
+def passes_in_minutes(error: GeminiError) -> bool:
+    """Whether this is a 429 that a job waits out."""
+    is_limit = isinstance(error, APIError) and error.rate_limited
+    return is_limit and (getattr(error, "retry_after", None) or 0) <= LONGEST_PAUSE
 
 
-class FirstRows:
-    """Notices a 400 that is about the options, such as a schema that Google cannot serve.
+def stopped_by(reason: str, error: GeminiError, rows: Sequence[int] = ()) -> JobStopped:
+    """Return the error that ends a job. `rows` are indexes; its text counts from 1."""
+    if rows:
+        named = f"row {rows[0] + 1:,}"
+        if len(rows) > 1:
+            named = f"{len(rows)} rows, from {named} to row {rows[-1] + 1:,}"
+        reason += f" ({named})"
+    stopped = JobStopped(f"{reason}: {error.problem}", option=error.option, advice=error.advice)
+    stopped.error, stopped.rows = error, tuple(rows)
+    return stopped
 
-    Its words do not say so. But the first rows that a run sends are then all refused with them.
+
+class Failures:
+    """The rows that have failed since the last answer, in the order of the input.
+
+    Errors come back sooner than answers, so the order of arrival would show runs that are none.
     """
 
     def __init__(self) -> None:
-        self._refusals: list[str | None] = []  # None for a row that was not refused.
+        self._rows: list[int] = []
 
-    def all_refused_alike(self, result: JobResult[Any]) -> bool:
-        """Take the next result in order, and return whether it is the one that shows the fault."""
-        error, refusals = result.error, self._refusals
-        if len(refusals) == _FIRST_ROWS or result.reused or isinstance(error, InvalidRequest):
-            return False
-        refusals.append(str(error) if isinstance(error, APIError) and error.code == 400 else None)
-        return refusals[0] is not None and refusals.count(refusals[0]) == _FIRST_ROWS
+    def answered(self) -> None:
+        """Note that the server has answered."""
+        self._rows.clear()
+
+    def failed(self, index: int, error: GeminiError, *, again: bool) -> JobStopped | None:
+        """Note a row that got no answer, and return the error if the job is to stop.
+
+        A row that failed in an earlier run too is not counted, so each run gets further.
+        """
+        if not again:
+            self._rows.append(index)
+        if len(self._rows) < LONG_RUN:
+            return None
+        return stopped_by("one row after another has failed", error, self._rows)

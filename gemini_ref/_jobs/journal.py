@@ -2,64 +2,35 @@
 
 Each change is one transaction, so a kill leaves it made or not made (JOB-10). The journal holds
 answers, errors and costs. Of a request it holds only a hash, and so no credential (JOB-11).
-docs/jobs.md describes the format.
+spec/jobs.md describes the format.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from typing import Any, NamedTuple
 
-from .. import _errors, _files
+from .. import _files
 from .._errors import GeminiError, InvalidRequest
-from .._rules.tables import Tables
-from .._turn.reply import Reply, bills_of
-from .._turn.saved import bills_as_json
+from .._http.session import Session
+from .._turn.reply import Reply
+from .._turn.saved import error_as_json, error_from_json
 from ..pricing import Cost, Item
+from . import identity, layout
+from .saved import Room, Saved, is_answer
 
-FORMAT = 1
-_APPLICATION_ID = b"gref"  # SQLite keeps these four bytes at offset 68, to say whose file it is.
-_TABLES = f"""
-    BEGIN;
-    PRAGMA application_id = {int.from_bytes(_APPLICATION_ID, "big")};
-    PRAGMA user_version = {FORMAT};
-    CREATE TABLE rows (
-        key TEXT PRIMARY KEY, settled INTEGER NOT NULL, cost TEXT NOT NULL, reply TEXT, error TEXT
-    );
-    CREATE TABLE batches (
-        label TEXT PRIMARY KEY, model TEXT NOT NULL, hosted_tools TEXT NOT NULL,
-        file TEXT NOT NULL, sent_at REAL NOT NULL, name TEXT, ended INTEGER NOT NULL
-    );
-    CREATE TABLE pending (key TEXT PRIMARY KEY, batch TEXT NOT NULL, answers INTEGER NOT NULL);
-    CREATE INDEX pending_by_batch ON pending (batch);
-    COMMIT;
-"""
-# `default` writes each Decimal as a string, which keeps it exact.
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class JournalError(GeminiError):
     """The journal could not be read or written, as when the disk is full."""
-
-
-class Saved(NamedTuple):
-    """What came of a row. `cost` is that of all its attempts, in every run.
-
-    A row that is not `settled` failed for a passing reason, and the next run tries it again.
-    `reply` is the answer, or with an `error` as much of it as had come.
-    """
-
-    settled: bool
-    cost: Cost
-    reply: Reply | None = None
-    error: GeminiError | None = None
 
 
 class Batch(NamedTuple):
@@ -80,51 +51,41 @@ class Batch(NamedTuple):
 
 
 class Journal:
-    """An open journal, which threads can share. With no `path` it vanishes when it is closed."""
+    """An open journal, which threads can share. With no `path` it vanishes when it is closed.
 
-    def __init__(self, path: str | os.PathLike[str] | None, tables: Tables) -> None:
-        self.path = None if path is None else os.path.abspath(path)
-        self._tables = tables
-        self.name = "the temporary journal"
+    One that is opened for `looking` keeps no change, not even its upgrade to the present format.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None, session: Session, *, looking: bool = False
+    ) -> None:
+        self.path = None if path is None else os.path.abspath(path)  # ":memory:" is a file too.
+        self.name = "the temporary journal" if path is None else os.fspath(path)
+        self._session = session
+        # JOB-9: this ends the key of a row that was answered here, if this is a simulator.
+        self._here = "@" + identity.hidden(session.endpoint.origin)
         self._lock = threading.RLock()
+        self._readers = itertools.count()
         self._costs: list[Item] = []  # Of all the rows. Items of one kind are joined now and then.
+        self._under_way: dict[str, Cost] = {}  # Of the turns that have not ended, by key.
         with contextlib.ExitStack() as resources:
-            location = ""  # SQLite's name for a temporary file.
             if path is not None:
-                self.name = os.fspath(path)
                 resources.enter_context(_files.lock(path))
-                _check_or_create(self.name)
-                location = os.path.abspath(path)  # So that ":memory:" is a file like any other.
+                layout.check_or_create(self.name)
             try:
                 self._db = sqlite3.connect(
-                    location, timeout=0, isolation_level=None, check_same_thread=False
+                    self.path or "", timeout=0, isolation_level=None, check_same_thread=False
                 )
                 resources.callback(self._db.close)
-                self._set_up(temporary=path is None)
-            except (sqlite3.Error, JournalError) as error:
+                layout.set_up(self._db, self.name, temporary=path is None)
+                ours = "SELECT cost FROM rows WHERE key NOT LIKE '%@%' OR key LIKE '%' || ?"
+                for (text,) in self._db.execute(ours, (self._here,)):
+                    self._count(layout.read_cost(text))
+                if not looking:
+                    self._db.commit()
+            except (sqlite3.Error, layout.Damaged) as error:
                 raise InvalidRequest(f"cannot open the journal {self.name}: {error}") from None
             self._release = weakref.finalize(self, resources.pop_all().close)
-
-    def _set_up(self, temporary: bool) -> None:
-        execute = self._db.execute
-        # One process at a time: SQLite then needs no shared memory, and no system call to lock.
-        execute("PRAGMA locking_mode = EXCLUSIVE")
-        version = execute("PRAGMA user_version").fetchone()[0]
-        if version == 0:
-            self._db.executescript(_TABLES)
-        elif version != FORMAT:
-            raise InvalidRequest(
-                f"{self.name} is a journal of format {version}, and this release of gemini_ref "
-                f"reads format {FORMAT}; upgrade it, or name another journal"
-            )
-        # A commit is written at once, so a kill loses none. Only a power cut can lose the last few.
-        execute("PRAGMA journal_mode = MEMORY" if temporary else "PRAGMA journal_mode = WAL")
-        execute("PRAGMA synchronous = NORMAL")
-        # How often each request has come up in this run. On disk, so that memory stays flat.
-        execute("CREATE TEMP TABLE seen (digest TEXT PRIMARY KEY, repeats INTEGER) WITHOUT ROWID")
-        execute("PRAGMA temp.journal_mode = OFF")
-        self._was_empty = not self._query("SELECT 1 FROM rows LIMIT 1")
-        self._add_up()
 
     def close(self) -> None:
         """Release the file. `cost` still works."""
@@ -133,108 +94,142 @@ class Journal:
 
     @property
     def closed(self) -> bool:
-        return not self._release.alive
+        with self._lock:
+            return not self._release.alive
 
     # Rows
 
-    def key_for(self, digest: str) -> str:
-        """Return the key of the next row whose request has this hash (JOB-9)."""
-        if self._change("INSERT OR IGNORE INTO seen VALUES (?, 0)", digest):
-            return digest + "-0"
-        self._change("UPDATE seen SET repeats = repeats + 1 WHERE digest = ?", digest)
-        [(repeats,)] = self._query("SELECT repeats FROM seen WHERE digest = ?", digest)
-        return f"{digest}-{repeats}"
+    def has(self, table: str, *, old: bool = False) -> bool:
+        """Whether `table` has any record or, if `old`, any under a key of format 1."""
+        where = "WHERE output_tokens IS NULL" if old else ""
+        return bool(self._query(f"SELECT 1 FROM {table} {where} LIMIT 1"))
 
-    def earlier(self, key: str) -> tuple[Saved, int] | None:
-        """Like `load`, for a row that this run has not saved. A new journal is not even asked."""
-        return None if self._was_empty else self.load(key)
+    def new_reader(self) -> int:
+        """Return a number under which one pass over the items counts its repeats."""
+        return next(self._readers)
 
-    def load(self, key: str) -> tuple[Saved, int] | None:
-        """Return what is saved of a row, and the size of its reply, or None."""
-        found = self._query("SELECT settled, cost, reply, error FROM rows WHERE key = ?", key)
+    def repeats(self, reader: int, digest: str) -> int:
+        """Return how often a reader has met this hash before, and count it once more."""
+        met = f"{reader} {digest}"
+        if self._change("INSERT OR IGNORE INTO seen VALUES (?, 0)", met):
+            return 0
+        self._change("UPDATE seen SET repeats = repeats + 1 WHERE met = ?", met)
+        return int(self._query("SELECT repeats FROM seen WHERE met = ?", met)[0][0])
+
+    def load(self, key: str) -> tuple[Saved | None, int]:
+        """Return what is saved of a row, if anything, and the size of its reply."""
+        found = self._query("SELECT * FROM rows WHERE key IN (?, ?)", key, key + self._here)
         if not found:
-            return None
-        settled, cost, reply_text, error_text = found[0]
+            return None, 0
+        stored_key, settled, cost, reply_text, error_text, *room = max(found)  # This server's.
         reply = error = None
         try:
             if reply_text is not None:
-                reply = Reply.from_dict(json.loads(reply_text), tables=self._tables)
+                reply = Reply.from_dict(json.loads(reply_text), tables=self._session.tables)
             if error_text is not None:
-                error = _error_from(json.loads(error_text), reply)
-            saved = Saved(bool(settled), Cost(_items_from(cost)), reply, error)
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as cause:
+                error = error_from_json(json.loads(error_text), reply)
+            cost = layout.read_cost(cost)
+        except (ValueError, TypeError, LookupError, AttributeError) as cause:
             raise JournalError(f"row {key} of {self.name} is damaged: {cause}") from None
-        return saved, len(reply_text or "")
+        answered = bool(settled) and is_answer(reply, error)  # Format 1 settled some refusals.
+        had = None if room[0] is None else Room(*room)
+        return Saved(answered, cost, reply, error, had, stored_key != key), len(reply_text or "")
 
-    def save(self, key: str, saved: Saved, added: Cost) -> int:
-        """Store a row, and return the size of its reply. `added` is what is new in its cost."""
+    def save(self, key: str, saved: Saved, spent: Cost, *, under_way: bool = False) -> int:
+        """Store a row, and return the size of its reply.
+
+        `spent` is the part of its cost that its latest turn has added. A turn that is `under_way`
+        will be saved again.
+        """
         reply_text = error_text = None
         if saved.reply is not None:
-            reply_text = _encode(_reply_to_dict(saved.reply))
+            reply_text = _encode(saved.reply.to_dict())
         if saved.error is not None:
-            error_text = _encode(_error_to_dict(saved.error))
-        values = (key, saved.settled, _encode(saved.cost.items), reply_text, error_text)
+            error_text = _encode(error_as_json(saved.error, whole=True))
+        stored_key = key + self._here if saved.simulated or self._session.simulated else key
+        values = (stored_key, saved.answered, _encode(saved.cost.to_dict()), reply_text, error_text)
         with self._lock:
-            self._count(added.items)  # It was spent, even if it cannot be written down.
-            self._change("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", *values)
+            self._under_way[key] = spent  # It was spent, even if it cannot be written down.
+            if not under_way:
+                self._count(self._under_way.pop(key))
+            room = saved.room or (None, None)
+            self._change("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", *values, *room)
         return len(reply_text or "")
+
+    def move(self, old_key: str, key: str, saved: Saved) -> None:
+        """Store a row of format 1 under its present key, and no longer under its old one."""
+        with self.transaction():
+            self._change("DELETE FROM rows WHERE key IN (?, ?)", old_key, old_key + self._here)
+            self.save(key, saved, Cost())
+
+    def note_content(self, name: str, content: str) -> None:
+        """Remember what an upload or a cache holds, for a run that has only its name."""
+        self._change("REPLACE INTO contents VALUES (?, ?)", identity.hidden(name), content)
+
+    def content_of(self, name: str) -> str | None:
+        found = self._query("SELECT content FROM contents WHERE name = ?", identity.hidden(name))
+        return str(found[0][0]) if found else None
 
     def cost(self) -> Cost:
         """Return what every row of the journal has cost, in every run."""
         with self._lock:
-            total = Cost(self._costs)
-            self._costs = list(total.items)
-        return total
+            self._costs = list(Cost(self._costs).items)
+            return sum(self._under_way.values(), Cost(self._costs))
 
-    def _add_up(self) -> None:
-        try:
-            for (text,) in self._db.execute("SELECT cost FROM rows"):
-                self._count(_items_from(text))
-        except (ValueError, TypeError, ArithmeticError) as cause:
-            raise JournalError(f"a cost in it is damaged: {cause}") from None
-
-    def _count(self, items: Iterable[Item]) -> None:
-        self._costs += items
+    def _count(self, cost: Cost) -> None:
+        self._costs += cost.items
         if len(self._costs) > 1000:
             self.cost()
 
     # Batches
 
-    def batches(self) -> list[Batch]:
-        return [Batch(*found) for found in self._query("SELECT * FROM batches ORDER BY sent_at")]
+    def batches(self, *, ended: bool) -> list[Batch]:
+        found = self._query("SELECT * FROM batches WHERE ended = ? ORDER BY sent_at", ended)
+        return [Batch(*values) for values in found]
 
-    def batch_of(self, key: str) -> str | None:
-        """Return the label of the batch that is to answer a row, if there is one."""
-        found = self._query("SELECT batch FROM pending WHERE key = ?", key)
-        return str(found[0][0]) if found else None
+    def is_pending(self, key: str) -> bool:
+        """Whether a batch has yet to answer a row."""
+        return bool(self._query("SELECT 1 FROM pending WHERE key = ? AND answers = 0", key))
 
     def begin_upload(self, label: str) -> None:
         """Note that a file of this display name may come to exist, and must then be deleted."""
         self._change("INSERT INTO batches VALUES (?, '', '', '', 0, NULL, 1)", label)
 
-    def begin_batch(self, batch: Batch, keys: Iterable[str]) -> None:
+    def begin_batch(self, batch: Batch, rows: Iterable[tuple[str, Room]]) -> None:
         """Note a batch and its rows. This comes before the request that creates it (JOB-14)."""
-        with self.transaction(durable=True):
+        with self.transaction():
             self._change("REPLACE INTO batches VALUES (?, ?, ?, ?, ?, ?, ?)", *batch)
-            for key in keys:
-                self._change("INSERT INTO pending VALUES (?, ?, 0)", key, batch.label)
+            for key, room in rows:
+                values = (key, batch.label, key, *room)
+                self._change("REPLACE INTO pending VALUES (?, ?, 0, ?, ?, ?)", *values)
+        self._query("PRAGMA wal_checkpoint(FULL)")  # This one must outlast a power cut too.
+
+    def move_pending(self, old_key: str, key: str, room: Room) -> None:
+        """Have a batch of format 1 answer a row under its present key."""
+        changes = "key = ?, output_tokens = ?, response_bytes = ?"
+        self._change(f"UPDATE OR REPLACE pending SET {changes} WHERE key = ?", key, *room, old_key)
 
     def name_batch(self, label: str, name: str) -> None:
         self._change("UPDATE batches SET name = ? WHERE label = ?", name, label)
 
-    def note_answer(self, label: str, key: str) -> int:
-        """Count an answer under `key`. Return how many it has, or 0 if it is not the batch's."""
-        where = "WHERE key = ? AND batch = ?"
-        if not self._change(f"UPDATE pending SET answers = answers + 1 {where}", key, label):
-            return 0
-        return int(self._query(f"SELECT answers FROM pending {where}", key, label)[0][0])
+    def pending(self, label: str, line: str) -> tuple[str, Room | None, int] | None:
+        """Return the key and room of the row that a batch knows as `line`, and its answers."""
+        found = self._query("SELECT * FROM pending WHERE batch = ? AND line = ?", label, line)
+        if not found:
+            return None
+        key, _, answers, _, *room = found[0]
+        return key, None if room[0] is None else Room(*room), answers
+
+    def note_answer(self, key: str) -> None:
+        self._change("UPDATE pending SET answers = answers + 1 WHERE key = ?", key)
 
     def unanswered(self, label: str) -> list[str]:
-        found = self._query("SELECT key FROM pending WHERE batch = ? AND answers = 0", label)
-        return [key for (key,) in found]
+        """Return the rows that a batch has yet to answer, each as the batch knows it."""
+        found = self._query("SELECT line FROM pending WHERE batch = ? AND answers = 0", label)
+        return [line for (line,) in found]
 
     def end_batch(self, label: str) -> None:
-        """Free a batch's rows. Call it inside the transaction that saves them."""
+        """Free a batch's rows. Call it inside a transaction."""
         self._change("DELETE FROM pending WHERE batch = ?", label)
         self._change("UPDATE batches SET ended = 1 WHERE label = ?", label)
 
@@ -242,8 +237,8 @@ class Journal:
         self._change("DELETE FROM batches WHERE label = ?", label)
 
     @contextlib.contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[None]:
-        """Make all the block's changes or none. If `durable`, they survive a power cut too."""
+    def transaction(self) -> Iterator[None]:
+        """Make all the block's changes or none."""
         with self._lock:
             before = list(self._costs)
             self._change("BEGIN")
@@ -255,8 +250,6 @@ class Journal:
                     self._db.rollback()
                 self._costs = before
                 raise
-            if durable:
-                self._query("PRAGMA wal_checkpoint(FULL)")
 
     def _query(self, statement: str, *values: object) -> list[Any]:
         with self._lock:
@@ -272,54 +265,3 @@ class Journal:
                 return self._db.execute(statement, values).rowcount
             except sqlite3.Error as error:
                 raise JournalError(f"cannot write to {self.name}: {error}") from None
-
-
-def _check_or_create(path: str) -> None:
-    """JOB-12: look at the header ourselves, since SQLite may change a database by opening it."""
-    with open(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), "rb") as file:
-        header = file.read(72)
-    if header and not (header.startswith(b"SQLite format 3\0") and header[68:] == _APPLICATION_ID):
-        raise InvalidRequest(f"{path} is not a journal, and was left as it is; name another file")
-
-
-def _items_from(text: str) -> Iterator[Item]:
-    for name, quantity, unit, rate, amount in json.loads(text):
-        if rate is None:
-            yield Item(name, quantity, unit, None, None)
-        else:
-            yield Item(name, quantity, unit, Decimal(rate), Decimal(amount))
-
-
-def _reply_to_dict(reply: Reply) -> dict[str, Any]:
-    """Return the part of `reply.to_dict()` that `from_dict` reads, which is far quicker to make.
-
-    The costs are left out, since the row has its own. `reply.cost()` works them out again, at the
-    rates of the day of the request.
-    """
-    bill, discarded = bills_of(reply)
-    return {
-        "format": 1,
-        "stop": reply.stop.value,
-        "error_message": reply.error_message,
-        "model": bill.terms.model,
-        "hops": reply.hops,
-        "continuation_token": reply.continuation_token,
-        "cost": None,
-        "discarded_cost": None,
-        "billing": bills_as_json(bill, discarded),
-        "raw": reply.raw,
-    }
-
-
-def _error_to_dict(error: GeminiError) -> dict[str, Any]:
-    fields = {name: value for name, value in vars(error).items() if name != "partial"}
-    return {"type": type(error).__name__, "text": str(error), "fields": fields}
-
-
-def _error_from(data: dict[str, Any], partial: Reply | None) -> GeminiError:
-    kind = getattr(_errors, data["type"], None)
-    if not (isinstance(kind, type) and issubclass(kind, GeminiError)):
-        kind = GeminiError
-    error: GeminiError = kind(data["text"])
-    vars(error).update(data["fields"], partial=partial)
-    return error

@@ -1,10 +1,12 @@
-"""What a job hands to its caller: the result of each row, and reports of its progress."""
+"""What a job hands to its caller: the result of each row, reports of its progress, and its plan."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     from .._errors import GeminiError
     from .._turn.reply import Reply
     from ..pricing import Cost
@@ -62,3 +64,22 @@ class JobProgress(NamedTuple):
     reused: int
     cost: Cost
     total: int | None
+
+
+class Plan(NamedTuple):
+    """What a job would do, as `Client.plan` tells it. Each of its `rows` is one of four kinds.
+
+    `reused` have an answer that is `ok`. `failed` have one that is not and would be kept, or cannot
+    be sent. `waiting` are in a batch, and the others are `to_buy`.
+
+    Those can cost `highest_cost` dollars at most, if no attempt is lost. `expected_cost` goes by
+    the rows that have answers. Each is None if it cannot be known, as with hosted tools' fees.
+    """
+
+    rows: int
+    reused: int
+    failed: int
+    waiting: int
+    to_buy: int
+    expected_cost: Decimal | None
+    highest_cost: Decimal | None

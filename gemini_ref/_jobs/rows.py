@@ -2,153 +2,156 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
-import re
-from collections.abc import Callable, Mapping
+import json
 from typing import Any
-from urllib.parse import urlsplit
 
-from .._errors import GeminiError, InvalidRequest, SchemaError
-from .._http.session import Session
-from .._request.names import is_loopback
-from .._request.prepare import Request, prepare
-from .._schema.checker import Checker
-from .._turn.reply import Reply, as_failure, bills_of
-from ..pricing import Cost, Item
-from .journal import Journal, Saved
+from .._errors import GeminiError, InvalidRequest
+from .._request.prepare import Request, messages_in, request_for
+from ..wire import Json
+from . import identity
+from .arguments import Arguments
+from .bounds import Bound, Bounds
+from .journal import Journal
 from .results import JobResult
-from .scheduler import Entry
-
-NO_COST = Cost()
-_INLINE_DATA = re.compile(rb'"data":"[A-Za-z0-9+/=_-]{200}')
-_MEDIA_TOKENS = 1100  # About one picture or page. A job corrects its guesses as answers come.
+from .saved import NO_COST, Room, Saved
+from .scheduler import Scheduled
 
 
-class Row(Entry):
+class Row(Scheduled):
     """One item on its way through a job.
 
-    It has a `result` once it is finished, and until then a `request`. `earlier` is what an earlier
-    run saved of a row that it could not settle.
+    It has a `result` once it is finished. Until then it `waits` for a batch, or is to be bought
+    with its `request`. `earlier` is what the journal held of it when it was read.
     """
 
-    __slots__ = ("earlier", "index", "item", "key", "request", "result")
     request: Request
+    room: Room
+    bound: Bound
 
     def __init__(self, index: int, item: Any) -> None:
         super().__init__()
         self.index = index
         self.item = item
         self.key = ""
+        self.waits = False
+        self.answered: bool | None = None  # Whether this run got an answer, if it sent the row.
         self.earlier: Saved | None = None
         self.result: JobResult[Any] | None = None
 
 
 class Rows:
-    """Makes the rows of one job, judges their answers, and counts them. It opens the journal."""
+    """Makes the rows of one job, judges their answers, and counts them.
 
-    def __init__(
-        self,
-        session: Session,
-        model: str,
-        options: Mapping[str, Any],
-        prompt: Callable[[Any], object] | None,
-        journal: str | os.PathLike[str] | None,
-    ) -> None:
-        self.session = session
-        self.model = model
-        self.options = options
+    If it is only `looking`, it writes nothing to the journal (JOB-21).
+    """
+
+    def __init__(self, arguments: Arguments, journal: Journal, *, looking: bool = False) -> None:
+        self.arguments = arguments
+        self.journal = journal
+        self.bounds = Bounds(arguments)
         self.read = 0
         self.counts = (0, 0, 0)  # Done, failed and reused.
-        self._prompt = prompt
-        self._schema = options.get("response_schema")
-        self._checker = Checker(self._schema) if isinstance(self._schema, Mapping) else None
-        self._target = _target(session, model)
-        self.journal = Journal(journal, session.tables)
+        self._looking = looking
+        self._session = arguments.session
+        self._model_id = self._session.endpoint.model_url(arguments.model).rpartition("/")[2]
+        self._reader = journal.new_reader()
+        # These spare each row a search for what the journal cannot have.
+        self._has_rows, self._has_pending = journal.has("rows"), journal.has("pending")
+        self._has_old = journal.has("rows", old=True) or journal.has("pending", old=True)
 
     def make(self, item: Any) -> Row:
-        """Return the next row. It has its result if it is invalid, or settled in the journal."""
-        row = Row(self.read, item)
+        """Return the next row. It has its result if it is invalid, or its answer is reused."""
+        row, prompt = Row(self.read, item), self.arguments.prompt
         try:
-            contents = item if self._prompt is None else self._prompt(item)
-            session = self.session
-            request = prepare(session.endpoint, session.tables, self.model, contents, self.options)
+            messages = messages_in(item if prompt is None else prompt(item))
+            request = self._request(messages, self.arguments.options)
         except InvalidRequest as error:
-            row.result = JobResult(
-                item, row.index, None, error.with_traceback(None), NO_COST, False
-            )
             self.read += 1
+            row.result = self.judge(row, Saved(error=error.with_traceback(None)))
             return row
         self.read += 1
-        digest = hashlib.sha256(self._target)
-        digest.update(request.body)
-        row.key = self.journal.key_for(digest.hexdigest()[:32])
-        if found := self.journal.earlier(row.key):
-            row.earlier, row.size = found
-            if row.earlier.settled:
-                row.result = self.judge(row.index, item, row.earlier, reused=True)
+        body = json.loads(request.body)
+        digest = identity.digest(self._model_id, body, self._content_of)
+        repeat = self.journal.repeats(self._reader, digest)
+        row.key, row.room = f"{digest}.{repeat}", self.bounds.room(request, body)
+        if self._has_rows:
+            row.earlier, row.size = self.journal.load(row.key)
+        row.waits = self._has_pending and self.journal.is_pending(row.key)
+        if self._has_old:
+            self._find_old(row, repeat, request, messages)
+
+        earlier = row.earlier
+        if earlier and earlier.answered and not row.waits and not earlier.ran_out_below(row.room):
+            result = self.judge(row, earlier, reused=True)
+            if result.ok or not self.arguments.retry_failed:  # JOB-3
+                row.result = result
                 return row
-        row.request = request
-        row.size = len(request.body)
-        row.guess = _guess_tokens(request.body)
+        row.request, row.size = request, len(request.body)
+        row.bound = self.bounds.of(request, body, row.room)
         return row
 
-    def judge(self, index: int, item: Any, saved: Saved, *, reused: bool = False) -> JobResult[Any]:
-        """Return a row's result. It is `ok` only if the answer is whole and fits the schema."""
+    def _request(self, messages: list[Json], options: Any) -> Request:
+        session = self._session
+        return request_for(
+            session.endpoint, session.tables, self.arguments.model, messages, options
+        )
+
+    def _content_of(self, name: str) -> str | None:
+        content = self.arguments.made.get(name)
+        if content is None:
+            return self.journal.content_of(name)
+        if not self._looking and self.journal.content_of(name) != content:
+            self.journal.note_content(name, content)
+        return content
+
+    def _find_old(self, row: Row, repeat: int, request: Request, messages: list[Json]) -> None:
+        """JOB-22: take over what a journal of format 1 holds for a row.
+
+        Its key there is the hash of a whole request: this one or, if the caller has only now set
+        a budget, labels or a tier, this one without them.
+        """
+        if row.waits or (row.earlier and row.earlier.is_whole):
+            return
+        options, requests = self.arguments.options, [request]
+        plain = {name: options[name] for name in options if name not in identity.PAYING_OPTIONS}
+        if len(plain) < len(options):
+            requests.append(self._request(messages, plain))
+        for sent in requests:
+            old_digest = identity.old_digest(self._session.endpoint, self._model_id, sent)
+            old_key, room = f"{old_digest}-{repeat}", self.bounds.room(sent, json.loads(sent.body))
+            old, _ = self.journal.load(old_key)
+            if old is not None and (row.earlier is None or old.is_whole):
+                cost = old.cost + (row.earlier.cost if row.earlier else NO_COST)
+                simulated = old.simulated or _is_from_simulator(old)
+                row.earlier = old._replace(cost=cost, room=room, simulated=simulated)
+                if not self._looking:
+                    self.journal.move(old_key, row.key, row.earlier)
+            if row.earlier and row.earlier.is_whole:
+                return
+            if self._has_pending and self.journal.is_pending(old_key):
+                row.waits = True
+                if not self._looking:
+                    self.journal.move_pending(old_key, row.key, room)
+                return
+
+    def judge(self, row: Row, saved: Saved, *, reused: bool = False) -> JobResult[Any]:
+        """JOB-2: a result is `ok` only if the answer is whole and fits the schema."""
         reply, error = saved.reply, saved.error
         if error is None:
             assert reply is not None
             try:
-                self._check(reply)
+                reply.raise_for_stop()
+                if self.arguments.schema is not None:
+                    reply.json(self.arguments.schema)
             except GeminiError as fault:
                 reply, error = fault.partial, fault.with_traceback(None)
-        return JobResult(item, index, reply, error, saved.cost, reused)
-
-    def _check(self, reply: Reply) -> None:
-        reply.raise_for_stop()
-        if self._checker is not None:
-            problem = self._checker.problem(reply.json())
-            if problem is not None:
-                error = SchemaError(problem)
-                error.partial = as_failure(reply, problem)
-                raise error
-        elif self._schema is not None:
-            reply.json(self._schema)
+        return JobResult(row.item, row.index, reply, error, saved.cost, reused)
 
     def count(self, result: JobResult[Any]) -> None:
         done, failed, reused = self.counts
         self.counts = (done + 1, failed + (not result.ok), reused + result.reused)
 
 
-def price(reply: Reply | None) -> Cost:
-    """Return what a turn cost, its failed attempts included. An unknown price is never zero."""
-    if reply is None:
-        return NO_COST
-    bill, discarded = bills_of(reply)
-    try:
-        return bill.cost() + discarded.cost() if discarded.requests else bill.cost()
-    except InvalidRequest:
-        return Cost([Item("unknown model", 1, "requests", None, None)])
-
-
-def _target(session: Session, model: str) -> bytes:
-    """Return what a row's key takes from where its request goes (JOB-9).
-
-    The host is left out, so a job can move behind a gateway. But what a simulator on this machine
-    said must never pass for Google's answer.
-    """
-    url = session.endpoint.model_url(model)
-    where = "remote"
-    if is_loopback(str(urlsplit(url).hostname)):
-        where = "loopback"
-    return f"{where} {session.endpoint.backend} {url.rpartition('/')[2]}\n".encode()
-
-
-def _guess_tokens(body: bytes) -> int:
-    """Guess a request's input tokens: one for four bytes of text, and a fixed number for media."""
-    text_bytes, media, position = len(body), 0, 0
-    while found := _INLINE_DATA.search(body, position):
-        position = body.index(b'"', found.end())
-        text_bytes -= position - found.start()
-        media += 1
-    return max(text_bytes // 4, 1) + media * _MEDIA_TOKENS
+def _is_from_simulator(old: Saved) -> bool:
+    """Whether a row of format 1 bears the mark that the simulator gives its responses."""
+    return old.reply is not None and str(old.reply.raw.get("responseId")).startswith("simulated-")

@@ -1,174 +1,87 @@
-"""When a job reads, starts, repeats and delivers its rows, as one state machine with no I/O.
+"""When a job reads, starts and delivers its rows, and what it may spend. It does no I/O.
 
 Invariants:
 
 1. Each row that was added is delivered at most once, and only after every row before it (JOB-1).
 2. At most `concurrency` rows are in flight. They start in the order in which they were added.
-3. Requests are spread evenly. No 60 seconds hold more than the limits allow, unless one request
-   alone is over the token limit. A retry or a hop is a request like any other (JOB-5).
-4. After a per-minute 429, no request starts until the pause is over (JOB-6).
-5. No row starts if what was spent, plus what the rows in flight are expected to cost, reaches the
-   cap (JOB-7).
-6. After `stop`, no request starts. A row in flight still ends with `finish` or `abandon` (JOB-8).
-7. What is held does not grow with the job: `wants_row` is false while the window is full.
+3. A request starts only while what is spent, plus the most that the requests under way can cost,
+   is under the cap. So the cap is passed by one request at most (JOB-7).
+4. A row keeps its reservation between two requests, so no new row takes what it needs to go on.
+5. After `stop`, no request starts. A row in flight still ends with `finish` or `abandon` (JOB-8).
+6. What is held does not grow with the job: `wants_row` is false while the window is full.
 
 The reader and the workers take turns at it, under one lock:
 
     reader                                     each worker
         if wants_row():                            while can_start():
-            add(row) or add_finished(row)              wait until delay(next_row) is 0
-        if (row := deliver()):                         row = start()
-            hand it to the caller                      before each retry or hop: delay(), repeat()
-                                                       finish(row, ...) or abandon(row, ...)
+            add(row) or add_finished(row)              row = start()
+        if (row := deliver()):                         after each request: charge(row, ...)
+            hand it to the caller                      for another: can_repeat(), repeat(row, ...)
+                                                       finish(row, ...) or abandon(row)
 
 Money is a whole number of some small unit, so that sums are exact.
 """
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 WINDOW_ROWS = 2000  # How far the workers may run ahead of a slow row.
 WINDOW_BYTES = 64 * 1024 * 1024  # The same, in the size of requests and answers.
-MAX_PAUSES = 20  # With so many pauses and no answer between them, the 429 is not a passing one.
-MIN_FAILURES = 10  # So many rows in a row that fail for a passing reason are an outage.
-
-_MINUTE = 60.0
-_MARGIN = 1.01  # Google's minute is not ours, so requests are spread 1% wider than the limit asks.
-_CATCH_UP = 0.02  # A worker that wakes up to so many seconds late does not delay the next one.
-_MIN_BACKOFF = 0.01
 
 
-class Limits(NamedTuple):
-    """What a job may use. `backoff` is the first pause after a 429, in seconds."""
-
-    concurrency: int
-    requests_per_minute: float = math.inf
-    tokens_per_minute: float = math.inf
-    backoff: float = 1.0
-
-
-class Budget(NamedTuple):
-    """A cap on spending, and the prices by which the rows in flight are expected to reach it.
-
-    `worst_answer` is the price of the longest answer that a row can get, and `token_price` that of
-    one token of input.
-    """
-
-    cap: int
-    worst_answer: int
-    token_price: int
-
-
-class Entry:
-    """What the scheduler knows of a row.
-
-    `size` is the bytes that it holds in memory. `guess` is its input tokens as guessed from its
-    text, and `tokens` is that guess as corrected by the rows that finished before it started.
-    """
-
-    __slots__ = ("finished", "guess", "sent_at", "size", "tokens")
+class Scheduled:
+    """What the scheduler knows of a row."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self.guess = 1
-        self.tokens = 0
-        self.sent_at = 0.0
+        self.size = 0  # The bytes that it holds in memory.
+        self.reserved = 0  # The most that its request can cost.
+        self.sending = False  # That request is under way.
         self.finished = False
 
 
-_Row = TypeVar("_Row", bound=Entry)
-
-
-class _Rate:
-    """One limit a minute, of requests or of tokens."""
-
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
-        self._seconds_each = _MINUTE * _MARGIN / limit
-        self._next = -math.inf
-        self._recent: deque[tuple[float, int]] = deque()  # When, and how much, in the last minute.
-        self._in_minute = 0
-
-    def opens_at(self, amount: int) -> float:
-        """Return the earliest time at which `amount` more can be used."""
-        moment = self._next
-        # Even spacing is not enough for large amounts: four of 30% each would fit in one minute.
-        excess = self._in_minute + amount - self._limit
-        for used_at, used in self._recent:
-            if excess <= 0:
-                break
-            excess -= used
-            moment = max(moment, used_at + _MINUTE)
-        return moment
-
-    def use(self, amount: int, now: float) -> None:
-        if self._limit == math.inf:
-            return
-        gap = amount * self._seconds_each
-        self._next = max(self._next, now - min(gap / 2, _CATCH_UP)) + gap
-        self._recent.append((now, amount))
-        self._in_minute += amount
-        while self._recent[0][0] + _MINUTE <= now:
-            self._in_minute -= self._recent.popleft()[1]
-
-    def correct(self, amount: int) -> None:
-        """Account for `amount` more than was used, or for less if it is negative."""
-        self._next += amount * self._seconds_each
+_Row = TypeVar("_Row", bound=Scheduled)
 
 
 class Scheduler(Generic[_Row]):
-    """The state of one run of a job. `spent` is what the earlier runs cost."""
+    """The state of one run of a job.
 
-    def __init__(
-        self, limits: Limits, budget: Budget | None, spent: int, clock: Callable[[], float]
-    ) -> None:
+    Earlier runs have `spent` so much, and had so many `unreported` requests: those were accepted,
+    but never said what they used. Each counts as the most that it could have cost.
+    """
+
+    def __init__(self, concurrency: int, cap: float, spent: int = 0, unreported: int = 0) -> None:
         self.spent = spent
         self.stopped = False
-        self.in_flight: dict[_Row, float] = {}  # When each was started, the oldest first.
+        self.in_flight = 0
         self.waiting: deque[_Row] = deque()  # Added, and not yet started.
         self.window: deque[_Row] = deque()  # Added, and not yet delivered.
-        self._limits = limits
-        self._clock = clock
+        self._concurrency, self._cap = concurrency, cap
+        self._unreported = unreported
         self._bytes_held = 0
-
-        self._budget = budget
-        self._paid = 0  # How many rows of this run have cost something.
-        self._dearest = 0
-        self._slowest = 0.0  # The seconds that the last request of such a row took, at most.
-        self._tokens_in_flight = 0
-
-        self._requests = _Rate(limits.requests_per_minute)
-        self._tokens = _Rate(limits.tokens_per_minute)
-        self._tokens_per_guess: float | None = None
-
-        self._paused_at = -math.inf
-        self._not_before = -math.inf
-        self._spacing = 0.0  # Seconds between requests while the job recovers from a 429.
-        self._pauses = 0  # Since the last answer.
-        self._failures = 0  # Since the last answer.
+        self._reserved = 0  # By all the rows in flight.
+        self._sending = 0  # By those of them whose request is under way.
 
     # Reading and delivering
 
     def wants_row(self) -> bool:
         """Whether another item should be read."""
-        concurrency = self._limits.concurrency
         if self.stopped:
             return False
-        if len(self.window) < concurrency:
+        if len(self.window) < self._concurrency:
             return True  # However large the rows are, every worker gets one.
         return (
-            len(self.waiting) < 4 * concurrency
-            and len(self.window) < WINDOW_ROWS + concurrency
+            len(self.waiting) < 4 * self._concurrency
+            and len(self.window) < WINDOW_ROWS + self._concurrency
             and self._bytes_held < WINDOW_BYTES
         )
 
     def add(self, row: _Row) -> None:
         """Take a row that has to be bought."""
+        # The journal holds no requests, so this run's first stands for those of earlier runs.
+        self.spent += self._unreported * row.reserved
+        self._unreported = 0
         self._bytes_held += row.size
         self.window.append(row)
         self.waiting.append(row)
@@ -190,109 +103,67 @@ class Scheduler(Generic[_Row]):
     # Starting requests
 
     def can_start(self) -> bool:
-        """Whether a row is waiting and may start, once the rate limits allow it."""
-        if self.stopped or not self.waiting or len(self.in_flight) >= self._limits.concurrency:
-            return False
-        budget = self._budget
-        return budget is None or self.spent + self._expected_cost(budget) < budget.cap
+        """Whether a row is waiting and may start."""
+        return self._has_a_place() and not self.is_tight()
 
-    def _expected_cost(self, budget: Budget) -> int:
-        """Return what the rows in flight are expected to cost (JOB-7).
+    def is_tight(self) -> bool:
+        """Whether what is spent and reserved leaves nothing for a new row."""
+        return self.spent + self._reserved >= self._cap
 
-        Each row that was paid for vouches for one in flight, which is taken to cost as much as the
-        dearest so far. The others are taken at their worst. So is a row that has run twice as long
-        as any before it: short answers arrive first, and say nothing of a long one.
-        """
-        long_ago = self._clock() - 2 * self._slowest
-        overdue = itertools.takewhile(lambda start: start < long_ago, self.in_flight.values())
-        usual = min(self._paid, len(self.in_flight) - len(list(overdue)))
-        unknown = len(self.in_flight) - usual
-        return (
-            usual * self._dearest
-            + unknown * max(self._dearest, budget.worst_answer)
-            + self._tokens_in_flight * budget.token_price
-        )
+    def is_held_back(self) -> bool:
+        """Whether reservations alone keep a row from starting."""
+        return self._has_a_place() and self.is_tight() and not self.is_spent()
 
-    def delay(self, row: _Row) -> float:
-        """Return the seconds until a request for `row` may be sent."""
-        moment = max(
-            self._not_before,
-            self._requests.opens_at(1),
-            self._tokens.opens_at(row.tokens or self._estimate(row)),
-        )
-        return max(moment - self._clock(), 0.0)
+    def is_spent(self) -> bool:
+        """Whether the cap has been reached."""
+        return self.spent >= self._cap
+
+    def _has_a_place(self) -> bool:
+        return bool(self.waiting) and self.in_flight < self._concurrency and not self.stopped
 
     def start(self) -> _Row:
-        """Put the first waiting row in flight, and count its first request."""
+        """Put the first waiting row in flight, with its first request under way."""
         row = self.waiting.popleft()
-        row.tokens = self._estimate(row)
-        self.in_flight[row] = self._clock()
-        self._tokens_in_flight += row.tokens
-        self.repeat(row)
+        self.in_flight += 1
+        self._reserved += row.reserved
+        self.repeat(row, row.reserved)
         return row
 
-    def repeat(self, row: _Row) -> None:
-        """Count one more request for a row in flight: a retry or a hop."""
-        now = row.sent_at = self._clock()
-        self._requests.use(1, now)
-        self._tokens.use(row.tokens, now)
-        self._not_before = now + self._spacing
+    def can_repeat(self) -> bool:
+        """Whether a row in flight may send a retry or a hop."""
+        return not self.stopped and self.spent + self._sending < self._cap
 
-    def _estimate(self, row: _Row) -> int:
-        return math.ceil(row.guess * (self._tokens_per_guess or 1))
+    def repeat(self, row: _Row, most: int) -> None:
+        """Put a request of a row in flight under way, or correct the `most` that it can cost."""
+        self._reserve(row, most, sending=True)
+
+    def _reserve(self, row: _Row, most: int, *, sending: bool) -> None:
+        self._reserved += most - row.reserved
+        self._sending += most * sending - row.reserved * row.sending
+        row.reserved, row.sending = most, sending
 
     # What came of them
 
-    def rate_limited(self, row: _Row, retry_after: float) -> bool:
-        """Pause the job after a per-minute 429. Return whether that is still worth trying."""
-        now = self._clock()
-        # Requests that were already under way at the last 429 do not show that its pause failed.
-        if row.sent_at >= self._paused_at:
-            self._pauses += 1
-            self._paused_at = now
-        # The backoff comes on top of what was asked, because Google rounds its delays down.
-        backoff = max(self._limits.backoff, _MIN_BACKOFF) * 2 ** min(max(self._pauses - 1, 0), 6)
-        pause = retry_after + min(backoff, _MINUTE)
-        self._not_before = max(self._not_before, now + pause)
-        # All the workers at once would be refused again. Each answer narrows this spacing.
-        self._spacing = max(self._spacing, min(pause, _MINUTE) / 16)
-        return self._pauses < MAX_PAUSES
+    def charge(self, row: _Row, cost: int, unreported: int) -> None:
+        """End a row's request, which cost so much, or is `unreported`."""
+        self.spent += cost + unreported * row.reserved
+        self._reserve(row, row.reserved, sending=False)
 
-    def answered(self, row: _Row, prompts: Sequence[int]) -> None:
-        """Note that the server answered a row. `prompts` has the input tokens of each hop."""
-        self._pauses = self._failures = 0
-        self._spacing *= 0.9
-        if not prompts:
-            return
-        self._tokens.correct(sum(prompts) - row.tokens * len(prompts))
-        seen = prompts[0] / row.guess
-        self._tokens_per_guess = (3 * (self._tokens_per_guess or seen) + seen) / 4
-
-    def failed(self) -> bool:
-        """Note that a row failed for a passing reason. Return whether this is now an outage."""
-        self._failures += 1
-        return self._failures >= max(MIN_FAILURES, self._limits.concurrency)
-
-    def finish(self, row: _Row, cost: int, size: int) -> None:
+    def finish(self, row: _Row, size: int) -> None:
         """End a row in flight with a result, which holds `size` bytes until it is delivered."""
-        self._land(row, cost)
+        self._land(row)
         self._bytes_held += size - row.size
         row.size = size
         row.finished = True
 
-    def abandon(self, row: _Row, cost: int) -> None:
+    def abandon(self, row: _Row) -> None:
         """End a row in flight with no result. No later row could be delivered, so the job stops."""
-        self._land(row, cost)
+        self._land(row)
         self.stop()
 
-    def _land(self, row: _Row, cost: int) -> None:
-        del self.in_flight[row]
-        self._tokens_in_flight -= row.tokens
-        self.spent += cost
-        if cost:
-            self._paid += 1
-            self._dearest = max(self._dearest, cost)
-            self._slowest = max(self._slowest, self._clock() - row.sent_at)
+    def _land(self, row: _Row) -> None:
+        self._reserve(row, 0, sending=False)
+        self.in_flight -= 1
 
     def stop(self) -> None:
         """Start nothing more."""
@@ -300,6 +171,4 @@ class Scheduler(Generic[_Row]):
 
     def stuck(self) -> bool:
         """Whether rows are left that can never finish, because of `stop` or the cap."""
-        if self.in_flight:
-            return False
-        return self.stopped or (bool(self.waiting) and not self.can_start())
+        return not self.in_flight and (self.stopped or (bool(self.waiting) and self.is_spent()))

@@ -1,147 +1,96 @@
-"""Carries out what the scheduler decides: threads that send a job's requests from this machine.
+"""Runs a job from this machine, on a pool of threads.
 
 The caller's own thread reads the items, runs `prompt` and hands out the results. Each worker takes
-a row, drives its turn as `generate` would, and saves it before it takes another. So a kill loses
-at most one row for each worker (JOB-10).
+a row from the gate, buys it, and has saved it before it takes another. So a kill loses at most one
+request for each worker (JOB-10).
 """
 
 from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import logging
+import math
 import queue
-import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from decimal import Context, Decimal
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from .._errors import APIError, GeminiError, InvalidRequest, JobStopped, NetworkError
-from .._http.loop import drive, new_turn
-from .._http.session import Session
-from .._request.prepare import Request
-from .._rules import lookup
-from .._turn.reply import Reply, bills_of
-from .._turn.retries import Retries
-from ..pricing import Cost
-from . import faults
-from .journal import JournalError, Saved
+from .._errors import GeminiError, InvalidRequest, JobStopped
+from .._http.waiting import NAP
+from . import bounds, faults
+from .gate import Gate
+from .journal import JournalError
+from .pacing import Pacer
+from .purchase import Purchase, most_for
 from .results import JobResult
-from .rows import NO_COST, Row, Rows, price
-from .scheduler import MAX_PAUSES, Budget, Limits, Scheduler
+from .rows import Row, Rows
+from .runner import Runner, log
+from .scheduler import Scheduler
 
-_GRACE_SECONDS = 2  # How long Ctrl-C waits for the rows in flight.
-_LONGEST_PAUSE = 600  # A 429 that asks for more seconds than this is no per-minute limit.
-_USUAL_OUTPUT_LIMIT = 65_536
+_GRACE_SECONDS = 0.5  # How long Ctrl-C waits for the rows in flight.
 _END = object()
-_EXACT = Context(prec=60)
 
 
-def units(dollars: Decimal) -> int:
-    """Return an amount in the scheduler's unit, which is small enough for any rate."""
-    return int(dollars.scaleb(18, _EXACT))
-
-
-def budget_for(session: Session, model: str, options: Mapping[str, Any], cap: Decimal) -> Budget:
-    """Return what the scheduler needs to keep a cap, or refuse a model that has no price."""
-
-    def units_for(input_tokens: int, output_tokens: int) -> int:
-        usage = {"promptTokenCount": input_tokens, "candidatesTokenCount": output_tokens}
-        cost = lookup.cost(
-            model,
-            usage,
-            backend=session.endpoint.backend,
-            location=session.endpoint.location,
-            tier=options.get("service_tier"),
-            tables=session.tables,
-        )
-        if not cost.complete:
-            raise InvalidRequest(f"{model} has no price for {', '.join(cost.unpriced)}")
-        return units(cost.total)
-
-    try:
-        longest = options.get("max_output_tokens") or _USUAL_OUTPUT_LIMIT
-        return Budget(units(cap), units_for(0, longest), units_for(1, 0))
-    except InvalidRequest as error:
-        raise InvalidRequest(f"max_cost needs a model with a price: {error}") from None
-
-
-class _Halted(Exception):
-    """The job stopped while a row was waiting to retry or to hop."""
-
-
-class _JobRetries(Retries):
-    """A turn's retries, except that a per-minute 429 goes to `on_limit` and spends none."""
-
-    def __init__(self, request: Request, on_limit: Callable[[APIError], bool]) -> None:
-        super().__init__(request.policy, time.monotonic, random.random)
-        self._on_limit = on_limit
-        self._refusals = 0
-
-    def wait_after(self, error: GeminiError, limit: int) -> float | None:
-        if not (isinstance(error, APIError) and error.rate_limited):
-            return super().wait_after(error, limit)
-        self._refusals += 1
-        asked = error.retry_after or 0.0
-        # A row that is larger than the quota of a minute is refused even while others get through.
-        if self._on_limit(error) and self._refusals < 2 * MAX_PAUSES and not self.expired(asked):
-            return asked
-        return None
-
-
-class Workers:
+class Workers(Runner):
     """One run of a job on this machine."""
 
-    def __init__(
-        self, rows: Rows, items: Iterator[Any], limits: Limits, budget: Budget | None
-    ) -> None:
-        self.exhausted = False  # Whether every item has been read.
-        self._rows = rows
-        self._items = items
-        self._budget = budget
-        self._concurrency = limits.concurrency
-        if any(not batch.ended for batch in rows.journal.batches()):
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        arguments, journal = rows.arguments, rows.journal
+        if journal.batches(ended=False):  # JOB-19
             raise InvalidRequest(
-                f"{rows.journal.name} has rows in an unfinished batch, which this job would buy "
-                "again; pass batch=True to wait for that batch or to cancel it"
+                f"{journal.name} has rows in an unfinished batch, which this job would buy again",
+                option="batch",
+                advice="pass batch=True to wait for that batch, or to cancel it",
             )
-        spent = units(rows.journal.cost().total)
-        self._scheduler: Scheduler[Row] = Scheduler(limits, budget, spent, time.monotonic)
-
-        self._lock = threading.Lock()  # For the scheduler, the counts, and the fields below.
-        self._gate = threading.Lock()  # Held by the worker whose request is the next to go.
-        self._stopping = threading.Event()
-        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        cost, cap = journal.cost(), math.inf
+        if arguments.max_cost is not None:
+            cap = bounds.units(arguments.max_cost)
+            if bounds.has_no_price(cost):  # JOB-7
+                raise InvalidRequest(
+                    f"the cap cannot be kept, since {journal.name} has cost {cost}; "
+                    "run with no cap, or name another journal",
+                    option="max_cost",
+                )
+        self._scheduler: Scheduler[Row] = Scheduler(
+            arguments.concurrency, cap, bounds.units(cost.total), bounds.unreported(cost)
+        )
+        rates = arguments.requests_per_minute, arguments.tokens_per_minute
+        pacer = Pacer(*rates, arguments.session.policy(arguments.options).backoff, time.monotonic)
+        self._gate = Gate(self._scheduler, pacer, self.scope)
+        self._lock = self._gate.lock  # Also for the counts, and for the next three fields.
         self._reader_sleeps = False
         self._hired = 0
-        self._cancelled = False
-        self._left_behind = False  # The rows in flight are being saved in the background.
-        self._why_stopped: BaseException | None = None
+        self._closing = False
+        self._released = threading.Event()  # The journal has been closed.
+        self._items = iter(arguments.items)
         self._input_error: Exception | None = None
-        self._first_rows = faults.FirstRows()
-        self._pool = concurrent.futures.ThreadPoolExecutor(self._concurrency, "gemini_ref job")
+        self._failures = faults.Failures()
+        self._has_warned = False
+        self._pool = concurrent.futures.ThreadPoolExecutor(arguments.concurrency, "gemini_ref job")
 
     # The caller's thread
 
     def results(self) -> Iterator[JobResult[Any] | None]:
-        """Yield each result in order, and None whenever the counts may have changed."""
         scheduler = self._scheduler
-        while not self._cancelled:
+        while not self.cancelled:
             with self._lock:
                 row = scheduler.deliver()
                 more_items = not self.exhausted and self._input_error is None
                 read = more_items and scheduler.wants_row()
                 all_delivered = not more_items and not scheduler.window
-                stuck = scheduler.stuck()
+                stuck, held_back = scheduler.stuck(), scheduler.is_held_back()
                 self._reader_sleeps = row is None and not read
+            if held_back and not self._has_warned:
+                self._warn_of_the_cap()
             if read:
                 self._read()
             self._hire()
             if row is not None:
-                assert row.result is not None
-                if self._first_rows.all_refused_alike(row.result):
-                    self._stop_for("every row is refused in the same words", row.result.error)
+                self._note_outcome(row)
                 yield row.result
             elif all_delivered or stuck:
                 self._end(all_delivered)
@@ -149,8 +98,14 @@ class Workers:
             else:
                 yield None
                 if not read:
-                    with contextlib.suppress(queue.Empty):
-                        self._wake.get(timeout=1)  # On Windows, Ctrl-C cannot end an endless wait.
+                    self._sleep()
+
+    def _sleep(self) -> None:
+        if self.rows.arguments.session.closed and not self._scheduler.stopped:
+            closed = InvalidRequest("the client is closed")
+            self._gate.stop(faults.stopped_by("nothing can be sent", closed))
+        with contextlib.suppress(queue.Empty):
+            self._gate.news.get(timeout=NAP)
 
     def _read(self) -> None:
         try:
@@ -158,216 +113,116 @@ class Workers:
             if item is _END:
                 self.exhausted = True
                 return
-            row = self._rows.make(item)
+            row = self.rows.make(item)
         except JournalError as error:
-            self._stop_for("the journal has failed", error)
+            self._gate.stop(faults.stopped_by("the journal has failed", error))
             return
         except Exception as error:
             # The caller's own. As with the built-in `map`, the rows before it come first.
             self._input_error = error
             return
+        if row.result is None:
+            resumes = row.earlier is not None and row.earlier.resumes(row.room)
+            row.reserved = most_for(self.rows, row, hop=resumes)
         with self._lock:
             if row.result is None:
                 self._scheduler.add(row)
             else:
                 self._scheduler.add_finished(row)
-                self._rows.count(row.result)
+                self.rows.count(row.result)
 
     def _hire(self) -> None:
         """Add workers for the rows that wait. A worker leaves when no row can start."""
-        if self._hired == self._concurrency:
+        concurrency, scheduler = self.rows.arguments.concurrency, self._scheduler
+        if self._hired == concurrency or self.scope.closed:
             return
-        scheduler = self._scheduler
         with self._lock:
-            wanted = min(self._concurrency, len(scheduler.in_flight) + len(scheduler.waiting))
+            wanted = min(concurrency, scheduler.in_flight + len(scheduler.waiting))
             new = max(wanted - self._hired, 0) if scheduler.can_start() else 0
             self._hired += new
         for _ in range(new):
             self._pool.submit(self._work)
 
+    def _note_outcome(self, row: Row) -> None:
+        """JOB-4: stop after a long run of failures. A row that was not sent shows nothing."""
+        assert row.result is not None
+        if row.answered:
+            self._failures.answered()
+        elif row.answered is not None and row.result.error is not None:
+            again = row.earlier is not None
+            if stopped := self._failures.failed(row.index, row.result.error, again=again):
+                self._gate.stop(stopped)
+
+    def _warn_of_the_cap(self) -> None:
+        self._has_warned = True
+        notice = GeminiError(
+            "the cap on cost limits how many rows run at once, since each reserves the most that "
+            "it can cost; a lower budget for output lets more of them run",
+            option="max_output_tokens",
+            advice="pass max_output_tokens=",
+        )
+        log.warning("%s", notice)
+        if not (log.handlers or logging.root.handlers):  # Nobody would see that record.
+            warnings.warn(str(notice), stacklevel=4)
+
     def _end(self, all_delivered: bool) -> None:
         """Raise whatever kept the job from its last row."""
-        if self._cancelled or (all_delivered and self.exhausted):
+        if self.cancelled or (all_delivered and self.exhausted):
             return
         if all_delivered and self._input_error is not None:
             raise self._input_error
-        raise self._why_stopped or JobStopped("the job has reached max_cost")
+        reason = "the job has reached its cap on cost"
+        if count := bounds.unreported(self.rows.journal.cost()):
+            reason += f", in which {count:,} requests with no counts stand at their whole budget"
+        raise self._gate.why_stopped or JobStopped(reason, option="max_cost")
 
-    def cancel(self) -> None:
-        """Start nothing more, and end `results` with no error. Any thread may call it."""
-        self._cancelled = True
-        self._stop(None)
+    def cancel(self, give_up: bool) -> int:
+        self.cancelled = True
+        self._gate.stop(None)
+        return 0
 
     def close(self, *, interrupted: bool = False) -> None:
-        """Start nothing more, save the rows in flight, and close the journal (JOB-8).
+        """JOB-8: wait for the rows in flight. After Ctrl-C, they are saved in the background."""
+        was_closing, self._closing = self._closing, True
+        self.cancel(give_up=False)
+        self._release_if_done()
+        patience = math.inf
+        if interrupted:
+            patience = 0 if was_closing else _GRACE_SECONDS
+        give_up = time.monotonic() + patience
+        while not self._released.is_set() and time.monotonic() < give_up:
+            self._released.wait(NAP)
+        # With no row in flight, each worker is on its way out.
+        self._pool.shutdown(wait=self._released.is_set())
 
-        If `interrupted`, rows that take long are saved in the background.
-        """
-        self.cancel()
-        if self._left_behind:
-            return
-        try:
-            if not interrupted:
-                self._drain()
-        finally:
-            if not self._rows.journal.closed:  # Ctrl-C came, before this wait or during it.
-                self._left_behind = True
-                drain = threading.Thread(target=self._drain)
-                drain.start()
-                drain.join(_GRACE_SECONDS if interrupted else 0)
-
-    def _drain(self) -> None:
-        self._pool.shutdown()
-        self._rows.journal.close()
-
-    def _stop(self, why: BaseException | None) -> None:
+    def _release_if_done(self) -> None:
         with self._lock:
-            self._scheduler.stop()
-            self._why_stopped = self._why_stopped or why
-        self._stopping.set()
-        self._wake.put(None)
-
-    def _stop_for(self, reason: str, error: GeminiError | None = None) -> None:
-        stopped = JobStopped(reason if error is None else f"{reason}: {error}")
-        stopped.error = error
-        self._stop(stopped)
+            if self._closing and not self._scheduler.in_flight:
+                self.rows.journal.close()
+                self._released.set()
 
     # A worker's thread
 
     def _work(self) -> None:
-        while (row := self._next_row()) is not None:
-            added = NO_COST
-            size = 0
+        while (turn := self._gate.next_row()) is not None:
+            row = turn[0]
+            purchase = Purchase(self.rows, self._gate, *turn)
             try:
-                saved, added, delivered = self._buy(row)
-                size = self._save(row, saved, added)
-                if delivered:
-                    row.result = self._rows.judge(row.index, row.item, saved)
+                row.result = purchase.run()
             except BaseException as error:  # Such as a fault in a validator of the caller's type.
-                self._stop(error)
+                self._gate.stop(error)
             del row.request
             with self._lock:
                 if row.result is None:
-                    self._scheduler.abandon(row, units(added.total))
+                    self._scheduler.abandon(row)
                 else:
-                    self._scheduler.finish(row, units(added.total), size)
-                    self._rows.count(row.result)
+                    self._scheduler.finish(row, purchase.size)
+                    self.rows.count(row.result)
+                self._release_if_done()
                 wake, self._reader_sleeps = self._reader_sleeps, False
             if wake:
-                self._wake.put(None)
-
-    def _next_row(self) -> Row | None:
-        """Wait until the rate limits allow the next row, and return it. None ends the worker."""
-        scheduler = self._scheduler
-        with self._gate:
-            while True:
-                with self._lock:
-                    if not scheduler.can_start():
-                        self._hired -= 1
-                        return None
-                    delay = scheduler.delay(scheduler.waiting[0])
-                    if not delay:
-                        return scheduler.start()
-                self._stopping.wait(min(delay, 1))  # An answer may shorten the delay.
-
-    def _pace(self, row: Row) -> None:
-        """Wait until the rate limits allow a retry or a hop."""
-        with self._gate:
-            while True:
-                with self._lock:
-                    if self._scheduler.stopped:
-                        raise _Halted
-                    delay = self._scheduler.delay(row)
-                    if not delay:
-                        self._scheduler.repeat(row)
-                        return
-                self._stopping.wait(min(delay, 1))
-
-    def _buy(self, row: Row) -> tuple[Saved, Cost, bool]:
-        """Return what to save of a row, what it cost in this run, and whether it has a result."""
-        request, earlier = row.request, row.earlier
-        head = earlier.reply if earlier else None
-        if head is not None and head.continuation_token:
-            # JOB-13: a long answer goes on from its last checkpoint.
-            resumed = request._replace(token=head.continuation_token, head=head.parts)
-            reply, error, added = self._run_turn(row, resumed, paced=True)
-            if isinstance(error, APIError) and error.code == 400 and reply is None:
-                # The token may have expired.
-                reply, error, again = self._run_turn(row, request, paced=False)
-                added += again
-            elif reply is None:
-                reply = head
-        else:
-            reply, error, added = self._run_turn(row, request, paced=True)
-
-        settled = error is None or faults.is_final(error, request.body)
-        cost = earlier.cost + added if earlier else added
-        saved = Saved(settled, cost, reply, error)
-        if error is not None and faults.is_shared(error, request.body):
-            self._stop_for("every row would fail", error)
-            return saved, added, False
-        if not settled and self._stopping.is_set():
-            return saved, added, False
-        self._note(row, saved, added)
-        return saved, added, True
-
-    def _run_turn(
-        self, row: Row, request: Request, *, paced: bool
-    ) -> tuple[Reply | None, GeminiError | None, Cost]:
-        """Drive one turn. If `paced`, the scheduler has already counted its first request."""
-
-        def before_request() -> None:
-            nonlocal paced
-            if not paced:
-                self._pace(row)
-            paced = False
-
-        session = self._rows.session
-        turn = new_turn(session, request, delivers=False)
-        turn.retries = _JobRetries(request, lambda error: self._wait_out(row, error))
-        error = None
-        try:
-            for _ in drive(session, request, turn, before_request):
-                if turn.wait:  # Wait here, where the end of the job cuts it short.
-                    self._stopping.wait(turn.wait)
-                    turn.wait = 0
-        except GeminiError as failure:
-            error = failure.with_traceback(None)
-        except _Halted:
-            error = NetworkError("the job stopped before the answer was finished")
-        reply = turn.reply or turn.partial
-        return reply, error, price(reply)
-
-    def _wait_out(self, row: Row, error: APIError) -> bool:
-        """Slow the whole job after a per-minute 429. Return whether the row is to try again."""
-        asked = error.retry_after or 0.0
+                self._gate.news.put(None)
         with self._lock:
-            passing = asked <= _LONGEST_PAUSE and self._scheduler.rate_limited(row, asked)
-        if not passing:
-            self._stop_for("the rate limit does not pass", error)
-        return passing
-
-    def _note(self, row: Row, saved: Saved, added: Cost) -> None:
-        """Tell the scheduler how a row went, and stop if the job cannot go on."""
-        if saved.settled:
-            reports = bills_of(saved.reply)[0].requests if saved.reply else ()
-            prompts = [count for report in reports if (count := report.get("promptTokenCount"))]
-            with self._lock:
-                self._scheduler.answered(row, prompts)
-        elif row.earlier is None:  # Rows that fail in every run must not keep the rest waiting.
-            with self._lock:
-                outage = self._scheduler.failed()
-            if outage:
-                self._stop_for("one row after another fails", saved.error)
-        if self._budget is not None and not added.complete and saved.error is None:
-            # A lost attempt that reported nothing is bearable. An answer with no price is not.
-            unpriced = [item for item in added.items if item.amount is None]
-            if not added.total or any(item.unit != "requests" for item in unpriced):
-                self._stop_for(f"max_cost cannot be kept, since an answer cost {added}")
-
-    def _save(self, row: Row, saved: Saved, added: Cost) -> int:
-        try:
-            return self._rows.journal.save(row.key, saved, added)
-        except JournalError as error:  # The row is paid for, so it is still delivered.
-            self._stop_for("nothing more can be saved", error)
-            return 0
+            self._hired -= 1
+            if self._scheduler.can_start():  # A row has come since this worker gave up on one.
+                self._gate.news.put(None)

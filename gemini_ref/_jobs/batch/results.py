@@ -1,22 +1,26 @@
-"""Saves the results of a batch that has ended: each line is matched, judged and priced."""
+"""Saves the results of a batch that has ended: each line is matched, judged and priced.
+
+Lines are saved as they arrive. The journal counts those that it has for each row, so a download
+can be repeated, in this run or another, and nothing is counted twice.
+"""
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
-from ..._errors import APIError, GeminiError, ProtocolError
-from ..._http.session import log
+from ..._errors import APIError, GeminiError, NetworkError, ProtocolError
 from ..._rules.bills import Terms
-from ..._rules.tables import Tables
 from ..._turn.batch_row import reply_from_response
 from ..._turn.parsing import parse
 from ..._turn.reply import Reply, as_failure
 from ...pricing import Cost, Item
 from ...wire import Json
-from .. import faults
-from ..journal import Batch, Journal, Saved
-from ..rows import NO_COST, price
+from ..journal import Batch
+from ..rows import Rows
+from ..runner import log
+from ..saved import NO_COST, Saved, price
 from .service import BatchService, Status
 
 # Google may well have billed a row that it left out of the results.
@@ -26,10 +30,8 @@ _UNREPORTED = Cost([Item("unreported row", 1, "requests", None, None)])
 class Collector:
     """Moves the results of one batch into the journal."""
 
-    def __init__(
-        self, journal: Journal, service: BatchService, tables: Tables, batch: Batch, status: Status
-    ) -> None:
-        self._journal = journal
+    def __init__(self, rows: Rows, service: BatchService, batch: Batch, status: Status) -> None:
+        self._journal = rows.journal
         self._service = service
         self._label = batch.label
         self._status = status
@@ -37,34 +39,41 @@ class Collector:
             batch.model,
             datetime.fromtimestamp(batch.sent_at, timezone.utc),
             hosted_tools=frozenset(batch.hosted_tools.split(",")) - {""},
-            tables=tables,
+            tables=rows.arguments.session.tables,
             tier="batch",  # JOB-17: the rows claim the standard tier.
         )
 
     def collect(self) -> None:
-        """Save every row of the batch and end it or, if this raises, change nothing."""
-        if self._status.results is None:
-            self._save_all(())
-        else:
-            self._service.download(self._status.results, self._save_all)
+        """Save every row of the batch, and end it. If this raises, the batch is still open."""
+        journal, file = self._journal, self._status.results
+        missing, before = journal.unanswered(self._label), None
+        # JOB-16: a row is missing only if a second whole download lacks it too.
+        while file is not None and missing and missing != before:
+            before, missing = missing, self._service.download(file, self._save_download)
+        with journal.transaction():
+            for line in missing:
+                self._save(line, 1, None, *self._why_missing())
+            journal.end_batch(self._label)
 
-    def _save_all(self, lines: Iterable[bytes]) -> None:
-        """JOB-16: match the lines to the rows by key. Their order means nothing."""
-        name = self._status.name
-        with self._journal.transaction():
-            matched = [self._save_line(line) for line in lines if line.strip()]
-            if self._status.results is not None and not any(matched):
-                # Such as a proxy's own page. The real results are paid for, and still at Google.
-                raise ProtocolError(f"what was downloaded for {name} holds none of its rows")
-            for key in self._journal.unanswered(self._label):
-                self._save_missing(key)
-            self._journal.end_batch(self._label)
-        if not all(matched):
-            log.warning(
-                "%d lines in the results of %s belong to no row", matched.count(False), name
-            )
+    def _save_download(self, pieces: Iterable[list[bytes]], delimited: bool) -> list[str]:
+        """Match the lines to the rows by key, since their order means nothing. Return the rest."""
+        seen: collections.Counter[str] = collections.Counter()
+        strays, ends_well = 0, True
+        for lines in pieces:
+            with self._journal.transaction():
+                for line in lines:
+                    ends_well = not line.strip() or self._save_line(line, seen)
+                    strays += not ends_well
+        name, missing = self._status.name, self._journal.unanswered(self._label)
+        if missing and not (delimited and ends_well):
+            raise NetworkError(f"the results of {name} ended before their last row")
+        if not seen:  # Such as a proxy's own page. The real results are paid for, and at Google.
+            raise ProtocolError(f"what was downloaded for {name} holds none of its rows")
+        if strays:
+            log.warning("%d lines in the results of %s belong to no row", strays, name)
+        return missing
 
-    def _save_line(self, line: bytes) -> bool:
+    def _save_line(self, line: bytes, seen: collections.Counter[str]) -> bool:
         """Save one line of results, and return whether it belongs to a row of the batch."""
         try:
             found = parse(line.decode("utf-8-sig", "replace"), self._service.redactor)
@@ -73,15 +82,10 @@ class Collector:
         key = found.get("key") if isinstance(found, dict) else None
         if not isinstance(key, str) or not key.isascii():
             return False
-        answers = self._journal.note_answer(self._label, key)
-        if not answers:
-            return False
         reply, error = self._read_line(found)
-        if answers > 1:  # Nothing says which of the answers is this row's. All are billed.
-            error = ProtocolError(f"the batch's results hold this row's key {answers} times")
-        if reply is not None and error is not None:
-            reply = as_failure(reply, str(error))
-        self._save(key, reply, error, price(reply))
+        if not self._save(key, seen[key] + 1, reply, error, price(reply)):
+            return False
+        seen[key] += 1
         return True
 
     def _read_line(self, line: Json) -> tuple[Reply | None, GeminiError | None]:
@@ -95,23 +99,31 @@ class Collector:
         except GeminiError as error:
             return error.partial, error
 
-    def _save_missing(self, key: str) -> None:
+    def _why_missing(self) -> tuple[GeminiError, Cost]:
         name, state, _, problem = self._status
         if state == "SUCCEEDED":
-            self._save(
-                key, None, ProtocolError(f"the results of {name} lack this row"), _UNREPORTED
-            )
-            return
+            return ProtocolError(f"the results of {name} lack this row"), _UNREPORTED
         text = f"{name} ended as {state} with no answer for this row"
         if state == "FAILED" and problem:
             text += ": " + self._service.redactor.excerpt(problem)
         error = APIError(text)
         error.status, error.message, error.retryable = state, text, True
-        self._save(key, None, error, NO_COST)
+        return error, NO_COST
 
-    def _save(self, key: str, reply: Reply | None, error: GeminiError | None, added: Cost) -> None:
-        cost = added
-        if earlier := self._journal.load(key):
-            cost = earlier[0].cost + added
-        settled = error is None or faults.is_final(error)
-        self._journal.save(key, Saved(settled, cost, reply, error), added)
+    def _save(
+        self, line: str, nth: int, reply: Reply | None, error: GeminiError | None, spent: Cost
+    ) -> bool:
+        """Save the `nth` answer under one key of the batch. Return whether there is such a key."""
+        pending = self._journal.pending(self._label, line)
+        if pending is None:
+            return False
+        key, room, answers = pending
+        if nth > answers:
+            saved = (self._journal.load(key)[0] or Saved()).after(reply, error, spent, room)
+            if nth > 1:  # Nothing says which of the answers is this row's. All are billed.
+                error = ProtocolError(f"the batch's results hold this row's key {nth} times")
+                failed = reply and as_failure(reply, str(error))
+                saved = saved._replace(answered=False, reply=failed, error=error)
+            self._journal.save(key, saved, spent)
+            self._journal.note_answer(key)
+        return True

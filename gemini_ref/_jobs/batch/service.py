@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
-from ..._errors import APIError, NetworkError, ProtocolError
+from ..._errors import APIError, ProtocolError
 from ..._http.session import Session
 from ..._resources.collections import Files, pages
 from ..._turn.retries import Retries
 from ..._turn.status import api_error
 from ...wire import Json
 
+_T = TypeVar("_T")
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 # A row's error has a gRPC code and no status. This is the mapping of google/rpc/code.proto.
@@ -82,7 +83,6 @@ class BatchService:
 
     def __init__(self, session: Session, options: Mapping[str, Any]) -> None:
         self._session = session
-        self._endpoint = session.endpoint
         self._options = options
         self._files = Files(session, options, {})
         self.redactor = session.redactor(options)
@@ -107,14 +107,14 @@ class BatchService:
 
     def create(self, model: str, file: str, label: str) -> Status:
         """Ask for a batch, once. The request has no id, so a repeat would make a second batch."""
-        url = self._endpoint.model_url(model) + ":batchGenerateContent"
+        url = self._session.endpoint.model_url(model) + ":batchGenerateContent"
         body = {"batch": {"displayName": label, "inputConfig": {"fileName": file}}}
         options = {**self._options, "retry_rate_limits": False}
         return read_status(self._session.call("POST", url, body, options, repeatable=False))
 
     def find(self, file: str, label: str) -> str | None:
         """Return the name of the batch that was made from `file` or has this label, if any."""
-        url = self._endpoint.resource_url("batches")
+        url = self._session.endpoint.resource_url("batches")
         for operation in pages(self._session, url, "operations", self._options):
             metadata = _object(operation, "metadata")
             made_from = _object(metadata, "inputConfig").get("fileName")
@@ -124,31 +124,36 @@ class BatchService:
 
     def get(self, name: str) -> Status:
         """Return a batch's state. The list cannot stand in for this: its entries are stale."""
-        url = self._endpoint.resource_url("batches", name)
+        url = self._session.endpoint.resource_url("batches", name)
         return read_status(self._session.call("GET", url, None, self._options))
 
     def cancel(self, name: str) -> None:
-        url = self._endpoint.resource_url("batches", name) + ":cancel"
+        url = self._session.endpoint.resource_url("batches", name) + ":cancel"
         self._session.call("POST", url, {}, self._options)
 
-    def download(self, file: str, take: Callable[[Iterator[bytes]], None]) -> None:
-        """Give the lines of a file of results to `take`, and anew if the download is cut."""
+    def download(self, file: str, take: Callable[[Iterator[list[bytes]], bool], _T]) -> _T:
+        """Give a file of results to `take`, and anew if that raises for a cut download.
+
+        It gets the lines in the pieces in which they come, and whether the body is delimited: if
+        not, its end looks the same as a lost connection. The last line is what follows the last
+        line feed.
+        """
         # JOB-16: without /download the server redirects, and redirects are not followed.
-        root, _, version = self._endpoint.base_url.rpartition("/")
-        name = self._endpoint.resource_name("files", file)
+        root, _, version = self._session.endpoint.base_url.rpartition("/")
+        name = self._session.endpoint.resource_name("files", file)
         url = f"{root}/download/{version}/{name}:download?alt=media"
         # The limit on a response's size holds for each line, not for the file.
         policy = self._session.policy({**self._options, "max_response_bytes": 2**62})
         headers = self._options.get("headers", {})
 
-        def attempt(retries: Retries) -> None:
+        def attempt(retries: Retries) -> _T:
             response = self._session.open("GET", url, headers, None, policy, retries, self.redactor)
             with contextlib.closing(response):
-                take(self._lines(response.read))
+                return take(self._lines(response.read), response.delimited)
 
-        self._session.retrying(attempt, self._options, repeatable=True)
+        return self._session.retrying(attempt, self._options, repeatable=True)
 
-    def _lines(self, read: Callable[[], bytes]) -> Iterator[bytes]:
+    def _lines(self, read: Callable[[], bytes]) -> Iterator[list[bytes]]:
         """Split at line feeds only: an answer can hold any other kind of line break."""
         limit = self._options.get("max_response_bytes", _MAX_LINE_BYTES)
         unfinished = bytearray()
@@ -157,18 +162,17 @@ class BatchService:
             if whole:
                 whole[0] = bytes(unfinished) + whole[0]
                 unfinished.clear()
-            yield from whole
+                yield whole
             unfinished += rest
             if len(unfinished) > limit:
                 error = ProtocolError(
-                    f"a row of the batch is over the limit of {limit:,} bytes; "
-                    "max_response_bytes sets another"
+                    f"a row of the batch is over the limit of {limit:,} bytes",
+                    option="max_response_bytes",
+                    advice="max_response_bytes sets another",
                 )
                 error.over_limit = True
                 raise error
-        if unfinished.strip() and not unfinished.rstrip().endswith(b"}"):
-            raise NetworkError("the batch's results ended in the middle of a row")
-        yield bytes(unfinished)
+        yield [bytes(unfinished)]
 
     def row_error(self, described: Any) -> APIError:
         """Return the error of one row, with the HTTP code that the same request would have got."""

@@ -1,0 +1,140 @@
+"""Checks the arguments of a job. The signature of `Client.map` lists them, with their defaults."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping, Sized
+from decimal import Decimal
+from typing import Any
+
+from .. import _schema
+from .._errors import InvalidRequest
+from .._http.session import Session
+from .._request import prepare, tool_entries
+from .._resources.by_content import Made
+from .results import JobProgress
+
+MAX_CONCURRENCY = 1000  # Each is a thread and a connection.
+_LIMIT = "a number above 0"
+
+
+class Arguments:
+    """What one job was asked to do, and the client that does it. All of it has been checked."""
+
+    def __init__(
+        self, session: Session, made: Made, options: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> None:
+        def take(name: str, passes: Callable[[Any], bool], expected: str) -> Any:
+            value = given[name]
+            if not passes(value):
+                shown = repr(value) if isinstance(value, numbers.Number) else type(value).__name__
+                raise InvalidRequest(f"{name} must be {expected}, not {shown}", option=name)
+            return value
+
+        self.session, self.made, self.options = session, made, options
+        self.model: str = given["model"]
+        self.items: Iterable[Any] = take("items", _is_rows, "a list or another iterable of rows")
+        self.total = len(self.items) if isinstance(self.items, Sized) else None
+        self.prompt: Callable[[Any], object] | None = take("prompt", _is_function, "a function")
+        self.progress: Callable[[JobProgress], object] | None
+        self.progress = take("progress", _is_function, "a function")
+        self.journal: str | os.PathLike[str] | None = take("journal", _is_path, "a file's path")
+        self.concurrency = int(
+            take("concurrency", _is_concurrency, f"a whole number from 1 to {MAX_CONCURRENCY:,}")
+        )
+        self.requests_per_minute = float(take("requests_per_minute", _is_rate, _LIMIT) or math.inf)
+        self.tokens_per_minute = float(take("tokens_per_minute", _is_rate, _LIMIT) or math.inf)
+        cap = take("max_cost", _is_amount, "a number, 0 or more")
+        self.max_cost = None if cap is None else Decimal(str(cap))  # 0.1 is a tenth, exactly.
+        self.batch: bool = take("batch", _is_flag, "True or False")
+        self.retry_failed: bool = take("retry_failed", _is_flag, "True or False")
+        self.wait: bool = take("wait", _is_flag, "True or False")
+
+        self._check_options()
+        self.schema = options.get("response_schema")  # What `reply.json` is to read.
+        if isinstance(self.schema, Mapping):
+            self.schema = _schema.Checker(self.schema)  # JOB-2: it refuses what it cannot check.
+        if self.batch:
+            self._check_batch()
+        elif not self.wait:
+            raise InvalidRequest("only a batch can go on while nobody waits for it", option="batch")
+
+    def _check_options(self) -> None:
+        if "continuation_token" in self.options:
+            raise InvalidRequest(
+                "a continuation token resumes one answer, so a job cannot take it",
+                option="continuation_token",
+            )
+        prepare.check_options(self.session.endpoint, self.session.tables, self.model, self.options)
+        if names := tool_entries.automatic_names(self.options.get("tools") or ()):  # JOB-2
+            raise InvalidRequest(
+                f"a job runs no function, so a row that calls {names[0]} would have no answer",
+                option="tools",
+                advice=f"use a chat, or pass g.tools.manual({names[0]}) to get the calls",
+            )
+
+    def _check_batch(self) -> None:
+        """JOB-19: refuse what the Batch service cannot do."""
+        if self.session.endpoint.backend != "developer":
+            raise InvalidRequest(
+                "a batch needs the Developer API: Vertex's batches are another service, which "
+                "reads from Cloud Storage or BigQuery",
+                option="batch",
+            )
+        if self.max_cost is not None:
+            raise InvalidRequest(
+                "a batch cannot keep a cap on cost, since Google reports none until it is over",
+                option="max_cost",
+                advice="leave out max_cost, and see client.plan for the most that it can cost",
+            )
+        if self.journal is None:
+            raise InvalidRequest(
+                "a batch needs a journal, so that a second run finds it and does not buy it again",
+                option="journal",
+                advice="pass journal=, the path of a file",
+            )
+        if "service_tier" in self.options:
+            raise InvalidRequest(
+                "a batch has its own rate, and takes no tier",
+                option="service_tier",
+                advice="pass service_tier=None",
+            )
+
+
+def _is_rows(items: object) -> bool:
+    if hasattr(type(items), "columns"):
+        raise InvalidRequest(
+            "a DataFrame gives its columns when it is iterated, and not its rows",
+            option="items",
+            advice='pass df.to_dict("records"), or with Polars df.to_dicts()',
+        )
+    is_one_thing = isinstance(items, (str, bytes, os.PathLike))
+    return not is_one_thing and (isinstance(items, Iterable) or hasattr(items, "__getitem__"))
+
+
+def _is_function(value: object) -> bool:
+    return value is None or callable(value)
+
+
+def _is_path(value: object) -> bool:
+    return value is None or isinstance(value, (str, os.PathLike))
+
+
+def _is_flag(value: object) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_amount(value: Any) -> bool:
+    is_number = isinstance(value, (numbers.Real, Decimal)) and not _is_flag(value)
+    return value is None or (is_number and math.isfinite(value) and value >= 0)
+
+
+def _is_rate(value: object) -> bool:
+    return _is_amount(value) and value != 0
+
+
+def _is_concurrency(value: object) -> bool:
+    is_whole = isinstance(value, numbers.Integral) and not _is_flag(value)
+    return is_whole and value in range(1, MAX_CONCURRENCY + 1)
