@@ -149,9 +149,11 @@ class Purchase:
     def _check_priced(self, spent: Cost, *, is_whole: bool) -> None:
         """JOB-7: a lost attempt counts as the most it could cost, but an answer needs a price."""
         if not spent.complete and (bounds.has_no_price(spent) or (is_whole and not spent.total)):
-            self._gate.stop(JobStopped(
-                f"the cap cannot be kept, since an answer cost {spent}", option="max_cost"
-            ))
+            self._gate.stop(
+                JobStopped(
+                    f"the cap cannot be kept, since an answer cost {spent}", option="max_cost"
+                )
+            )
 
     def _note_answer(self, reply: Reply | None) -> None:
         reports = bills_of(reply)[0].requests if reply else ()

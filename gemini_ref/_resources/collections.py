@@ -143,8 +143,6 @@ class Caches(_Stored):
         """
         if contents is None and not system and not tools:
             raise InvalidRequest("a cache needs contents, a system instruction or tools")
-        if contents is None:
-            contents = prepare.NO_CONTENTS
         endpoint, tables = self._session.endpoint, self._session.tables
         url, name = endpoint.resource_url(self._kind), endpoint.model_name(model)
         profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
@@ -157,13 +155,14 @@ class Caches(_Stored):
         # The client's defaults are for answers, so none of them goes into a cache.
         given = {"system": system, "tools": tools, "tool_config": tool_config, "strict": strict}
         options = combine({}, given)
-        body = prepare.build_body(endpoint, tables, model, contents, options, generates=False)
-        fields = {**body.fields, **_expiry(ttl, expire_time), "model": name}
+        messages = [] if contents is None else prepare.messages_in(contents)
+        content, _ = prepare.body_for(endpoint, tables, model, messages, options)
+        fields = {**content, **_expiry(ttl, expire_time), "model": name}
         if display_name is not None:
             fields["displayName"] = display_name
         # The tools are named so that their credentials stay out of any error.
         cache = self._resource("POST", url, serialize(fields), {**self._options, "tools": tools})
-        self._made[cache["name"]] = digest_by_content(serialize(body.fields), self._made.get)
+        self._made[cache["name"]] = digest_by_content(serialize(content), self._made.get)
         return cache
 
     @contextlib.contextmanager

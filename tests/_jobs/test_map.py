@@ -14,7 +14,7 @@ import pytest
 from support import FLASH, ROOT, chunk, counts, document, events
 
 import gemini_ref as g
-from gemini_ref._jobs import scheduler, workers
+from gemini_ref._jobs import faults, pacing, workers
 from gemini_ref.testing import DUMMY_KEY
 
 LONG = "gemini-4-carbon"
@@ -224,7 +224,7 @@ def test_a_429_slows_every_row_and_spends_no_retry(gemini, client, script):
 
 
 def test_a_429_that_never_passes_stops_the_job(gemini, client, monkeypatch):
-    monkeypatch.setattr(scheduler, "MAX_PAUSES", 3)
+    monkeypatch.setattr(pacing, "MAX_PAUSES", 3)
     gemini.answer_with(lambda request: gemini.error(429))
     results, stopped = until_stopped(client.map(FLASH, prompts(50)))
     assert not results and stopped.error.code == 429

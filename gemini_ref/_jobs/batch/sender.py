@@ -144,7 +144,7 @@ class Sender:
             return
         if faults.why_all_would_fail(error):
             raise error
-        # A 429 has been reported with nothing waiting, so one alone does not show a batch too large.
+        # A 429 has been reported with nothing waiting, so one does not show a batch too large.
         tries_again = (code == 429 or may_have_acted(error)) and (
             part.retries < self._policy.max_retries
         )

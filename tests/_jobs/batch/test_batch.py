@@ -12,6 +12,7 @@ from support import FLASH, ROOT, counts, document
 
 import gemini_ref as g
 from gemini_ref._jobs.batch import batches as batch_module
+from gemini_ref._jobs.batch import sender
 from gemini_ref._jobs.batch.service import read_status
 from gemini_ref._jobs.journal import Journal
 from gemini_ref.testing import DUMMY_KEY, Simulator
@@ -26,7 +27,7 @@ class Killed(BaseException):
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(batch_module, "_LOOK_FOR_AT_LEAST", 0.06)
+    monkeypatch.setattr(sender, "_LOOK_FOR_AT_LEAST", 0.06)
     monkeypatch.setattr(batch_module, "_SHORTEST_POLL", 0.001)
 
 
@@ -283,7 +284,7 @@ def test_an_upload_over_the_quota_waits_for_a_batch_to_end(gemini, batches, star
         return document({"error": {}}, 429) if gemini.store.files else start_upload(*arguments)
 
     monkeypatch.setattr(gemini.store, "_start_upload", one_file_at_a_time)
-    monkeypatch.setattr(batch_module, "MAX_TOKENS", 30)
+    monkeypatch.setattr(sender, "MAX_TOKENS", 30)
     assert texts(start("abcde")) == "ABCDE" and sent(batches) == ["ab", "cd", "e"]
 
 
@@ -298,8 +299,8 @@ def test_a_mistake_in_the_simulators_script_is_not_taken_for_a_rows_error(tmp_pa
     ("limit", "value"), [("MAX_FILE_BYTES", 250), ("MAX_TOKENS", 30), ("MAX_OPEN_BATCHES", 1)]
 )
 def test_a_large_job_is_split_and_waits_for_room(gemini, batches, start, monkeypatch, limit, value):
-    monkeypatch.setattr(batch_module, "MAX_TOKENS", 30 if limit == "MAX_OPEN_BATCHES" else 10**6)
-    monkeypatch.setattr(batch_module, limit, value)
+    monkeypatch.setattr(sender, "MAX_TOKENS", 30 if limit == "MAX_OPEN_BATCHES" else 10**6)
+    monkeypatch.setattr(sender, limit, value)
     batches.faults.max_open = 2
     job = start("abcdefg")
     assert len(batches.made) == (1 if limit == "MAX_OPEN_BATCHES" else 2)
