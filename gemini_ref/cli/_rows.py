@@ -1,300 +1,152 @@
-"""Reads the rows of `map` from CSV, TSV, JSON Lines or plain lines, as people save them.
+"""Reads the rows of `map` from a table, JSON or plain lines (spec/files.md).
 
-The input is read twice: once to check and count it before anything is bought, and once, lazily,
-for the job. Both times it is read from a copy, so it may be a pipe, or change meanwhile.
+No line is dropped, merged or split on a guess. The whole input is read and checked before anything
+is bought, so it may be a pipe, or change meanwhile.
 """
 
 from __future__ import annotations
 
-import codecs
-import csv
-import io
 import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, NamedTuple
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._errors import InvalidRequest
-from ._template import folded
-from ._terminal import json_text
+from .._request import media
+from .._rules.tables import without_repeats
+from .._schema import keep_digits
+from . import _attachments as attachments
+from . import _terminal as terminal
+from ._arguments import STANDARD_INPUT
+from ._table import BadLine, Record, first_records, read_table
+from ._template import Row, field_text, folded
 
-Row = dict[str, Any]
-FORMATS = ("csv", "tsv", "jsonl", "lines")
-LINE_NAMES = ("text", "line")  # What a template may call a plain line.
-_EXTENSIONS = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # For a table of one column, in whose cells a comma is only a comma.
-_HEAD_LINES = 100  # The header must be among these.
-_MAX_LINE = 100 * 1024 * 1024  # No request can be larger.
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
-
-
-class Number(str):
-    """A JSON number with a fraction, kept as it was written so that no digit changes."""
-
-
-_parse = json.JSONDecoder(parse_float=Number, parse_constant=lambda name: None).decode
-
-
-def parse_json(text: str) -> Any:
-    """Parse JSON, with `Number` for float. NaN, which pandas and Python write, becomes None."""
-    return _parse(text)
-
-
-def to_json(value: Any) -> str:
-    """Return what `parse_json` gave as one line of JSON that is safe to show."""
-    if isinstance(value, Number):
-        return str(value)
-    if isinstance(value, list):
-        return "[" + ", ".join(map(to_json, value)) + "]"
-    if isinstance(value, dict):
-        fields = (f"{to_json(name)}: {to_json(item)}" for name, item in value.items())
-        return "{" + ", ".join(fields) + "}"
-    if isinstance(value, str) and value.isprintable():
-        return json.encoder.encode_basestring(value)  # The usual case, and much the fastest.
-    return json_text(value, indent=None)[:-1]
+FORMATS = ("csv", "tsv", "raw-tsv", "json", "jsonl", "lines")
+_EXTENSIONS = {
+    **{".csv": "csv", ".tsv": "tsv", ".tab": "tsv"},
+    **{".json": "json", ".jsonl": "json", ".ndjson": "json"},
+}
+_LINE_NAMES = ("text", "line")  # What a template may call a plain line.
+_MEGABYTE = 1_000_000
+_MAX_MEGABYTES = 2000
+_OPENS_AS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["[{\n]|\[\])')
+_NOT_SPACE = re.compile(r"\S")
+# NaN, which pandas and Python write for a missing value, is read as null.
+_next_value = json.JSONDecoder(
+    parse_float=keep_digits, parse_constant=lambda name: None, object_pairs_hook=without_repeats
+).raw_decode
 
 
-def field_text(row: Row, name: str) -> str:
-    """Return a field as it goes into a prompt. Raise `KeyError` if the row has none such."""
-    if name not in row:
-        alike = [key for key in row if folded(key) == folded(name)]
-        if len(alike) != 1:
-            raise KeyError(name)
-        name = alike[0]
-    value = row[name]
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else to_json(value)
+class Input(NamedTuple):
+    """The rows. `titles` has each key of a row, and that column's name as the input spelt it."""
+
+    rows: list[Row]
+    titles: dict[str, str]
+    separator: str = ","
 
 
-class _Header(NamedTuple):
-    """A line that holds all the template's names. `line` counts from 0."""
-
-    line: int
-    delimiter: str
-    cells: list[str]
-    heads_a_table: bool  # It has several columns, and so have the lines below it.
-
-
-class Input:
-    """The rows of one file, all checked. It has a length, and can be iterated again and again.
-
-    `names` are the fields that every row must have. A fault raises `InvalidRequest`, with its line.
-    """
-
-    def __init__(
-        self, file: IO[bytes], title: str, names: Sequence[str], kind: str | None, encoding: str
-    ) -> None:
-        self._title = title
-        self._names = names
-        self._encoding = encoding
-        self._quoting: Any = csv.QUOTE_MINIMAL
-        self._header: _Header | None = None
-        self.skipped = 0  # Lines with text above the header.
-        if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise InvalidRequest(f"{title} is a workbook or an archive; save the sheet as CSV")
-        try:
-            codecs.lookup(encoding)
-            self._text = io.TextIOWrapper(file, encoding, "surrogateescape")
-        except LookupError:
-            raise InvalidRequest(f"{encoding!r} is not an encoding such as cp1252") from None
-        csv.field_size_limit(_MAX_LINE)
-        self._read = self._choose(kind or _EXTENSIONS.get(os.path.splitext(title)[1].lower()))
-        self._count = self._check()
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Row]:
-        return self._read()
-
-    def _check(self) -> int:
-        try:
-            return sum(1 for _ in self)
-        except InvalidRequest as error:
-            if self._header is None or self._header.delimiter != "\t":
-                raise
-            # A spreadsheet quotes the cells of a TSV file. To most programs, a quote is just text.
-            self._quoting = csv.QUOTE_NONE
-            try:
-                return sum(1 for _ in self)
-            except InvalidRequest:
-                raise error from None
-
-    def _fault(self, line: int, problem: str) -> InvalidRequest:
-        return InvalidRequest(f"{self._title}, line {line}: {problem}")
-
-    def _lines(self) -> Iterator[str]:
-        """Yield the lines from the start. Every kind of line end has become a line feed."""
-        self._text.seek(0)
-        for number in itertools.count(1):
-            try:
-                line = self._text.readline(_MAX_LINE + 1)
-            except UnicodeError:
-                line = "\udcff"
-            if not line:
-                return
-            if found := _UNDECODED.search(line):
-                why = " (it holds a NUL byte)" if found[0] == "\0" else ""
-                raise self._fault(
-                    number,
-                    f"this is not {self._encoding} text{why}; name the file's encoding, "
-                    "as in --encoding cp1252 or --encoding utf-16",
-                )
-            if len(line) > _MAX_LINE:
-                raise self._fault(number, "it is longer than the 100 MB that a request can hold")
-            yield line.removeprefix("\ufeff")  # Files that were joined have a BOM on later lines.
-
-    # Which format it is
-
-    def _choose(self, kind: str | None) -> Callable[[], Iterator[Row]]:
-        """Return the reader for a format. With no format, the first lines decide."""
-        head = list(itertools.islice(self._lines(), _HEAD_LINES))
-        first = next((line.strip() for line in head if line.strip()), "")
-        if not any(line.strip() for line in self._lines()):
-            return self._plain_lines  # There are no rows, whatever the format.
-        if kind is None and (self._title.lower().endswith(".json") or re.match(r'\{\s*"', first)):
-            kind = "jsonl"
-        if kind == "jsonl":
-            return self._json_lines
-        could_be_lines = all(folded(name) in LINE_NAMES for name in self._names)
-        if kind == "lines":
-            if not could_be_lines:
-                raise InvalidRequest("plain lines have no columns; write {text} for the line")
-            return self._plain_lines
-
-        header = self._find_header(head)
-        titles = head[: header.line] if header else []
-        above = sum(bool(line.strip(_DELIMITERS + ' "\n')) for line in titles)
-        if kind is None and could_be_lines:
-            if header is None or (above and not header.heads_a_table):
-                return self._plain_lines
-            if above and header.delimiter != "\t" and self._title.lower().endswith(".txt"):
-                raise self._fault(
-                    header.line + 1,
-                    "this could be a header or a line of text; add --format csv or --format lines",
-                )
-        if header is None:
-            raise self._missing_column(head)
-        self._header, self.skipped = header, above
-        return self._table
-
-    def _records_in(self, head: list[str]) -> Iterator[tuple[int, str, list[str], Iterator[Any]]]:
-        """Yield each way to read a record in the head, with a reader of the records after it."""
-        for line, delimiter in itertools.product(range(len(head)), _DELIMITERS):
-            reader = csv.reader(head[line:], delimiter=delimiter, skipinitialspace=True)
-            yield line, delimiter, next(reader), reader
-
-    def _find_header(self, head: list[str]) -> _Header | None:
-        """Return the first line with the template's names, unless that is only a title."""
-        wanted = set(map(folded, self._names))
-        found = []
-        for line, delimiter, cells, below in self._records_in(head):
-            if max(map(len, cells), default=0) > 10_000 or not wanted <= set(map(folded, cells)):
-                continue
-            widths = [len(record) for record in below if "".join(record).strip()]
-            several = sum(bool(cell.strip()) for cell in cells) > 1
-            alike = widths.count(len(cells))
-            if len(cells) == 1:
-                delimiter = _NO_DELIMITER
-            found.append(_Header(line, delimiter, cells, several and 0 < len(widths) <= 2 * alike))
-        return min(found, key=lambda each: (not each.heads_a_table, each.line), default=None)
-
-    def _missing_column(self, head: list[str]) -> InvalidRequest:
-        """Return the error for a table with no header, naming the line that comes nearest."""
-        wanted = set(map(folded, self._names))
-        candidates = []
-        for line, delimiter, cells, below in self._records_in(head[:20]):
-            names = [cell.strip() for cell in cells if cell.strip()]
-            alike = sum(len(record) == len(cells) for record in below)
-            rank = (len(wanted & set(map(folded, names))), len(names) > 1, bool(names), alike)
-            candidates.append((rank, -line, delimiter, names))
-        _, line, _, names = max(candidates)
-        lacking = [name for name in self._names if folded(name) not in map(folded, names)]
-        listed = ", ".join(repr(name[:40]) for name in names[:30])
-        return self._fault(
-            1 - line,
-            f"there is no column {lacking[0]!r}, only {listed} "
-            "(to keep braces in the prompt, double them)",
+def read(file: str | None, names: Sequence[str], given: str | None, encoding: str) -> Input:
+    """Return the rows of a file or the pipe. Each has the fields `names`. `given` is --format."""
+    if not names:
+        raise InvalidRequest(
+            "the template names no column, so every row would get the same prompt; "
+            'write it as in "Classify: {text}"'
         )
+    title = "the piped input" if file is None or file in STANDARD_INPUT else file
+    text = _text_of(file or "-", title, encoding)
+    extension = os.path.splitext(title)[1].lower()
+    try:
+        kind = given or _EXTENSIONS.get(extension) or _only_format(text, names, extension)
+        if kind == "lines" and not _can_be_lines(names):
+            raise InvalidRequest("plain lines have no columns; write {text} for the line")
+        if kind == "lines" or not text.strip():
+            lines = filter(None, map(str.strip, text.split("\n")))
+            return Input([dict.fromkeys(names, line) for line in lines], {names[0]: names[0]})
+        if kind in ("json", "jsonl"):
+            rows = _json_rows(text, names)
+            return Input(rows, {key: key for row in rows for key in row})
+        header, table = read_table(text, names, kind)
+        if header.line > 1:
+            terminal.inform(f"the header is line {header.line}; the lines above it are no rows")
+        return _named(header, table, names)
+    except BadLine as fault:
+        raise InvalidRequest(f"{title}, {fault}") from None
 
-    # The readers
 
-    def _plain_lines(self) -> Iterator[Row]:
-        for line in self._lines():
-            if text := line.strip():
-                yield dict.fromkeys(self._names, text)
+def _text_of(file: str, title: str, encoding: str) -> str:
+    if file in STANDARD_INPUT and not terminal.has_piped_input():
+        raise InvalidRequest("there are no rows: name a file, pipe one in, or use --each")
+    with sys.stdin.buffer if file in STANDARD_INPUT else media.open_file(file) as source:
+        blocks = iter(lambda: source.read(_MEGABYTE), b"")
+        data = b"".join(itertools.islice(blocks, _MAX_MEGABYTES))
+        if next(blocks, None):
+            raise InvalidRequest(f"{title} is over {_MAX_MEGABYTES:,} MB; split it into parts")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InvalidRequest(f"{title} is a workbook or an archive; save the sheet as CSV")
+    text = attachments.decode(data, encoding, title)
+    if "\0" in text:
+        raise InvalidRequest(f"{title} holds a NUL byte; remove it, or try --encoding utf-16")
+    return text.replace("\n\ufeff", "\n")  # Files that were joined have a BOM on later lines.
 
-    def _json_lines(self) -> Iterator[Row]:
-        for number, line in enumerate(self._lines(), 1):
-            if not line.strip():
-                continue
-            try:
-                row = parse_json(line.strip())
-                to_json(row)  # What is nested too deeply to print must fail now.
-            except (ValueError, RecursionError) as error:
-                why = getattr(error, "msg", str(error))
-                raise self._fault(number, f"each line must be a JSON object ({why})") from None
-            if not isinstance(row, dict):
-                raise self._fault(number, "each line must be a JSON object")
-            for name in self._names:
-                try:
+
+def _can_be_lines(names: Sequence[str]) -> bool:
+    return all(folded(name) in _LINE_NAMES for name in names)
+
+
+def _only_format(text: str, names: Sequence[str], extension: str) -> str:
+    """FILE-2: return the one format in which the text has the template's names."""
+    is_json = _OPENS_AS_JSON.match(text)
+    if not _can_be_lines(names):
+        return "json" if is_json else "tsv"  # It has any separator, and leaves quotes in doubt.
+    if is_json:
+        raise BadLine(1, "this could be JSON or lines of text; add --format json or --format lines")
+    for record in first_records(text):
+        is_word_in_list = extension == ".txt" and len(record.cells) == 1 and record.line > 1
+        if not record.lacking(names) and not is_word_in_list:
+            kind = "tsv" if record.separator == "\t" else "csv"
+            problem = "this could be a header or a line of text"
+            raise BadLine(record.line, f"{problem}; add --format {kind} or --format lines")
+    return "lines"
+
+
+def _json_rows(text: str, names: Sequence[str]) -> list[Row]:
+    """FILE-6: read JSON values to the end of the text. Each is a record, or an array of them."""
+    rows: list[Row] = []
+    end = 0
+    while found := _NOT_SPACE.search(text, end):
+        try:
+            value, end = _next_value(text, found.start())
+            for row in value if isinstance(value, list) else [value]:
+                if not isinstance(row, dict):
+                    raise ValueError("it is not an object")
+                for name in names:
                     field_text(row, name)
-                except KeyError:
-                    listed = ", ".join(map(repr, itertools.islice(row, 30))) or "none"
-                    raise self._fault(number, f"no field is {name!r}; it has {listed}") from None
-            yield row
+                rows.append(row)
+        except json.JSONDecodeError as error:
+            raise BadLine(error.lineno, f"this is not JSON ({error.msg})") from None
+        except (ValueError, RecursionError) as error:
+            line = text.count("\n", 0, found.start()) + 1
+            raise BadLine(line, f"record {len(rows) + 1} cannot be used: {error}") from None
+    return rows
 
-    def _table(self) -> Iterator[Row]:
-        header = self._header
-        assert header is not None
-        columns = self._columns(header)
-        named = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
-        reader = csv.reader(
-            itertools.islice(self._lines(), header.line, None),
-            delimiter=header.delimiter,
-            quoting=self._quoting,
-            skipinitialspace=True,
-            strict=True,
-        )
-        titles = [cell.strip() for cell in header.cells]
-        while True:
-            line = header.line + reader.line_num + 1
-            try:
-                cells = [cell.strip() for cell in next(reader)]
-            except StopIteration:
-                return
-            except csv.Error as error:
-                raise self._fault(
-                    line, f"a quote is not closed, or is misplaced ({error})"
-                ) from None
-            is_header = line == header.line + 1 or (cells == titles and named > 1)
-            if is_header or not any(cells):  # Files that were joined repeat their header.
-                continue
-            if len(cells) < named or any(cells[len(columns) :]):
-                raise self._fault(
-                    line,
-                    f"it has {len(cells)} cell(s), and the header has {named}; a cell that holds "
-                    f"{header.delimiter!r} or a line break must be in double quotes",
-                )
-            yield {
-                column: cell
-                for column, title, cell in zip(columns, titles, cells, strict=False)
-                if title or cell
-            }
 
-    def _columns(self, header: _Header) -> list[str]:
-        """Return the name of each column: as the template spells it, or else in snake_case."""
-        spellings = {folded(name): name for name in self._names}
-        columns: dict[str, None] = {}
-        for number, cell in enumerate(header.cells, 1):
-            name = spellings.get(folded(cell)) or "_".join(cell.lower().split())
-            if name in columns and name in self._names:
-                raise self._fault(header.line + 1, f"two columns are named {name!r}; rename one")
-            while not name or name in columns:
-                name = f"{name or 'column'}_{number}"
-            columns[name] = None
-        return list(columns)
+def _named(header: Record, table: list[list[str]], names: Sequence[str]) -> Input:
+    """Return a table's rows. A column's key is as the template spells it, or else in snake_case."""
+    spellings = {folded(name): name for name in names}
+    titles: dict[str, str] = {}
+    for number, cell in enumerate(header.cells, 1):
+        key = spellings.get(folded(cell)) or "_".join(cell.lower().split())
+        if key in titles and key in names:
+            raise BadLine(header.line, f"two columns are named {key!r}; rename one")
+        while not key or key in titles:
+            key = f"{key or 'column'}_{number}"
+        titles[key] = cell
+    blank = {key: "" for key, title in titles.items() if title}  # For a row that ends early.
+    rows = [
+        blank | {key: cell for key, cell in zip(titles, cells, strict=False) if cell}
+        for cells in table
+    ]
+    return Input(rows, titles, header.separator)

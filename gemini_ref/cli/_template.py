@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 import unicodedata
-from collections.abc import Callable
+from typing import Any
+
+from .._errors import InvalidRequest
+from .._schema import write_json
+
+Row = dict[str, Any]
 
 # A name holds a letter or a digit, and no quotes. So an example such as {"a": 1} stays text.
 _NAME = r'\{(?P<name>(?=[^{}"\n]*\w)[^{}"\n]*)\}'
@@ -13,6 +19,35 @@ _NAME = r'\{(?P<name>(?=[^{}"\n]*\w)[^{}"\n]*)\}'
 def folded(name: str) -> str:
     """Return the form in which names are compared: "Ticket ID" is the same as "ticket_id"."""
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def field_text(row: Row, name: str) -> str:
+    """Return a field as it goes into a prompt. Raise `ValueError` if the row has none such."""
+    return as_text(_field(row, name))
+
+
+def as_text(value: Any) -> str:
+    """Return a value as text: a string as it is, null as nothing, and anything else as JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return write_json(value, lambda plain: json.dumps(plain, ensure_ascii=False))
+
+
+def _field(record: Any, name: str) -> Any:
+    """Look a name up. Unless a field has that very name, `user.name` is a field of `user`."""
+    if not isinstance(record, dict):
+        raise ValueError(f"{name!r} is looked up in a value that is not an object")
+    if name in record:
+        return record[name]
+    alike = [key for key in record if folded(key) == folded(name)]
+    if len(alike) == 1:
+        return record[alike[0]]
+    outer, dot, inner = name.partition(".")
+    if not dot:
+        listed = ", ".join(map(repr, list(record)[:30])) or "none"
+        raise ValueError(f"no field is {name!r}; it has {listed}")
+    value = _field(record, outer)
+    return None if value is None else _field(value, inner)
 
 
 class Template:
@@ -38,9 +73,15 @@ class Template:
         self._texts[-1] += text[position:]
         self.names = list(spellings.values())
 
-    def fill(self, value_of: Callable[[str], str]) -> str:
+    def fill(self, row: Row) -> str:
         """Return the text with each field's value. A value is never searched for braces."""
         pieces = [self._texts[0]]
         for name, text in zip(self._fields, self._texts[1:], strict=True):
-            pieces += (value_of(name), text)
+            pieces += (field_text(row, name), text)
         return "".join(pieces)
+
+    def prompt(self, row: Row) -> str:
+        """Fill the template, unless that would buy an answer about nothing, as a totals row does."""
+        if not any(field_text(row, name).strip() for name in self.names):
+            raise InvalidRequest(f"nothing was sent, since {self.names[0]!r} is empty in this row")
+        return self.fill(row)

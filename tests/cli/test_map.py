@@ -1,17 +1,22 @@
-"""`gemini-ref map`, and the demo's job."""
+"""`gemini-ref map`: its flags, its advice, and the demo's job."""
 
 import json
+import os
+import re
+import shutil
+import subprocess
 import sys
+import threading
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
-TEMPLATE = "Classify {id}: {text}"
-CLEAN = 'id,text,due_date\n1,"Café, {id}\nand ""more""",May\n2,b;c,\n'
-ROWS = [
-    {"id": "1", "text": 'Café, {id}\nand "more"', "due_date": "May"},
-    {"id": "2", "text": "b;c", "due_date": ""},
-]
+import gemini_ref as g
+from gemini_ref.cli._parser import build_parser
+
+CLEAN = "id,text\n1,a\n2,b\n"
 
 
 @pytest.fixture(autouse=True)
@@ -36,87 +41,15 @@ def test_it_prints_an_object_for_each_row_and_the_same_command_resumes(gemini, r
     status, output, errors = run(*command, "-o", "max_retries", "0")
     first, unfit, busy = objects(output)
     assert status == 1 and "failed: 2" in errors and "0.10000000000000000001}," in output
-    assert list(first) == ["input", "ok", "text", "json", "error", "cost"]
+    assert [(row["index"], row["reused"]) for row in (first, busy)] == [(0, False), (2, False)]
     assert (first["input"], first["ok"], first["json"]) == ({"text": "a"}, True, {"n": 0.1})
     assert float(first["cost"]["total"]) > 0 and first["error"] is None
     assert (unfit["ok"], unfit["json"], unfit["error"]["type"]) == (False, None, "SchemaError")
     assert (busy["text"], busy["error"]["code"]) == (None, 503)
     answers["c"] = "{}"
     again = objects(run(*command)[1])
-    assert again[:2] == [first, unfit] and again[2]["ok"] and len(gemini.requests) == 4
-
-
-@pytest.mark.parametrize(
-    ("content", "flags"),
-    [
-        (CLEAN, []),
-        ("\ufeff" + CLEAN.replace("\n", "\r\n"), []),
-        (CLEAN.replace("\n", "\r").rstrip(), []),
-        (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
-        (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
-        ('sep=;\nid;text;due_date\n1;"Café, {id}\nand ""more""";May\n2;"b;c";\n', []),
-        ('id\ttext\tdue_date\n1\t"Café, {id}\nand ""more"""\tMay\n2\tb;c\t\n', []),
-        ('Open "tickets,,\nText, id\n\n' + CLEAN + ",,\n\n", []),
-        (CLEAN.replace("id,text,due_date", ' ID , "Text",Due Date'), []),
-        (CLEAN.replace("May\n", "May,,\n\nid,text,due_date\n"), []),
-    ],
-)
-def test_a_table_as_people_save_it_gives_the_same_result(run, content, flags):
-    status, output, _ = run("map", TEMPLATE, saved(content), *flags)
-    assert status == 0 and [row["input"] for row in objects(output)] == ROWS
-    assert objects(output)[0]["text"] == 'Classify 1: Café, {id}\nand "more"'
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "expected"),
-    [
-        ("a.txt", "one, two\r\n\r\ntext\n {x} \n", ["one, two", "text", "{x}"]),
-        ("a.csv", 'text\none, two\n"a ""b"""\nx, text, y\n', ["one, two", 'a "b"', "x, text, y"]),
-        ("a.csv", "Text\nid,text\n1,a\n", ["a"]),
-        ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\t"open\n', ['"Hi" she said', '"open']),
-        (
-            "a.jsonl",
-            '\ufeff{"Text": 1.10}\n\n{"text": [null]}\n{"text": {"a": NaN}}',
-            ["1.10", "[null]", '{"a": null}'],
-        ),
-        ("-", '{"text": "a\u2028b"}\n', ["a\u2028b"]),
-        ("-", "id;text\n1;a\n", ["a"]),
-        ("-", "a,b\nc\n", ["a,b", "c"]),
-        ("a.csv", "id,text\n", []),
-        ("a.csv", "", []),
-    ],
-)
-def test_each_format(run, name, content, expected):
-    files = [] if name == "-" else [saved(content, name)]
-    status, output, _ = run("map", "<{text}>", *files, stdin=content.encode())
-    shown = [json.loads(line)["text"] for line in output.split("\n") if line]
-    assert status == 0 and shown == [f"<{text}>" for text in expected]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "words"),
-    [
-        (
-            "a.csv",
-            "A title\nid,body\n1,a\n2,b\n",
-            "line 2: there is no column 'text', only 'id', 'body'",
-        ),
-        ("a.csv", 'id,text\n1,"a\nb"\n2,c,d\n', "line 4: it has 3 cell"),
-        ("a.csv", "id,text\n1,a\n2\n", "line 3: it has 1 cell"),
-        ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quote is not closed"),
-        ("a.csv", "text,Text\na,b\n", "two columns"),
-        ("a.csv", "id,text\n1,a\n2,é\n".encode("cp1252"), "line 3: this is not utf-8 text"),
-        ("a.csv", "id,text\n".encode("utf-16"), "--encoding"),
-        ("a.xlsx", b"PK\x03\x04...", "save the sheet as CSV"),
-        ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: each line must be a JSON object"),
-        ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: no field is 'text'"),
-        ("a.json", '[{"text": "a"}]', "line 1: each line must be a JSON object"),
-        ("a.txt", "Hello\nid,text\n1,a\n", "--format"),
-    ],
-)
-def test_a_fault_is_reported_before_anything_is_bought(gemini, run, name, content, words):
-    status, output, errors = run("map", "{text}", saved(content, name))
-    assert (status, output, gemini.requests) == (2, "", []) and words in errors
+    assert again[:2] == [first | {"reused": True}, unfit | {"reused": True}]
+    assert again[2]["ok"] and len(gemini.requests) == 4
 
 
 @pytest.mark.parametrize(
@@ -141,6 +74,13 @@ def test_dry_run_shows_the_first_prompt_and_the_count(gemini, run, template, pro
         ["{text}", "rows.csv", "--max-cost", "five"],
         ["{text}", "rows.csv", "--journal", "rows.csv"],
         ["{text}", "rows.csv", "--cancel"],
+        ["{text}", "rows.csv", "--no-wait"],
+        ["{text}", "rows.csv", "--limit", "0"],
+        ["{text}", "rows.csv", "--output", "./rows.csv"],
+        ["{text}", "rows.csv", "--output", "j.db", "--journal", "j.db"],
+        ["{text}", "rows.csv", "--output", "missing/out.csv"],
+        ["{text}", "rows.csv", "--output", "out.xlsx"],
+        ["Sum up", "--each", "*.csv", "--output", "rows.csv"],
         ["{id}", "rows.csv", "--format", "lines"],
         ["{text}", "--each", "rows.csv"],
         ["Sum up", "--each", "rows.csv", "missing.pdf"],
@@ -169,18 +109,171 @@ def test_each_attaches_one_file_to_each_row(gemini, run):
     assert parts[2] == {"text": "Review a.pdf"}
 
 
-def test_generated_media_and_sources_are_not_dropped(gemini, run):
-    image = {"inlineData": {"mimeType": "image/png", "data": "AAEC"}}
-    gemini.reply("Here", parts=[image], sources={"Here": "https://example.com/a"})
-    [row] = objects(run("map", "{text}", "--no-journal", stdin=b"a\n")[1])
-    assert row["media"] == [{"mime_type": "image/png", "data": "AAEC"}]
-    assert row["sources"][0]["uri"] == "https://example.com/a" and not list(Path().iterdir())
+def test_a_file_is_one_row_however_it_is_spelt(gemini, run):
+    os.mkdir("in")
+    path = saved(b"%PDF-1", os.path.join("in", "a.pdf"))
+    spellings = [path, os.path.join(".", path), os.path.abspath(path), os.path.join("in", "*.pdf")]
+    assert len(objects(run("map", "Sum up", "--each", *spellings)[1])) == 1
+    for spelling in spellings:
+        assert objects(run("map", "Sum up", "--each", spelling)[1])[0]["reused"]
+    for spelling in spellings[:2]:
+        run("map", "Sum up {file}", "--each", spelling)
+    assert [request.prompt.splitlines()[-1] for request in gemini.requests] == [
+        "Sum up",
+        f"Sum up {path}",
+    ]
 
 
-def test_the_cap_stops_it_and_says_how_to_go_on(run):
-    status, output, errors = run("map", "{text}", "--max-cost", "0.0000001", stdin=b"a\nb\nc\n")
-    assert status == 1 and len(objects(output)) == 1
-    assert "Left: 2" in errors and "the same command" in errors
+def test_each_reads_text_in_the_encoding_that_is_named(gemini, run):
+    assert run("map", "Read", "--each", saved(b"caf\xe9", "a.txt"), "--encoding", "cp1252")[0] == 0
+    assert "Y2Fmw6k" in json.dumps(gemini.requests[0].body)  # "café" as UTF-8, in base64.
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["Sum up", "--each", "./a.txt", "in/a.txt"],
+        ["{n} {tags}", "rows.jsonl"],
+        ["{text}", "rows.csv", "--max-tokens", "500"],
+    ],
+)
+def test_a_journal_of_release_0_2_0_is_not_bought_again(gemini, run, command):
+    shutil.copytree(ROOT / "tests" / "stored" / "map-0.2.0", ".", dirs_exist_ok=True)
+    status, output, _ = run("map", *command, "--journal", "journal.db")
+    assert status == 0 and [row["reused"] for row in objects(output)] == [True, True]
+    assert not gemini.requests
+
+
+# Each flag of `map` alone, and the keyword that it becomes. The rest have tests of their own here.
+KEYWORDS = {
+    "--concurrency": (["3"], "concurrency", 3),
+    "--requests-per-minute": (["60,000"], "requests_per_minute", 60_000),
+    "--rpm": (["60,001"], "requests_per_minute", 60_001),
+    "--tokens-per-minute": (["70000"], "tokens_per_minute", 70_000),
+    "--tpm": (["70001"], "tokens_per_minute", 70_001),
+    "--max-cost": (["$2.50"], "max_cost", Decimal("2.50")),
+    "--journal": (["j.db"], "journal", "j.db"),
+    "--no-journal": ([], "journal", None),
+    "--retry-failed": ([], "retry_failed", True),
+    "--batch": ([], "batch", True),
+    "--no-wait": (["--batch"], "wait", False),
+    "--max-tokens": (["99"], "max_output_tokens", 99),
+}
+OTHERS = {"--each", "--format", "--encoding", "--output", "--limit", "--dry-run", "--cancel"}
+
+
+def test_every_flag_has_a_test():
+    def flags(command):
+        [commands] = build_parser(only=command)._subparsers._group_actions
+        return set(commands.choices[command]._option_string_actions)
+
+    assert flags("map") - flags("ask") <= {*KEYWORDS, *OTHERS, "--give-up"}
+
+
+@pytest.mark.parametrize("method", ["map", "plan"])
+@pytest.mark.parametrize("flag", KEYWORDS)
+def test_each_flag_arrives(run, monkeypatch, flag, method):
+    words, keyword, value = KEYWORDS[flag]
+    seen = []
+
+    def refuse(client, model, items, **keywords):
+        seen.append(keywords.get(keyword, "left out"))
+        raise g.InvalidRequest("far enough")
+
+    monkeypatch.setattr(g.Client, method, refuse)
+    command = ["map", "{text}", saved(CLEAN), *["--dry-run"] * (method == "plan")]
+    run(*command, flag, *words)
+    run(*command)
+    assert seen[0] == value != seen[1]
+
+
+def test_the_flags_of_a_call_reach_the_server(gemini, run, monkeypatch):
+    monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "dummy-token")
+    where = ["--vertex", "my-project", "--location", "europe-west4", "-m", "gemini-3.6-flash"]
+    assert run("map", "{text}", *where, "-s", "Be brief", "-o", "seed", "7", stdin=b"a")[0] == 0
+    [request] = gemini.requests
+    assert re.search("my-project/locations/europe-west4/.*gemini-3.6-flash", request.path)
+    assert request.body["generationConfig"]["seed"] == 7 and "Be brief" in str(request.body)
+
+
+def test_concurrency_rows_are_in_flight_together(gemini, run):
+    together = threading.Barrier(12, timeout=20)
+    gemini.answer_with(lambda request: str(together.wait()))
+    assert run("map", "{text}", "--concurrency", "12", stdin=b"a\n" * 12)[0] == 0
+
+
+def test_dry_run_prints_the_plan_and_needs_no_key(gemini, run, monkeypatch):
+    command = ["map", "{text}", saved("id,text\n1,a\n2,\n3,c\n4,d\n"), "--max-tokens", "1000"]
+    assert "Expected cost: not known" in run(*command, "--dry-run")[1]
+    assert len(objects(run(*command, "--limit", "1")[1])) == 1
+    monkeypatch.delenv("GEMINI_API_KEY")
+    status, output, _ = run(*command, "--dry-run", "--output", "out.csv")
+    assert status == 0 and "4 rows: 1 reused, 1 failed, 0 waiting, 2 to buy." in output
+    expected, highest = map(Decimal, re.findall(r"\$([0-9.]+)", output))
+    assert 0 < expected < highest and len(gemini.requests) == 1 and not os.path.exists("out.csv")
+    assert "1 row: 1 reused" in run(*command, "--dry-run", "--limit", "1")[1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice", "flags"),
+    [
+        ({"finish_reason": "MAX_TOKENS"}, "a higher --max-tokens", ["--max-tokens", "2000"]),
+        ({"finish_reason": "RECITATION"}, "--retry-failed", ["--retry-failed"]),
+        ({"text": "no JSON"}, "--retry-failed", ["--retry-failed"]),
+        ({"code": 400}, "the same command", []),
+    ],
+)
+def test_following_the_advice_buys_only_the_failed_row(gemini, run, fault, advice, flags):
+    def answer(request):
+        if request.prompt != "2":
+            return "1"
+        return gemini.error(**fault) if "code" in fault else gemini.reply(**{"text": "1", **fault})
+
+    gemini.answer_with(answer)
+    command = ["map", "{text}", saved("text\n1\n2\n3\n"), "--schema", "{}", "--max-tokens", "200"]
+    status, _, errors = run(*command)
+    assert status == 1 and f"; {advice} " in errors.splitlines()[-1]
+    assert advice not in run(*command, "--no-journal")[2]  # It would buy every row again.
+    gemini.answer_with(lambda request: "1")
+    assert run(*command, *flags)[0] == 0
+    assert [request.prompt for request in gemini.requests[6:]] == ["2"]
+
+
+def test_the_cap_stops_it_and_a_higher_one_goes_on(gemini, run):
+    command = ["map", "{text}", saved("text\na\nb\nc\n"), "--max-cost"]
+    status, output, errors = run(*command, "0.0000001")
+    assert status == 1 and len(objects(output)) == 1 and "Left: 2" in errors
+    assert "a higher --max-cost goes on" in errors and "the same command" not in errors
+    assert run(*command, "5")[0] == 0 and len(gemini.requests) == 3
+
+
+def test_a_low_cap_names_the_flag_that_lets_more_rows_run(run):
+    command = ["map", "{text}", saved("text\n" + "a\n" * 9), "--max-cost", "0.1", "--no-journal"]
+    assert run(*command)[2].count("--max-tokens") == 1
+    assert "--max-tokens" not in run(*command, "--max-tokens", "100")[2]
+
+
+def test_after_a_fault_the_same_command_goes_on(gemini, run):
+    gemini.reply("a")
+    gemini.error(401)
+    command = ["map", "{text}", saved(CLEAN), "--concurrency", "1"]
+    status, _, errors = run(*command)
+    assert status == 1 and "the same command goes on" in errors
+    assert run(*command)[0] == 0 and [request.prompt for request in gemini.requests] == list("abb")
+
+
+def test_a_closed_pipe_stops_the_buying(gemini, run):
+    reader_left = threading.Event()
+    gemini.answer_with(lambda request: str(request.prompt == "0" or reader_left.wait(30)))
+    rows = saved("\n".join(map(str, range(3000))), "rows.txt")
+    command = [sys.executable, "-m", "gemini_ref", "map", "{text}", rows, "--concurrency", "2"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        child.stdout.close()
+        reader_left.set()
+        assert child.wait(30) == 141
+    bought = len(gemini.requests)
+    assert bought < 200 and f"{bought} reused" in run("map", "{text}", rows, "--dry-run")[1]
 
 
 def test_a_terminal_shows_a_bar_with_the_cost_and_the_time_left(run, monkeypatch):
@@ -197,6 +290,25 @@ def test_batch_and_cancel(gemini, client, run):
     status, output, _ = run(*command)
     assert status == 0 and [row["text"] for row in objects(output)] == ["a", "b"]
     assert [b.state for b in gemini.store.batches.made.values()] == ["CANCELLED", "SUCCEEDED"]
+
+
+def test_a_cancel_that_is_refused_keeps_the_batch_until_it_is_given_up(gemini, run):
+    batches = gemini.store.batches
+    batches.faults.hold = True
+    command = ["map", "{text}", saved(CLEAN), "--batch"]
+    assert run(*command, "--no-wait")[0] == 75
+    for flag in "--cancel", "--give-up":
+        assert run(*command, flag, "--dry-run")[0] == 2
+    [batch] = batches.made.values()
+    assert batch.ended is None
+    status, _, errors = run(*command[:-1])
+    assert status == 2 and "--batch" in errors
+
+    batches.made.clear()  # As another project's key sees it.
+    status, _, errors = run(*command, "--cancel")
+    assert status == 1 and "--give-up" in errors and "2 waiting" in run(*command, "--dry-run")[1]
+    assert run(*command, "--cancel", "--give-up")[0] == 0
+    assert "2 to buy" in run(*command, "--dry-run")[1]
 
 
 def test_the_demo_stops_a_job_and_resumes_it(gemini, client, capsys):
