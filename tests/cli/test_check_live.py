@@ -30,7 +30,7 @@ def test_each_check_can_fail(gemini, run):
 
 
 def test_a_server_that_takes_what_we_think_it_refuses(gemini, run, monkeypatch):
-    monkeypatch.setattr(validate, "raise_first", lambda findings: None)
+    monkeypatch.setattr(validate, "_raise_first", lambda findings: None)
     gemini.answer_with(
         lambda request: (
             gemini.raw(document(chunk("Hi", "STOP", counts(1, 1))))
