@@ -22,10 +22,9 @@ SECTIONS = {
     "Replies": "Reply Stop ToolCall Usage Cost Citation Source Media",
     "Streams and chats": "Stream Chat tool_result",
     "Events": "Text Thought Part Progress Checkpoint ToolResult Summarized Done",
-    "Jobs": "Job JobResult JobProgress",
+    "Jobs": "Job JobResult JobProgress Plan",
     "Errors": """GeminiError InvalidRequest APIError NetworkError ProtocolError SchemaError
-    StopError
-        ToolError JobStopped""",
+        StopError ToolError JobStopped""",
     "Tables": "Tables Profile profile cost thinking_config",
 }
 MODULES = (g.tools, testing, g.wire, g.sse, g.response, g.thinking, g.pricing)

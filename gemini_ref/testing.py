@@ -13,7 +13,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from ._client import Client
+from ._client import Client, session_of
 from ._kit.simulator import recording, replay, simulator
 from ._kit.simulator.server import Request, Response
 
@@ -65,10 +65,10 @@ def record(client: Client, path: str | os.PathLike[str]) -> Iterator[None]:
     If the block raises, or gets errors in place of answers, a good recording at `path` stays as it
     is. Raises `InvalidRequest` at the start if `path` cannot be written, or holds something else.
     """
-    recorder = recording.Recorder(client._session.transport, path)
+    recorder = recording.Recorder(session_of(client).transport, path)
     failed = True
     try:
-        with client._session.through(recorder):
+        with session_of(client).through(recorder):
             yield
         failed = False
     finally:

@@ -267,7 +267,8 @@ class Conversation:
             if isinstance(outcome, APIError):  # Only the server can read files and signatures.
                 files = yield from self._suspect_files(history, outcome)
                 own = history[self.state.foreign :]
-                signatures = not any(message.get("role") == "model" for message in own)
+                has_answered = any(message.get("role") == "model" for message in own)
+                signatures = outcome.code == 400 and not has_answered
             trials = repairs.trials(history, outcome, files, signatures=signatures, fresh=fresh)
             for trial in trials:
                 repaired = question._replace(history=trial.history, repairs=trial.repairs)

@@ -50,7 +50,7 @@ class Pieces:
         return b"".join(self._pieces)
 
 
-def serialize(body: Json, *, has_media: bool = False) -> bytes:
+def serialize(body: Json) -> bytes:
     """Return `body` as JSON in UTF-8 (REQ-1), or refuse it."""
     try:
         try:

@@ -48,11 +48,6 @@ class Endpoint:
         """The address that the client shows."""
         return self.gateway + self._path
 
-    @property
-    def is_diverted(self) -> bool:
-        """Whether this is a stand-in."""
-        return bool(self.fixed_options)
-
     def stand_in(self, origin: str, credential: str) -> Endpoint:
         """Return this back end as a test's server plays it: there, and with no back-off."""
         twin = copy.copy(self)

@@ -20,7 +20,6 @@ from .options import To, going_to, value_of
 from .policy import Policy, answer_policy
 
 _SERVER_TIMEOUT = 600  # Google's own default, in seconds.
-NO_CONTENTS = object()  # In place of contents, for a body that has none.
 
 
 class Request(NamedTuple):
@@ -42,14 +41,6 @@ class Request(NamedTuple):
             return self.body
         addition = serialize({"continuationToken": token})
         return Pieces(memoryview(self.body)[:-1], b"," + addition[1:])  # Two objects become one.
-
-
-class Body(NamedTuple):
-    """A body that has passed every check, before it is written as JSON."""
-
-    fields: Json
-    headers: dict[str, str]  # What this back end takes as headers instead of fields.
-    has_media: bool = False
 
 
 def messages_in(contents: object) -> list[Json]:
@@ -107,20 +98,6 @@ def prepare_count(
     fields, _ = body_for(endpoint, tables, model, messages_in(contents), options)
     serialize({**fields, "contents": []})  # Fields that are not counted must be sendable too.
     return url, serialize(endpoint.count_body(model, fields))
-
-
-def build_body(
-    endpoint: Endpoint,
-    tables: Tables,
-    model: str,
-    contents: object,
-    options: Mapping[str, Any],
-    *,
-    generates: bool,
-) -> Body:
-    """Return the body of a cache."""
-    messages = [] if contents is NO_CONTENTS else messages_in(contents)
-    return Body(*body_for(endpoint, tables, model, messages, options, generates=generates))
 
 
 def body_for(

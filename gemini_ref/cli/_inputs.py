@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import tools
-from .._client import Client
+from .._client import Client, session_of
 from .._errors import InvalidRequest
 from .._request import media
 from .._request.options import OPTIONS, combine
@@ -185,7 +185,8 @@ def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Js
 
 def check(args: argparse.Namespace, client: Client, options: Json) -> None:
     """Refuse options that the model does not take."""
-    check_options(client._session.endpoint, client._session.tables, args.model, options)
+    session = session_of(client)
+    check_options(session.endpoint, session.tables, args.model, options)
 
 
 def can_upload(args: argparse.Namespace) -> bool:

@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from .. import tools
 from .._chat.results import tool_result
-from .._client import Client
+from .._client import Client, session_of
 from .._errors import APIError, GeminiError, InvalidRequest
 from .._kit.simulator import validate
 from .._kit.simulator.call import Call
@@ -239,7 +239,7 @@ class _Refusals:
 
     def __init__(self, client: Client, model: str) -> None:
         self.costs: list[Callable[[], Cost]] = []
-        self._session, self._model = client._session, model
+        self._session, self._model = session_of(client), model
 
     def steps(self) -> Iterator[tuple[str, Callable[[], bool]]]:
         """Yield each assumption, and a function that tests it."""
