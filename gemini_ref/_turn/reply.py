@@ -249,22 +249,16 @@ class Reply:
         response under `raw`. The cost is null if the price table does not have the model.
         """
         return {
-            "format": saved.FORMAT,
+            **essentials(self),
             "ok": self.ok,
-            "stop": self.stop.value,
             "finish_reason": self.finish_reason,
-            "error_message": self.error_message,
-            "model": self._bill.terms.model,
             "text": self.text,
             "sources": [saved.source_as_json(source) for source in self.sources],
             "citations": [saved.citation_as_json(citation) for citation in self.citations],
-            "hops": self.hops,
-            "continuation_token": self.continuation_token,
             "usage": self.usage._asdict(),
             "discarded_usage": self.discarded_usage._asdict(),
             "cost": saved.cost_as_json(self.cost),
             "discarded_cost": saved.cost_as_json(self.discarded_cost),
-            "billing": saved.bills_as_json(self._bill, self._discarded),
             "raw": copied(self.raw),
         }
 
@@ -312,6 +306,22 @@ class Reply:
         calls = [tool_call(part["functionCall"]) for part in parts if "functionCall" in part]
         self._source = content = _Content(raw, answer_text(parts), calls)
         return content
+
+
+def essentials(reply: Reply) -> Json:
+    """Return what `from_dict` needs of `to_dict`. With no costs in it, the reply is priced anew."""
+    return {
+        "format": saved.FORMAT,
+        "stop": reply.stop.value,
+        "error_message": reply.error_message,
+        "model": reply._bill.terms.model,
+        "hops": reply.hops,
+        "continuation_token": reply.continuation_token,
+        "cost": None,
+        "discarded_cost": None,
+        "billing": saved.bills_as_json(reply._bill, reply._discarded),
+        "raw": reply.raw,
+    }
 
 
 def tool_call(call: Json) -> ToolCall:

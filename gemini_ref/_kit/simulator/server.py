@@ -328,6 +328,10 @@ class _Connection(http.server.BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = answer
 
+    def do_OPTIONS(self) -> None:
+        """Say that this is a simulator, for a job that asks (JOB-9). No test sees this request."""
+        self._write(Response(framing="length"))
+
     def _read_body(self) -> bytes:
         if "chunked" not in self.headers.get("transfer-encoding", ""):
             return self._read(int(self.headers.get("content-length", 0)))
