@@ -9,9 +9,10 @@ from adapter_loop import Trip, generation_config, media_report, serve, tool_for,
 import gemini_ref as g
 
 FEATURES = """developer vertex generate stream count chat history media file_uri tool_history
-    wire_parts foreign_history count_options thinking_off url_context file_search maps system
-    max_output_tokens stop_sequences temperature top_p top_k seed thinking_level thinking_budget
-    include_thoughts safety_settings cached_content labels service_tier response_modalities
+    wire_parts part_order speech foreign_history count_options thinking_off url_context file_search
+    maps system max_output_tokens stop_sequences temperature top_p top_k seed thinking_level
+    thinking_budget include_thoughts
+    safety_settings cached_content labels service_tier response_modalities
     headers response_schema typed_answer functions must_call call_only forbid_calls
     strict_functions stream_arguments hosted_tools tool_result tool_media tool_error typed_tool
     streamed keep_going unary timeout max_retries retry_rate_limits automatic_continuation

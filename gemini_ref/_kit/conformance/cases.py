@@ -141,7 +141,7 @@ def with_model(case: Case, model: str) -> Case:
         case.fixed_model
         or case.call["model"] != default
         or case.call["options"].keys() & _MODEL_OPTIONS
-        or default in json.dumps([case.receive, case.accept])
+        or default in json.dumps([case.receive, case.accept]).replace("\\", "")  # Also in a regex.
     )
     if depends_on_model:
         return case

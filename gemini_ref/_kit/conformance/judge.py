@@ -24,8 +24,7 @@ def judge(case: Case, requests: list[Json], observed: Json) -> list[Problem]:
     for number, (pattern, request) in enumerate(zip(case.receive, requests, strict=False), 1):
         for found in differences(pattern, request, f"request {number}"):
             place = found.where.replace(f"request {number}", "request")
-            cause = generalized(f"{place} does not fit {show(found.expected, 80)}")
-            problems.append(Problem(str(found), cause))
+            problems.append(Problem(str(found), _wrong_field(case, place, found.actual)))
 
     # Unless an outcome says otherwise, the client must have got as far as the case looks.
     reached = {"requests": {"$min": max(len(case.receive), 1)}}
@@ -47,8 +46,8 @@ def judge(case: Case, requests: list[Json], observed: Json) -> list[Problem]:
 
 
 def generalized(text: str) -> str:
-    """Return the start of a text, without what differs from one case or run to the next."""
-    return _INCIDENTAL.sub("N", text[:1000])[:200]
+    """Return the first line of a text, without what differs from one case or run to the next."""
+    return _INCIDENTAL.sub("N", text[:1000].partition("\n")[0])[:200]
 
 
 def _refusals(case: Case, requests: list[Json]) -> list[Problem]:
@@ -74,17 +73,21 @@ def _cause(case: Case, found: Difference, misses: list[list[Difference]], observ
     error_is_unwanted = all(places & {"outcome", "requests"} for places in wrong)
     retried = found.where == "requests" and observed["requests"] > len(case.receive) + 1
     if observed["outcome"] == "error" and error_is_unwanted and not retried:
-        return generalized(f"the client raised {show(observed['error'].get('message'))}")
+        return generalized(f"the client raised {observed['error'].get('message')}")
 
     flag_would_pass = any(outcome.get("outcome") == "flagged" for outcome in case.accept)
     if flag_would_pass and observed["outcome"] == "success":
         if "finish" not in observed:
             return "the client gives no finish reason, so an abnormal end looks like a success"
         return "the client calls an abnormal end a normal stop"
-    place = generalized(found.where)
-    if found.actual is None or found.actual == []:
-        return f"the client gives no {place}"
-    return f"the client's {place} is wrong ({case.rule})"
+    return _wrong_field(case, found.where, found.actual)
+
+
+def _wrong_field(case: Case, place: str, actual: object) -> str:
+    """Return a cause. A field that is missing is one fault, but a wrong one only under one rule."""
+    if actual is None or actual == []:
+        return generalized(f"the client gives no {place}")
+    return generalized(f"the client gets {place} wrong ({case.rule})")
 
 
 def _in_words(missed: list[Difference]) -> str:

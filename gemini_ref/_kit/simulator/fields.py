@@ -153,9 +153,9 @@ class _Reader:
         return result
 
     def _enum(self, value: Any, enum: str, path: Path) -> Any:
-        if type(value) is int:  # An enum may go by its number, which Google does not publish.
-            return _UNREADABLE
         values = enum_values(enum, self._backend)
+        if type(value) is int:  # An enum may go by its number, and an unknown one is no error.
+            return dict(enumerate(values.values())).get(value, _UNREADABLE)
         if isinstance(value, str) and value.upper() in values:
             return values[value.upper()]
         choices = ", ".join(each for key, each in values.items() if "UNSPECIFIED" not in key)

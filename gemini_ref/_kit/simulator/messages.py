@@ -112,17 +112,18 @@ MESSAGES = {
     "SafetySetting": "category:HarmCategory threshold:HarmThreshold V.method:HarmMethod",
 }
 
-# Each enum is a prefix that its values share, and the rest of each value.
+# Each enum is a prefix that its values share, and the rest of each value. The values stand in the
+# order of their numbers in Google's protobuf definitions, as far as those are published.
 ENUMS = {
     "Behavior": ("", "UNSPECIFIED BLOCKING NON_BLOCKING"),
     "CallingMode": ("", "MODE_UNSPECIFIED AUTO ANY NONE VALIDATED"),
     "Environment": ("ENVIRONMENT_", "UNSPECIFIED BROWSER MOBILE DESKTOP"),
     "HarmCategory": (
         "HARM_CATEGORY_",
-        """UNSPECIFIED HARASSMENT HATE_SPEECH SEXUALLY_EXPLICIT DANGEROUS_CONTENT CIVIC_INTEGRITY
-        JAILBREAK V.IMAGE_HATE V.IMAGE_DANGEROUS_CONTENT V.IMAGE_HARASSMENT
-        V.IMAGE_SEXUALLY_EXPLICIT D.DEROGATORY D.TOXICITY D.VIOLENCE D.SEXUAL D.MEDICAL
-        D.DANGEROUS""",
+        """UNSPECIFIED D.DEROGATORY D.TOXICITY D.VIOLENCE D.SEXUAL D.MEDICAL D.DANGEROUS
+        D.HARASSMENT HATE_SPEECH V.DANGEROUS_CONTENT V.HARASSMENT SEXUALLY_EXPLICIT
+        D.DANGEROUS_CONTENT CIVIC_INTEGRITY JAILBREAK V.IMAGE_HATE V.IMAGE_DANGEROUS_CONTENT
+        V.IMAGE_HARASSMENT V.IMAGE_SEXUALLY_EXPLICIT""",
     ),
     "HarmMethod": ("", "HARM_BLOCK_METHOD_UNSPECIFIED SEVERITY PROBABILITY"),
     "HarmThreshold": (
@@ -138,7 +139,7 @@ ENUMS = {
     "Scheduling": ("", "SCHEDULING_UNSPECIFIED SILENT WHEN_IDLE INTERRUPT"),
     "ServiceTier": ("", "unspecified standard flex priority"),
     "TextType": ("", "MIME_TYPE_UNSPECIFIED APPLICATION_JSON TEXT_PLAIN"),
-    "ThinkingLevel": ("", "THINKING_LEVEL_UNSPECIFIED MINIMAL LOW MEDIUM HIGH XHIGH"),
+    "ThinkingLevel": ("", "THINKING_LEVEL_UNSPECIFIED LOW MEDIUM HIGH MINIMAL XHIGH"),
     "ToolType": (
         "",
         """TOOL_TYPE_UNSPECIFIED GOOGLE_SEARCH_WEB GOOGLE_SEARCH_IMAGE URL_CONTEXT GOOGLE_MAPS

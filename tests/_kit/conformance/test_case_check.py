@@ -36,7 +36,7 @@ def test_no_bundled_case_has_a_slip():
         ('"reply"', '"replay"', 'unknown field "replay" (did you mean "reply"?)'),
         ('"server": [', '"server": [{"body": [], "token": "!"},', "token must be base64"),
         ('"server": [', '"server": [{"body": [], "status": 20},', "must be an HTTP status"),
-        ('"server": [', '"server": [{"body": [{"wait": -1}]},', "wait is below 0"),
+        ('"server": [', '"server": [{"body": [{"wait": -1}]},', "wait must be at least 0"),
         ('"server": [', '"server": [{"body": [], "headers": {"a": "\\u20ac"}},', "must be ASCII"),
         ('"$regex"', '"$regexp"', 'unknown operator "$regexp" (did you mean "$regex"?)'),
         ('"$regex": "warm"', '"$regex": "(warm"', "is no regular expression"),

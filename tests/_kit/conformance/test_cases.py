@@ -91,10 +91,23 @@ def test_each_case_fits_the_schema_and_cites_a_rule_that_can_bear_its_kind():
 def test_no_case_is_a_copy_or_passes_a_client_that_does_nothing():
     assert len({case.about for case in CASES.values()}) == len(CASES)
     assert len(
-        {json.dumps([c.call, c.server, c.receive, c.accept]) for c in CASES.values()}
+        {json.dumps([c.call, c.server, c.receive, c.accept, c.each]) for c in CASES.values()}
     ) == len(CASES)
     idle = {"outcome": "success", "text": "", "calls": [], "requests": 0, "leaks": []}
     assert [name for name, case in CASES.items() if not judge.judge(case, [], idle)] == []
+
+
+def test_cases_with_one_call_and_script_differ_in_their_kind_or_needs():
+    seen = {}
+    for name, case in CASES.items():
+        key = json.dumps([case.call, case.server, case.each, case.kind, sorted(case.needs)])
+        assert seen.setdefault(key, name) == name
+
+
+def test_each_name_of_release_0_2_0_means_one_case():
+    names = [name for case in CASES.values() for name in (case.name, *case.formerly)]
+    stored = ROOT / "tests" / "stored" / "conformance-2" / "names.txt"
+    assert len(set(names)) == len(names) and set(stored.read_text().split()) <= set(names)
 
 
 def test_every_rule_that_shows_over_http_has_a_case():

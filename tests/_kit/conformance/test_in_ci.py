@@ -166,9 +166,9 @@ def test_allow_takes_only_a_refusal(conform, rule):
 
 def test_a_known_failure_fails_the_run_when_its_cause_changes(grade, folder, tmp_path):
     known = tmp_path / "known.txt"
-    write_case(folder, "a", 'post {"error":{"message":"#1:\\u001b0x7f3a9c"}}')
+    write_case(folder, "a", 'post {"error":{"message":"#1:\\u001b=0x7f3a9c"}}')
     assert grade("--write-known-failures", known)[0] == 0
-    write_case(folder, "a", 'post {"error":{"message":"#1:\\u001b0x55e1b2"}}')
+    write_case(folder, "a", 'post {"error":{"message":"#1:\\u001b=0x55e1b2"}}')
     assert grade("--known-failures", known)[0] == 0
 
     known.write_text(known.read_text().rstrip() + "  # Ours\n")
@@ -176,7 +176,7 @@ def test_a_known_failure_fails_the_run_when_its_cause_changes(grade, folder, tmp
     status, output, _ = grade("--known-failures", known)
     assert status == 1 and "known as  the client raised" in output
     assert grade("--write-known-failures", known)[0] == 0
-    assert known.read_text().endswith("\na: the client's text is wrong (OUT-1)  # Ours\n")
+    assert known.read_text().endswith("\na: the client gets text wrong (OUT-1)  # Ours\n")
 
 
 def test_a_case_with_variants_counts_once_and_is_known_by_those_that_fail(grade, folder, tmp_path):
@@ -198,7 +198,7 @@ def test_the_name_of_a_merged_case_still_works(grade, folder, tmp_path):
     assert grade("--known-failures", known)[0] == 0
     assert list(grade("--case", "old-1")[2]) == list(grade("--skip", "old-2")[2]) == ["fails"]
     grade("--write-known-failures", known)
-    assert known.read_text() == "\n# Protocol\nfails: the client's text is wrong (OUT-1)\n"
+    assert known.read_text() == "\n# Protocol\nfails: the client gets text wrong (OUT-1)\n"
 
 
 def test_an_adapter_can_decline_a_call_until_it_has_sent_it(grade, folder):
@@ -250,7 +250,12 @@ def test_model_replaces_the_default_where_a_case_does_not_depend_on_it(grade, fo
 def test_model_leaves_the_cases_about_a_model_alone():
     moved = {case.name: cases.with_model(case, "other") for case in cases.load_cases()}
     assert '"modelVersion": "other"' in json.dumps(moved["sse-crlf"].server)
-    for name in ("thinking-minimal-raised", "request-ignored-sampling-refused", "long-hop"):
+    for name in (
+        "thinking-minimal-raised",
+        "request-ignored-sampling-refused",
+        "long-hop",
+        "url-vertex",
+    ):
         assert moved[name].call["model"] != "other"
 
 
@@ -269,7 +274,7 @@ def test_writing_the_known_failures_makes_the_next_run_pass(grade, folder, tmp_p
 
     assert grade(*arguments, "--write-known-failures", known)[0] == 0
     expected = "# Ours\nold  # See the tracker\nskipped\n\n# Protocol\n"
-    expected += "new: the client's text is wrong (OUT-1)\nunsteady flaky\n"
+    expected += "new: the client gets text wrong (OUT-1)\nunsteady flaky\n"
     assert known.read_text() == expected
     for _ in ("passes", "fails"):
         assert grade("--skip", "skipped", "--known-failures", known)[0] == 0
