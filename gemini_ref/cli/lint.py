@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidRequest
 from .._kit.simulator import validate
 from .._kit.simulator.call import Call, Finding
 from .._kit.simulator.report import Report
 from .._kit.simulator.server import strict_json
 from . import _arguments as arguments
+from . import _attachments as attachments
 from . import _terminal as terminal
 
 ABOUT = "say what Google would refuse or ignore in a request's body"
 EXAMPLES = [
     "gemini-ref lint request.json",
-    "gemini-ref lint --vertex --model gemini-3.1-pro-preview --json request.json",
+    "gemini-ref lint --vertex --model MODEL --json request.json",
 ]
 
 
@@ -40,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     report = Report()
     targets = {}
     for name in args.files:
-        data = _read(name)
+        data = attachments.read_bytes(name)
         try:
             body = strict_json(data)
         except (ValueError, RecursionError) as error:
@@ -53,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
     for model, target in targets.items():
         where = "Vertex" if target.vertex else "the Developer API"
         terminal.note(f"Checking for {model} on {where}.")
+        if target.profile.served_by:
+            terminal.note(f"There {target.profile.served_by} answers for it, so its rules apply.")
         if not target.profile.known:
             terminal.note("The models table lacks that id, so the rules by model do not apply.")
     if args.json:
@@ -60,17 +60,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         terminal.write(report.as_text() + "\n")
     return 1 if report.refused else 0
-
-
-def _read(name: str) -> bytes:
-    if name == "-":
-        if sys.stdin is None:
-            raise InvalidRequest("cannot read -: standard input is closed")
-        return sys.stdin.buffer.read()
-    try:
-        return Path(name).read_bytes()
-    except OSError as error:
-        raise InvalidRequest(f"cannot read {name}: {error.strerror}") from None
 
 
 def _target(args: argparse.Namespace, body: Any) -> Call:

@@ -1,7 +1,7 @@
 """Runs an adapter as a child process, and speaks the JSON-lines protocol with it.
 
-`spec/adapters/README.md` defines the protocol. Each of the three pipes has a thread of its own, so
-nothing that the adapter does, or fails to do, can block the runner beyond a time-out.
+`spec/adapters/README.md` defines the protocol. Only threads touch the pipes, so nothing that the
+adapter does, or fails to do, can block the runner beyond a time-out.
 """
 
 from __future__ import annotations
@@ -18,22 +18,31 @@ import threading
 from collections.abc import Sequence
 from typing import IO
 
-from ..simulator.validate import Json
+from ..simulator.call import Json
+from .case_check import misfits
 from .patterns import show
 
 PROTOCOL = 1
-FINISHES = ("stop", "length", "refusal", "pause", "other", None)
 
 _MAX_LINE_BYTES = 128 * 1024 * 1024
 _LAST_WORDS = 12  # Lines of standard error to keep: enough for the end of a stack trace.
-_REPORT_TYPES = {
-    "text": str,
-    "thoughts": str,
-    "raw_finish": str,
-    "unsupported": str,
-    "calls": list,
-    "usage": dict,
-    "error": dict,
+_GREETING = {
+    "properties": {
+        "protocol": {"const": PROTOCOL},
+        "name": {"type": "string"},
+        "features": {"type": "array", "items": {"type": "string"}},
+    },
+    "required": ["protocol", "name", "features"],
+}
+_REPORT_FIELDS = {
+    "finish": {"enum": ["stop", "length", "refusal", "pause", "other", None]},
+    "text": {"type": ["string", "null"]},
+    "thoughts": {"type": ["string", "null"]},
+    "raw_finish": {"type": ["string", "null"]},
+    "unsupported": {"type": ["string", "null"]},
+    "calls": {"type": ["array", "null"]},
+    "usage": {"type": ["object", "null"]},
+    "error": {"type": ["object", "null"]},
 }
 # A client under test must not pick up a real credential, or be sent anywhere but the case's server.
 _WITHHELD = ("GEMINI_", "GOOGLE_", "VERTEX", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
@@ -76,11 +85,11 @@ class Adapter:
         self._stopped = False
         # In both directions, an empty line stands for the end of the pipe.
         self._input: queue.Queue[bytes] = queue.Queue()
-        self._output: queue.Queue[bytes] = queue.Queue(maxsize=1)
+        self._output: queue.Queue[bytes] = queue.Queue()
         self._errors: collections.deque[bytes] = collections.deque(maxlen=_LAST_WORDS)
+        pipes = (self._process.stdin, self._process.stdout)
         self._threads = [
-            threading.Thread(target=self._write_input, args=(self._process.stdin,), daemon=True),
-            threading.Thread(target=self._read_output, args=(self._process.stdout,), daemon=True),
+            threading.Thread(target=self._converse, args=pipes, daemon=True),
             threading.Thread(target=self._read_errors, args=(self._process.stderr,), daemon=True),
         ]
         for thread in self._threads:
@@ -88,34 +97,14 @@ class Adapter:
 
     def greet(self, timeout: float) -> Json:
         """Return the adapter's name, version and features."""
-        hello = self._ask({"op": "hello", "protocol": PROTOCOL}, timeout)
-        if hello.get("protocol") != PROTOCOL:
-            raise AdapterError(f'its greeting must have "protocol": {PROTOCOL}; got {show(hello)}')
-        features = hello.get("features")
-        listed = isinstance(features, list) and all(isinstance(each, str) for each in features)
-        if not listed or not isinstance(hello.get("name"), str):
-            raise AdapterError(
-                f"its greeting needs a name and a list of features; got {show(hello)}"
-            )
-        return hello
+        return self._ask({"op": "hello", "protocol": PROTOCOL}, _GREETING, timeout)
 
     def call(self, message: Json, timeout: float) -> Json:
         """Have the client make one call, and return the adapter's report of it."""
         self.calls += 1
         self._errors.clear()
-        report = self._ask({"id": self.calls, **message}, timeout)
-        if report.get("id") != self.calls:
-            raise AdapterError(f'its report must have "id": {self.calls}; got {show(report)}')
-        for name, kind in _REPORT_TYPES.items():
-            value = report.get(name)
-            if value is not None and not isinstance(value, kind):
-                raise AdapterError(f"{name} in its report must be a {kind.__name__}: {show(value)}")
-        if report.get("finish") not in FINISHES:
-            raise AdapterError(
-                f"finish must be one of {show(FINISHES)}, not {show(report['finish'])}; "
-                "the client's own word goes in raw_finish"
-            )
-        return report
+        shape = {"properties": {"id": {"const": self.calls}, **_REPORT_FIELDS}, "required": ["id"]}
+        return self._ask({"id": self.calls, **message}, shape, timeout)
 
     def last_words(self) -> list[str]:
         """Return the last lines that it wrote to standard error, since the latest call began."""
@@ -143,7 +132,8 @@ class Adapter:
             for thread in self._threads:
                 thread.join(2)
 
-    def _ask(self, message: Json, timeout: float) -> Json:
+    def _ask(self, message: Json, shape: Json, timeout: float) -> Json:
+        """Send a message, and return the answer if it fits the JSON Schema `shape`."""
         self._input.put(json.dumps(message).encode() + b"\n")
         try:
             line = self._output.get(timeout=timeout)
@@ -162,31 +152,20 @@ class Adapter:
             raise AdapterError(
                 f"it printed {printed}, not a JSON object (logs go to standard error)"
             )
+        if wrong := misfits(answer, shape, "its answer"):
+            raise AdapterError(f"{'; '.join(wrong)}, in {show(answer)}")
         return answer
 
-    def _write_input(self, pipe: IO[bytes]) -> None:
-        # A broken pipe needs no report: the adapter has gone, so its output ends too.
-        with contextlib.suppress(OSError), pipe:
+    def _converse(self, stdin: IO[bytes], stdout: IO[bytes]) -> None:
+        """Read one line for each that is written, so that endless printing fills no memory."""
+        with contextlib.suppress(OSError), stdout, stdin:
             while line := self._input.get():
-                pipe.write(line)
-                pipe.flush()
-
-    def _read_output(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while not self._stopped:
-                line = pipe.readline(_MAX_LINE_BYTES)
-                self._hand_over(line)
-                if not line:
-                    break
-        with contextlib.suppress(queue.Full):
-            self._output.put_nowait(b"")  # Wakes a thread that is still asking.
-
-    def _hand_over(self, line: bytes) -> None:
-        """Wait until the line is wanted. An adapter that prints without end fills no memory."""
-        while not self._stopped:
-            with contextlib.suppress(queue.Full):
-                self._output.put(line, timeout=0.05)
-                return
+                # A broken pipe needs no report: the adapter has gone, so its output ends too.
+                with contextlib.suppress(OSError):
+                    stdin.write(line)
+                    stdin.flush()
+                self._output.put(stdout.readline(_MAX_LINE_BYTES))
+        self._output.put(b"")  # Wakes a thread that is still asking.
 
     def _read_errors(self, pipe: IO[bytes]) -> None:
         with pipe:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._rules.tables import spec_files, without_repeats
-from ..simulator.validate import Json
+from ..simulator.call import Json
 from . import case_check
 
 FORMAT = 1

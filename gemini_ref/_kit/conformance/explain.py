@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..._errors import printable
-from ..simulator.validate import Json
+from ..simulator.call import Json
 from .cases import KINDS, load_rules
 from .patterns import show
 from .results import STATUSES, Result, Run

@@ -11,20 +11,20 @@ import re
 from ..simulator.call import Json
 from .cases import Case
 from .patterns import Difference, differences, show
-from .results import Problem
+from .results import Objection
 
 # Indexes, ports, times, addresses and ids differ between cases, or runs, that have one fault.
 _INCIDENTAL = re.compile(r"(?<=\[)\d+(?=\])|\d+\.\d+|\b(?=[a-z-]*\d)[0-9a-fx-]{4,}\b")
 
 
-def judge(case: Case, requests: list[Json], observed: Json) -> list[Problem]:
+def judge(case: Case, requests: list[Json], observed: Json) -> list[Objection]:
     """Return the problems, with the one that came about first at the head."""
     refusals = _refusals(case, requests)
     problems = list(refusals)
     for number, (pattern, request) in enumerate(zip(case.receive, requests, strict=False), 1):
         for found in differences(pattern, request, f"request {number}"):
             place = found.where.replace(f"request {number}", "request")
-            problems.append(Problem(str(found), _wrong_field(case, place, found.actual)))
+            problems.append(Objection(str(found), _wrong_field(case, place, found.actual)))
 
     # Unless an outcome says otherwise, the client must have got as far as the case looks.
     reached = {"requests": {"$min": max(len(case.receive), 1)}}
@@ -41,7 +41,7 @@ def judge(case: Case, requests: list[Json], observed: Json) -> list[Problem]:
             text += f"; it would also pass with {', or with '.join(others)}"
         # What a client reports after a refusal is no fault of its own.
         cause = refusals[0].cause if refusals else _cause(case, found, misses, observed)
-        problems.append(Problem(text, cause))
+        problems.append(Objection(text, cause))
     return problems
 
 
@@ -50,7 +50,7 @@ def generalized(text: str) -> str:
     return _INCIDENTAL.sub("N", text[:1000].partition("\n")[0])[:200]
 
 
-def _refusals(case: Case, requests: list[Json]) -> list[Problem]:
+def _refusals(case: Case, requests: list[Json]) -> list[Objection]:
     """Return why the first refused request was. Later ones are mostly retries of it."""
     if any(outcome.get("refused") for outcome in case.accept):
         return []
@@ -61,7 +61,7 @@ def _refusals(case: Case, requests: list[Json]) -> list[Problem]:
             if refusal.rule:
                 names = [step for step in refusal.path if isinstance(step, str)] or ["the request"]
                 cause = f"Google refuses {names[-1]} ({refusal.rule})"
-            problems[cause] = Problem(f"the server refused request {number}: {refusal}", cause)
+            problems[cause] = Objection(f"the server refused request {number}: {refusal}", cause)
         if problems:
             return list(problems.values())
     return []

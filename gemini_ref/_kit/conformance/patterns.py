@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..simulator.fields import within
+
 _LONGEST_STRING = 200
 _LONGEST_LIST = 20
 _DEEPEST = 40
@@ -87,17 +89,6 @@ def _fits(pattern: Any, actual: Any) -> bool:
     return not differences(pattern, actual)
 
 
-def _within(value: Any) -> list[Any]:
-    """Return a value and everything inside it, at any depth."""
-    found = [value]
-    for item in found:
-        if isinstance(item, dict):
-            found.extend(item.values())
-        elif isinstance(item, list):
-            found.extend(item)
-    return found
-
-
 def _distinct(value: Any) -> bool:
     """Say whether a value is a list in which no item but null stands twice."""
     return isinstance(value, list) and all(item is None or value.count(item) == 1 for item in value)
@@ -108,7 +99,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "$all": lambda patterns, actual: all(_fits(each, actual) for each in patterns),
     "$not": lambda pattern, actual: not _fits(pattern, actual),
     "$exactly": lambda value, actual: bool(value == actual),
-    "$has": lambda pattern, actual: any(_fits(pattern, item) for item in _within(actual)),
+    "$has": lambda pattern, actual: any(_fits(pattern, item) for item in within(actual)),
     "$regex": lambda regex, actual: isinstance(actual, str) and bool(re.search(regex, actual)),
     "$length": lambda size, actual: isinstance(actual, (str, list)) and len(actual) == size,
     "$distinct": lambda wanted, actual: _distinct(actual) == wanted,

@@ -10,7 +10,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ..._errors import printable
-from ..simulator.validate import Json
+from ..simulator.call import Json
 from . import explain
 from .cases import KINDS
 from .results import STATUSES, Result, Run

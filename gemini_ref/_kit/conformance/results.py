@@ -13,7 +13,7 @@ from .cases import Case
 STATUSES = ("passed", "failed", "unsupported", "error")
 
 
-class Problem(NamedTuple):
+class Objection(NamedTuple):
     """One thing that is wrong in a case."""
 
     text: str
@@ -37,7 +37,7 @@ class Result:
 
     case: Case
     status: str
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Objection] = field(default_factory=list)
     requests: list[Json] = field(default_factory=list)  # As `Script.log` has them.
     observed: Json | None = None  # What `accept` is matched against. None if no report came.
     last_words: list[str] = field(default_factory=list)  # Standard error, if no report came.

@@ -24,12 +24,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..._rules.tables import spec_files
+from ..simulator.call import Json
 from ..simulator.server import Server
-from ..simulator.validate import Json
 from .adapter import Adapter, AdapterError, NoAnswer
 from .cases import Case, KitError
 from .judge import generalized, judge
-from .results import Problem, Result, Run
+from .results import Objection, Result, Run
 from .script import Script, refuse
 
 CREDENTIAL = "dummy-credential-0123456789abcdef"
@@ -171,7 +171,7 @@ class _Workers:
                 adapter, _ = self.start()
             except AdapterError as error:
                 text = f"the adapter did not start again: {error}"
-                return Result(case, "error", [Problem(text, generalized(text))]), None
+                return Result(case, "error", [Objection(text, generalized(text))]), None
         result = _run_case(adapter, case, self._case_seconds, self._allowed)
         if result.observed is not None:
             return result, adapter
@@ -215,7 +215,7 @@ def _run_case(adapter: Adapter, case: Case, timeout: float, allowed: Sequence[st
     if script.lacking:
         return dataclasses.replace(_unsupported(case, script.lacking), observed=observed)
     if "unsupported" in observed and not script.log:
-        problem = Problem(observed["unsupported"], "")
+        problem = Objection(observed["unsupported"], "")
         return Result(case, "unsupported", [problem], observed=observed)
     problems = judge(case, script.log, observed)
     status = "failed" if problems else "passed"
@@ -227,15 +227,15 @@ def _without_report(
 ) -> Result:
     if not isinstance(error, NoAnswer):
         text = f"the adapter broke the protocol: {error}"
-        problem = Problem(text, generalized(text))
+        problem = Objection(text, generalized(text))
         return Result(case, "error", [problem], requests, last_words=last_words)
     cause = "the client crashed" if error.exited else f"the client hung ({case.rule})"
-    problem = Problem(f"the client hung or crashed: {error}", cause)
+    problem = Objection(f"the client hung or crashed: {error}", cause)
     return Result(case, "failed", [problem], requests, last_words=last_words)
 
 
 def _unsupported(case: Case, lacking: Collection[str]) -> Result:
-    return Result(case, "unsupported", [Problem(f"needs {', '.join(sorted(lacking))}", "")])
+    return Result(case, "unsupported", [Objection(f"needs {', '.join(sorted(lacking))}", "")])
 
 
 def _was_left_out(feature: str, result: Result) -> bool:
@@ -276,7 +276,7 @@ def _of_tries(tries: list[Result]) -> Result:
     if worst.status != "failed" or not others:
         return worst
     text = f"it is flaky: {others} of {len(tries)} tries passed, or failed in another way"
-    problem = Problem(text, worst.problems[0].cause)
+    problem = Objection(text, worst.problems[0].cause)
     return dataclasses.replace(worst, flaky=True, problems=[*worst.problems, problem])
 
 

@@ -45,7 +45,7 @@ def _check_tool(call: Call, tool: Json, path: Path) -> Iterator[Finding]:
         yield Finding("REFUSE-30", where, "It needs both a startTime and an endTime.")
     for name in tool:
         if name == "googleSearchRetrieval" and call.profile.known:
-            yield Finding("REFUSE-31", (*path, name), "Only 1.5 took it. Use googleSearch.")
+            yield Finding("REFUSE-31", (*path, name), "This model has googleSearch instead.")
         elif name in call.profile.lacks_tools:
             yield Finding("REFUSE-31", (*path, name), f"This model does not support {name}.")
 

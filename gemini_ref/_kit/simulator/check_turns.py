@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from .call import Call, Finding, Json
+from .fields import within
 from .models import refuses
 from .server import Path, encode
 
@@ -125,21 +125,11 @@ def _check_result(call: Call, result: Json, path: Path) -> Iterator[Finding]:
             reason = f"A function response cannot hold {mime_type}, only {', '.join(taken)}."
             yield Finding("REFUSE-23", (*where, "mimeType"), reason)
 
-    if any(name is None or name not in names for name in _references(result.get("response"))):
+    objects = [value for value in within(result.get("response")) if isinstance(value, dict)]
+    references = [each["$ref"] for each in objects if "$ref" in each]
+    if any(name is None or name not in names for name in references):
         reason = "A $ref in a function response matches no part's displayName."
         yield Finding("REFUSE-22", (*path, "response"), reason)
-
-
-def _references(response: Any) -> Iterator[Any]:
-    """Yield the value of each `$ref` key, at any depth."""
-    waiting = [response]
-    for value in waiting:
-        if isinstance(value, list):
-            waiting += value
-        elif isinstance(value, dict):
-            waiting += value.values()
-            if "$ref" in value:
-                yield value["$ref"]
 
 
 def _parts_with(kind: str, turn: Json) -> list[Json]:
@@ -207,10 +197,10 @@ def _check_signatures(call: Call) -> Iterator[Finding]:
                 continue
             path = ("contents", index, "parts", position)
             if is_first_call:
-                reason = "The function call is missing a thought_signature."
+                reason = "The function call is missing a thought_signature, which this model needs."
                 unsigned.append(Finding("REFUSE-25", path, reason))
             elif "toolCall" in part:
-                reason = "The tool call part is missing a thought_signature."
+                reason = "The tool call is missing a thought_signature, which this model needs."
                 unsigned.append(Finding("REFUSE-51", path, reason))
     yield from unsigned
 
@@ -232,10 +222,10 @@ def _check_last_turn(call: Call) -> Iterator[Finding]:
     index = len(call.body["contents"]) - 1
     turn = call.body["contents"][index]
     if turn.get("role") == "model":
-        reason = "Requests that end with a model turn are not supported."
+        reason = "This model takes no request that ends with a model turn."
         yield Finding("REFUSE-18", ("contents", index), reason)
     elif call.vertex and _parts_with("functionResponse", turn):
         position = len(turn["parts"]) - 1
         if "functionResponse" not in turn["parts"][position]:
-            reason = "On Vertex, what follows the function responses needs a turn of its own."
+            reason = "For this model on Vertex, what follows the results needs a turn of its own."
             yield Finding("REFUSE-24", ("contents", index, "parts", position), reason)

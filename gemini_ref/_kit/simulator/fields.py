@@ -73,6 +73,17 @@ def decode_bytes(text: str, where: str) -> bytes:
     return base64.b64decode(digits + "=" * (-len(digits) % 4))
 
 
+def within(value: Any) -> list[Any]:
+    """Return a JSON value and everything inside it, at any depth."""
+    found = [value]
+    for item in found:
+        if isinstance(item, dict):
+            found.extend(item.values())
+        elif isinstance(item, list):
+            found.extend(item)
+    return found
+
+
 def _is_base64(text: str) -> bool:
     digits = text.encode("ascii", "replace").rstrip(b"=")
     return len(digits) % 4 != 1 and not digits.translate(None, _BASE64_DIGITS)

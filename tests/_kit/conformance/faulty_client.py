@@ -1,5 +1,6 @@
 """A small, independent client with its adapter. Its argument names one fault or habit."""
 
+import gzip
 import http.client
 import json
 import re
@@ -15,14 +16,34 @@ class Failure(Exception):
     pass
 
 
+def snake_case(value):
+    if isinstance(value, dict):
+        return {re.sub("([A-Z])", r"_\1", key).lower(): snake_case(value[key]) for key in value}
+    return [snake_case(item) for item in value] if isinstance(value, list) else value
+
+
+def spoken(call, body):
+    """Return the target, the body and the headers of a request."""
+    version = {"v1": "v1", "v1alpha": "v1alpha"}.get(FAULT, "v1beta")
+    query = {"array": "", "dollar-alt": "%24alt=sse"}.get(FAULT, "alt=sse")
+    headers = {"x-goog-api-key": call["credential"]}
+    if FAULT == "key-in-url":
+        query += f"&key={headers.pop('x-goog-api-key')}"
+    data = json.dumps(snake_case(body) if FAULT == "snake-case" else body).encode()
+    if FAULT == "gzip":
+        data, headers["Content-Encoding"] = gzip.compress(data), "gzip"
+    if FAULT == "chunked":
+        data = [data[:9], data[9:]]
+    if FAULT == "expect":
+        headers["Expect"] = "100-continue"
+    return f"/{version}/models/{call['model']}:streamGenerateContent?{query}", data, headers
+
+
 def post(call, body):
     key, origin = call["credential"], call["origin"]
-    target = f"/v1beta/models/{call['model']}:streamGenerateContent?alt=sse"
-    target += f"&key={key}" if FAULT == "key-in-url" else ""
-    target = target.removesuffix("?alt=sse") if FAULT == "array" else target
     for _ in range(2):
         connection = http.client.HTTPConnection(urlsplit(origin).netloc)
-        connection.request("POST", target, json.dumps(body), {"x-goog-api-key": key})
+        connection.request("POST", *spoken(call, body))
         response = connection.getresponse()
         if response.status == 307 and FAULT == "follows-redirects":
             origin = response.headers["location"]

@@ -10,7 +10,7 @@ import pytest
 import vectors
 from support import ROOT
 
-from gemini_ref._kit.conformance import cases, judge, patterns, runner
+from gemini_ref._kit.conformance import case_check, cases, judge, patterns, runner
 
 CASES = {case.name: case for case in cases.load_cases()}
 RULES = cases.load_rules()
@@ -68,6 +68,16 @@ def test_a_client_that_streams_a_json_array_is_graded_on_all_but_the_framing_of_
     assert statuses("array", names) == {**dict.fromkeys(names, "passed"), **about_events}
 
 
+@pytest.mark.parametrize(
+    "habit",
+    ["v1", "v1alpha", "dollar-alt", "snake-case", "gzip", "chunked", "expect", "key-in-url"],
+)
+def test_another_valid_way_of_speaking_costs_no_case(habit):
+    names = ["request-text", "request-system", "thinking-level", "url-stream", "long-hop"]
+    names += ["signature-on-call", "tool-id-echoed", "error-bad-key", "secret-echoed-in-error"]
+    assert statuses(habit, names) == dict.fromkeys(names, "passed")
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_fails_the_cases_aimed_at_it(fault):
     assert statuses(fault, FAULTS[fault]) == dict.fromkeys(FAULTS[fault], "failed")
@@ -86,6 +96,18 @@ def test_each_case_fits_the_schema_and_cites_a_rule_that_can_bear_its_kind():
         assert all(f"`{feature}`" in features for feature in case.needs), name
         used = set(re.findall(r'"(\$\w+)":', json.dumps([case.receive, case.accept])))
         assert used - {"$ref", "$defs"} <= patterns.OPERATORS, name
+
+
+def test_the_schema_has_the_operators_that_the_runner_has():
+    definitions = case_check.schema()["$defs"]
+    assert set(definitions["operator"]["enum"]) == patterns.OPERATORS
+    assert definitions["pattern"]["properties"].keys() == patterns.OPERATORS
+
+
+def test_a_scripted_answer_obeys_a_required_call():
+    for name, case in CASES.items():
+        if case.call["options"].keys() & {"must_call", "call_only"}:
+            assert "functionCall" in json.dumps(case.server), name
 
 
 def test_no_case_is_a_copy_or_passes_a_client_that_does_nothing():

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemini_ref._kit.conformance import cases, known_failures, runner
-from gemini_ref._kit.conformance.results import Problem, Result, Run
+from gemini_ref._kit.conformance.results import Objection, Result, Run
 
 ADAPTER = [sys.executable, "-S", str(Path(__file__).with_name("scripted_adapter.py"))]
 ANSWER = {
@@ -298,7 +298,7 @@ def test_an_updated_file_excuses_the_run_and_then_stays_as_it_is(rows):
         case = cases.Case(f"case-{number}", "", "policy", "", {}, [], [], [], frozenset())
         case = dataclasses.replace(case, formerly=[f"old-{case.name}"])
         lines.append(line.format(case.name))
-        results.append(Result(case, status, [Problem("", "a #\n b")], flaky=flaky))
+        results.append(Result(case, status, [Objection("", "a #\n b")], flaky=flaky))
     run = Run("client", "1", [], results)
     text = known_failures.updated("\n".join(lines), run)
     assert not any(result.spoils_run for result in known_failures.apply(text, run).results)

@@ -101,13 +101,13 @@ def test_known_failures_are_strict(conform, tmp_path):
         (python("pass"), 2, "exited with status 0"),
         (python("raise KeyError('boom')"), 2, "KeyError: 'boom'"),
         (python("while True: print('\\x1b[2Jrubbish')"), 2, "not a JSON object"),
-        (python("print('{\"protocol\": 2}')"), 2, '"protocol": 1'),
-        (python("print('{\"protocol\": 1}')"), 2, "list of features"),
+        (python("print('{\"protocol\": 2}')"), 2, "protocol must be 1"),
+        (python("print('{\"protocol\": 1}')"), 2, 'lacks "features"'),
         (python(HELLO % "[]"), 1, "Nothing was tested"),
         (python(READY), 1, "hung or crashed"),
-        (python(READY + "input(); print('{}')"), 1, 'must have "id": 1'),
-        (python(READY + 'input(); print(\'{"id": 1, "text": 1}\')'), 1, "must be a str"),
-        (python(READY + 'input(); print(\'{"id": 1, "finish": "STOP"}\')'), 1, "finish must be"),
+        (python(READY + "input(); print('{}')"), 1, 'lacks "id"'),
+        (python(READY + 'input(); print(\'{"id": 1, "text": 1}\')'), 1, "type string"),
+        (python(READY + 'input(); print(\'{"id": 1, "finish": "STOP"}\')'), 1, "finish cannot be"),
     ],
 )
 def test_a_broken_adapter_gets_a_clear_message(conform, adapter, expected, said):
@@ -170,4 +170,4 @@ def test_the_ci_job_in_the_manual_uses_options_that_exist(conform):
     page = (ROOT / "docs" / "conformance.md").read_text("utf-8")
     job = page.partition("python3 gemini-ref.pyz conform")[2].partition("- uses")[0]
     status, output = conform("--list", *shlex.split(job))
-    assert status == 0 and "robustness" in output and " policy " not in output
+    assert status == 0 and all(f" {kind} " in output for kind in ("robustness", "policy"))

@@ -1,12 +1,15 @@
-"""The adapter, cases, known failures and report of release 0.1.0 still work."""
+"""The adapters, cases, known failures and reports of releases 0.1.0 and 0.2.0 still work."""
 
 import json
 import sys
 
+import pytest
 from support import ROOT
 
-STORED = ROOT / "tests" / "stored" / "conformance-1"
-OLD_ADAPTER = ["--", sys.executable, "-B", STORED / "with_gemini_ref.py"]
+
+@pytest.fixture(params=["conformance-1", "conformance-2"])
+def stored(request):
+    return ROOT / "tests" / "stored" / request.param
 
 
 def statuses(conform, tmp_path, *arguments):
@@ -16,20 +19,21 @@ def statuses(conform, tmp_path, *arguments):
     ]
 
 
-def test_old_cases_run(conform, tmp_path):
-    assert statuses(conform, tmp_path, "--cases", STORED / "cases") == ["passed"] * 8
+def test_old_cases_run(conform, tmp_path, stored):
+    assert statuses(conform, tmp_path, "--cases", stored / "cases") == ["passed"] * 8
 
 
-def test_an_old_adapter_passes_the_present_versions_of_those_cases(conform, tmp_path):
-    names = [f"--case={path.stem}" for path in (STORED / "cases").iterdir()]
-    assert statuses(conform, tmp_path, *names, *OLD_ADAPTER) == ["passed"] * 8
+def test_an_old_adapter_passes_the_present_versions_of_those_cases(conform, tmp_path, stored):
+    names = [f"--case={path.stem}" for path in (stored / "cases").iterdir()]
+    adapter = ["--", sys.executable, "-B", stored / "with_gemini_ref.py"]
+    assert statuses(conform, tmp_path, *names, *adapter) == ["passed"] * 8
 
 
-def test_old_known_failures_name_cases_that_still_exist(conform):
-    known = STORED / "google-genai.known.txt"
+def test_old_known_failures_name_cases_that_still_exist(conform, stored):
+    known = stored / "google-genai.known.txt"
     status, output = conform("--known-failures", known, "--case", "end-drop-after-stop")
     assert status == 1 and "end-drop-after-stop is passed: remove it" in output
 
 
-def test_an_old_report_gives_the_same_table(conform):
-    assert conform("--compare", STORED / "report.json") == (0, (STORED / "report.md").read_text())
+def test_an_old_report_gives_the_same_table(conform, stored):
+    assert conform("--compare", stored / "report.json") == (0, (stored / "report.md").read_text())
