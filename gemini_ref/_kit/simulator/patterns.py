@@ -4,60 +4,54 @@ from __future__ import annotations
 
 import importlib
 import math
+import random
 import re
 import string
 import sys
-from collections.abc import Iterator
 from typing import Any
 
-# Python's own parser of regular expressions, which has been renamed once.
-_parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
+# Python's own parser and compiler of regular expressions, which have been renamed once.
+_IS_RENAMED = sys.version_info >= (3, 11)
+_parser = importlib.import_module("re._parser" if _IS_RENAMED else "sre_parse")
+_compiler = importlib.import_module("re._compiler" if _IS_RENAMED else "sre_compile")
 
-_CHARACTERS = string.ascii_letters + string.digits + string.punctuation + " \n"
-_CATEGORIES = {"DIGIT": r"\d", "WORD": r"\w", "SPACE": r"\s"}
+_ASCII = string.ascii_letters + string.digits + string.punctuation + " \n"
 _MAX_REPEATS = 10_000
-_VARIANTS = 12
-# The last variants take each character from the next of these, for look-aheads that want a mix.
-_MIX = (string.ascii_lowercase, string.ascii_uppercase, string.digits, "!@#_-")
 
 
-def matches_of(pattern: str, least: int, most: int) -> Iterator[str]:
-    """Yield strings of `least` to `most` characters that are likely to match. Check each one."""
+def likely_match(pattern: str, least: int, n: int) -> str:
+    """Return the nth proposal of `least` characters or more. Check it: look-arounds are ignored."""
     tree = _parser.parse(pattern)
-    for variant in range(_VARIANTS):
-        for length in (max(least, 1), least, min(most, least + 8)):
-            writer = _Writer(variant, spare=length - tree.getwidth()[0])
-            text = writer.write(tree)
-            # Padding suits a pattern that is not anchored at that end.
-            for padded in (text.ljust(least, "x"), text.rjust(least, "x")):
-                if len(padded) <= most and re.search(pattern, padded):
-                    yield padded
-                    break
+    length = (max(least, 1), least, least + 8)[n // 20 % 3]  # Twenty tries for each.
+    text = _Speller(n, spare=length - tree.getwidth()[0]).write(tree)
+    # Padding suits a pattern that is not anchored at that end.
+    padded = text.ljust(least, "x")
+    return padded if re.search(pattern, padded) else text.rjust(least, "x")
 
 
-class _Writer:
-    """`variant` picks among alternatives. `spare` is the characters to add by repeating."""
+class _Speller:
+    """Spells out a parsed pattern. `spare` is the number of characters to add by repeating."""
 
-    def __init__(self, variant: int, spare: int) -> None:
-        self._variant = variant
+    def __init__(self, n: int, spare: int) -> None:
+        self._choose: Any = random.Random(n).choice if n else lambda options: options[0]
         self._spare = spare
-        self._picks = 0
         self._groups: dict[int, str] = {}
+        self._classes: dict[str, list[str]] = {}
 
     def write(self, tree: Any) -> str:
-        return "".join(self._node(str(code), argument) for code, argument in tree)
+        return "".join(self._node(node, tree.state) for node in tree)
 
-    def _node(self, code: str, argument: Any) -> str:
+    def _node(self, node: Any, state: Any) -> str:
+        code, argument = str(node[0]), node[1]
         if code == "LITERAL":
             return chr(argument)
-        if code == "NOT_LITERAL":
-            return self._pick(_CHARACTERS.replace(chr(argument), ""))
-        if code == "ANY":
-            return self._pick(_CHARACTERS)
-        if code == "IN":
-            return self._pick(_members(argument))
+        if code in ("IN", "ANY", "NOT_LITERAL"):  # Such as `[a-f]`, `.` and `[^,]`.
+            if str(node) not in self._classes:
+                find = _compiler.compile(_parser.SubPattern(state, [node])).findall
+                self._classes[str(node)] = find(_ASCII) or find("".join(map(chr, range(0xD800))))
+            return str(self._choose(self._classes[str(node)]))
         if code == "BRANCH":
-            return self.write(argument[1][self._variant % len(argument[1])])
+            return self.write(self._choose(argument[1]))
         if code == "SUBPATTERN":
             self._groups[argument[0]] = self.write(argument[-1])
             return self._groups[argument[0]]
@@ -72,31 +66,3 @@ class _Writer:
                 raise ValueError("its pattern needs too long a string")
             return "".join(self.write(inner) for _ in range(least + extra))
         return ""  # An anchor or a look-around, which takes no room.
-
-    def _pick(self, characters: str) -> str:
-        if not characters:
-            return ""
-        if self._variant >= _VARIANTS - len(_MIX):
-            self._picks += 1
-            wanted = _MIX[(self._variant + self._picks) % len(_MIX)]
-            return next((each for each in wanted if each in characters), characters[0])
-        return characters[self._variant % len(characters)]
-
-
-def _members(items: list[tuple[Any, Any]]) -> str:
-    """Return some of the characters in a class such as `[a-f\\d]` or `[^,]`."""
-    members = ""
-    for code, argument in items:
-        if str(code) == "LITERAL":
-            members += chr(argument)
-        elif str(code) == "RANGE":
-            first, last = argument
-            members += "".join(map(chr, range(first, min(last, first + 127) + 1)))
-        elif str(code) == "CATEGORY":
-            escape = _CATEGORIES[str(argument).rpartition("_")[2]]
-            if "_NOT_" in str(argument):
-                escape = escape.upper()
-            members += "".join(re.findall(escape, _CHARACTERS))
-    if str(items[0][0]) == "NEGATE":
-        return "".join(each for each in _CHARACTERS if each not in members)
-    return members

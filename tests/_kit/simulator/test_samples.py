@@ -8,6 +8,7 @@ import re
 import uuid
 from typing import Annotated, Literal
 
+import annotated_types as at
 import jsonschema
 import pydantic
 import pytest
@@ -232,3 +233,21 @@ def test_a_function_whose_arguments_cannot_be_made_up_is_not_called(post):
     body = {"tools": [{"functionDeclarations": [{"name": "f", "parametersJsonSchema": schema}]}]}
     assert "text" in post(body).json()["candidates"][0]["content"]["parts"][0]
     assert post({**body, "toolConfig": {"functionCallingConfig": {"mode": "ANY"}}}).status == 400
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Annotated[set[str], at.MinLen(3)],
+        Annotated[dict[int, str], at.MinLen(3)],
+        Annotated[list[decimal.Decimal], pydantic.Field(min_length=3)],
+        Annotated[set[int], pydantic.Field(min_length=200)],
+        Annotated[str, pydantic.Field(pattern="^[α-ω]{3}$")],
+        Annotated[str, pydantic.Field(pattern="^(ab)+$", min_length=5)],
+        Annotated[str, pydantic.Field(pattern="end$", min_length=9)],
+        Annotated[int, pydantic.Field(multiple_of=7, lt=-3)],
+    ],
+    ids=ascii,
+)
+def test_the_stock_answer_keeps_the_limits_of_a_type(client, kind):
+    assert client.generate(FLASH, "Go", response_schema=kind).json(kind)
