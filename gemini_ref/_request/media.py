@@ -17,49 +17,13 @@ from typing import IO, Any, BinaryIO, TextIO
 from urllib.parse import urlsplit
 
 from .._errors import InvalidRequest
+from .._rules.tables import BUNDLED
 from ..wire import Json
 
 MAX_REQUEST_BYTES = 100_000_000
 _MAX_PDF_BYTES = 50_000_000
 _TYPE_ADVICE = "write gemini_ref.part(source, 'image/png')"
-
-# Spelled out because `mimetypes` differs between Python versions and reads the Windows registry.
-_EXTENSIONS = {
-    "application/pdf": "pdf",
-    "application/json": "json",
-    "application/rtf": "rtf",
-    "application/x-ipynb+json": "ipynb",
-    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
-    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
-    "application/vnd.openxmlformats-officedocument.presentationml.presentation": "pptx",
-    "audio/mp4": "m4a",
-    "audio/mpeg": "mp3 mpga",
-    "audio/aiff": "aif aiff",
-    "audio/ogg": "oga ogg opus",
-    "audio/webm": "weba",
-    **{f"audio/{name}": name for name in ("aac", "flac", "wav")},
-    "image/jpeg": "jfif jpeg jpg",
-    **{f"image/{name}": name for name in ("avif", "bmp", "gif", "heic", "heif", "png", "webp")},
-    "text/html": "htm html",
-    "text/javascript": "js mjs",
-    "text/markdown": "markdown md",
-    "text/plain": "c cfg cpp go h ini java jsonl log rb rs rst sh sql srt toml tsv txt yaml yml",
-    "text/x-python": "py",
-    "text/x-typescript": "ts",
-    **{f"text/{name}": name for name in ("css", "csv", "xml")},
-    "video/3gpp": "3gp 3gpp",
-    "video/mp4": "m4v mp4",
-    "video/mpeg": "mpeg mpg",
-    "video/quicktime": "mov",
-    "video/x-flv": "flv",
-    **{f"video/{name}": name for name in ("avi", "webm", "wmv")},
-}
 _YOUTUBE = ("youtube.com", "www.youtube.com", "m.youtube.com", "youtu.be")
-_TYPES = {
-    extension: mime_type
-    for mime_type, extensions in _EXTENSIONS.items()
-    for extension in extensions.split()
-}
 _BLOCK = 256 * 1024
 
 
@@ -113,8 +77,9 @@ def media_type(name: str, given: str | None = None, source: IO[bytes] | None = N
             )
         return given
     extension = os.path.splitext(name)[1][1:].lower()
-    if extension in _TYPES:
-        return _TYPES[extension]
+    for row in BUNDLED["media"]["rows"]:
+        if extension in row["extensions"]:
+            return str(row["type"])
     problem = f"cannot tell the type of {name!r} from its extension"
     if source is not None:
         if _reads_as_text(source):

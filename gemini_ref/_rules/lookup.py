@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import pricing, thinking
 from .._errors import InvalidRequest
-from .tables import BUNDLED, Table, Tables, check_tables
+from .tables import BUNDLED, Tables, check_tables
 
 
 def thinking_config(
@@ -37,14 +37,6 @@ def thinking_config(
             include_thoughts=include_thoughts,
             force=force,
         )
-    except thinking.ThinkingError as error:
-        raise InvalidRequest(str(error)) from None
-
-
-def thinking_row(model: str, tables: Tables) -> Table:
-    """Return the row of the thinking table that governs `model`."""
-    try:
-        return thinking.find_row(tables["thinking"], model)
     except thinking.ThinkingError as error:
         raise InvalidRequest(str(error)) from None
 

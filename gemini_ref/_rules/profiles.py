@@ -108,9 +108,10 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
         result_media = (table.get("result_media") or BUNDLED["models"]["result_media"])["types"]
 
     rows = {row["id"]: row for row in table["rows"]}
+    window = table["assumed_window"]
+    unknown = Profile(name, False, is_modern, window, result_media=tuple(result_media))
     if name not in rows:
-        window = table["assumed_window"]
-        return Profile(name, False, is_modern, window, result_media=tuple(result_media))
+        return unknown
 
     served_by = rows[name]["served_by"].get(backend)
     row = rows[served_by or name]
@@ -123,34 +124,13 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
             row[fact] = row[leader]
             if leader in doubtful:
                 doubtful.add(fact)
-    lacks_tools = [tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"]]
-    if "hosted_tools" in doubtful:
-        # The list may be short of a tool that works, so being left out of it proves nothing.
-        lacks_tools = row.get("lacks_tools", ())
-    levels = row["thinking_levels"]
-    found = Profile(
-        id=name,
-        known=True,
-        signed_calls=is_modern,
-        input_limit=row["input_limit"],
-        output_limit=row["output_limit"],
-        shared_window=row["shared_window"],
-        hop_limit=row["hop_limit"],
-        inputs=tuple(row["inputs"]),
-        hosted_tools=tuple(row["hosted_tools"]),
-        thinking_levels=None if levels is None else tuple(levels),
-        sampling=row["sampling"],
-        thinking_budget=row["thinking_budget"],
-        explicit_cache=row["explicit_cache"],
-        served_by=served_by,
-        retires=rows[name]["retires"].get(backend),
-        zero_budget=row["zero_budget"],
-        budget_range=tuple(row.get("budget_range") or ()) or None,
-        penalties=row["penalties"],
-        prefill=row.get("prefill", True),
-        lacks_tools=tuple(lacks_tools),
-        result_media=tuple(row.get("result_media", result_media)),
-    )
+    if "hosted_tools" not in doubtful:  # A doubtful list may be short of a tool that works.
+        row["lacks_tools"] = [tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"]]
+    row.update(id=name, served_by=served_by, retires=rows[name]["retires"].get(backend))
+    # A fact has the same name in a row and in a profile, where its lists cannot be changed.
+    facts = {fact: row[fact] for fact in Profile._fields if fact in row}
+    facts |= {fact: tuple(value) for fact, value in facts.items() if isinstance(value, list)}
+    found = unknown._replace(known=True, **facts)
     refusing = [fact for fact, lax in _REFUSES_NOTHING.items() if getattr(found, fact) != lax]
     return found._replace(unconfirmed=tuple(fact for fact in refusing if fact in doubtful))
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidRequest
@@ -16,33 +18,18 @@ if TYPE_CHECKING:
 Table = Mapping[str, Any]
 Given = Table | str | os.PathLike[str]
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-
-
-def spec_path(*names: str) -> str:
-    """Return a path under `spec/`: inside the package once installed, beside it in a checkout.
-
-    Such a path cannot be opened when the package runs from a zip. `spec_files` always works.
-    """
-    root = os.path.join(_PACKAGE, "spec")
-    if not os.path.isdir(root):
-        root = os.path.join(os.path.dirname(_PACKAGE), "spec")
-    return os.path.join(root, *names)
-
 
 def spec_files(*names: str) -> Traversable:
-    """Return a file or folder under `spec/`, also from a zip or under another package name.
+    """Return a file or folder under `spec/`: inside the package once installed, else beside it.
 
-    Use only what a zip has too: `/`, `name`, `is_dir`, `is_file`, `iterdir` and the `read_*`s.
+    The package may be in a zip, so use only `/`, `name`, `is_dir`, `is_file`, `iterdir` and the
+    `read_*`s.
     """
-    if os.path.isdir(_PACKAGE):
-        from pathlib import Path
+    package: Any = Path(__file__).absolute().parents[1]
+    if not package.is_dir():
+        from importlib import resources  # Slow to import, and needed only in a zip.
 
-        return Path(spec_path(*names))
-
-    from importlib import resources  # Slow to import, and needed only in a zip.
-
-    package: Any = resources.files(__name__.rsplit(".", 2)[0])
+        package = resources.files(__name__.rsplit(".", 2)[0])
     found: Traversable = package / "spec"
     if not found.is_dir():
         found = package.parent / "spec"
@@ -95,8 +82,6 @@ def _bundled(name: str) -> Table:
 
 
 def _load(name: str, source: Given) -> Table:
-    import copy
-
     from .table_check import checked  # Only a caller's own table needs checking at run time.
 
     table = _read(source) if isinstance(source, (str, os.PathLike)) else source

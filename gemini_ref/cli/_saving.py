@@ -20,6 +20,7 @@ from .._errors import InvalidRequest, ProtocolError
 from .._files import append_line, write_atomically
 from .._request import media
 from .._request.options import body_options
+from .._rules.tables import BUNDLED
 from .._turn.reply import Media, Reply
 from ..wire import Json
 from . import _failures as failures
@@ -36,7 +37,6 @@ _FIELDS: dict[str, Any] = {
     "reply": dict | None,
 }
 _SLACK = 4_000_000  # Characters that may always be appended before the file is written anew.
-_EXTENSIONS = {"image/jpeg": "jpg", "audio/mpeg": "mp3", "text/plain": "txt"}
 
 
 def _write_somewhere(name: str, content: str | bytes, *, private: bool) -> Path:
@@ -99,7 +99,8 @@ class MediaFiles:
 
     def _save(self, item: Media) -> Json:
         kind = item.mime_type.partition(";")[0].strip().lower()
-        extension = _EXTENSIONS.get(kind, kind.partition("/")[2])
+        listed = (row["extensions"][0] for row in BUNDLED["media"]["rows"] if row["type"] == kind)
+        extension = next(listed, kind.partition("/")[2])
         if not re.fullmatch("[a-z0-9]{1,5}", extension):  # The server must not choose a path.
             extension = "bin"
         name = f"{self._stem}-{len(self.entries) + 1}.{extension}"

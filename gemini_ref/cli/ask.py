@@ -23,6 +23,7 @@ from .._errors import GeminiError, InvalidRequest
 from .._files import lock
 from .._http.stream import Stream
 from .._request.options import body_options
+from .._request.policy import answer_policy
 from .._rules import profiles
 from .._turn.reply import Reply, Stop, as_finished
 from ..wire import Json
@@ -119,11 +120,9 @@ class _Answer:
         options = {**request["options"], **self._sending, "continuation_token": token}
         if self._args.json:  # Nothing is shown until the end, so a dropped attempt can be retried.
             options.setdefault("delivery", "committed")
-        if "delivery" in options:
-            self._holds_back = options["delivery"] == "committed"
-        else:  # LONG-7: a model with hops delivers at its checkpoints.
-            profile = profiles.profile(request["model"], tables=self._tables)
-            self._holds_back = profile.hop_limit is not None
+        profile = profiles.profile(request["model"], tables=self._tables)
+        policy = answer_policy(options, long_decode=bool(profile.hop_limit))
+        self._holds_back = policy.delivery == "committed"
 
         stream = client.stream(request["model"], request["contents"], **options)
         try:

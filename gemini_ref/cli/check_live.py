@@ -25,7 +25,8 @@ from .._kit.simulator import validate
 from .._kit.simulator.call import Call
 from .._request.media import part
 from .._rules import lookup
-from .._turn.reply import Reply, Stop
+from .._rules.tables import BUNDLED
+from .._turn.reply import Reply, Stop, ToolCall
 from ..pricing import Cost
 from ..wire import Json
 from . import _arguments as arguments
@@ -41,6 +42,7 @@ _PROMPT = "Reply with one short sentence."
 _QUESTION = {"role": "user", "parts": [{"text": "What is the time in Oslo?"}]}
 _GET_TIME = {"functionCall": {"name": "get_time", "args": {"city": "Oslo"}}}
 _UNSIGNED_CALL = {"role": "model", "parts": [_GET_TIME]}
+_RESULT = {"role": "user", "parts": [tool_result(ToolCall("get_time", {}), "12:00")]}
 _MUST_CALL = {"functionCallingConfig": {"mode": "ANY"}}
 _LIMITS: Json = {"thinking_level": "minimal", "max_output_tokens": 1000, "max_retries": 0}
 _BLACK_SQUARE = base64.b64decode(  # A PNG of 32 by 32 pixels.
@@ -116,7 +118,7 @@ class _Checks:
 
     def foreign_history(self) -> bool:
         """a call from elsewhere is accepted with the placeholder for its signature"""
-        history = [_QUESTION, _UNSIGNED_CALL, _result()]
+        history = [_QUESTION, _UNSIGNED_CALL, _RESULT]
         chat = self._client.chat(self._model, history=history, **_LIMITS)
         self.costs.append(chat.cost)
         return chat.send().ok
@@ -191,49 +193,6 @@ def _silence() -> bytes:
         return buffer.getvalue()
 
 
-def _result(**more: Any) -> Json:
-    answer = {"name": "get_time", "response": {"output": "12:00"}, **more}
-    return {"role": "user", "parts": [{"functionResponse": answer}]}
-
-
-def _body(*contents: Json, **config: Any) -> Json:
-    return {"contents": list(contents), "generationConfig": {"maxOutputTokens": 20, **config}}
-
-
-def _doubtful_bodies() -> dict[str, Json]:
-    """Return bodies that we think some model or back end refuses."""
-    signed = {**_GET_TIME, "thoughtSignature": "skip_thought_signature_validator"}
-    call = {"role": "model", "parts": [signed]}
-    audio = {"inlineData": {"mimeType": "audio/wav", "data": base64.b64encode(_silence()).decode()}}
-    prefill = {"role": "model", "parts": [{"text": "It is"}]}
-    both = {"thinkingLevel": "LOW", "thinkingBudget": 1024}
-    return {
-        "a turn with no role": _body({"parts": _QUESTION["parts"]}),
-        "a last turn of the model's": _body(_QUESTION, prefill),
-        "a history that opens with a call": _body(call, _result()),
-        "a call with no signature": _body(_QUESTION, _UNSIGNED_CALL, _result()),
-        "audio inside a tool's result": _body(_QUESTION, call, _result(parts=[audio])),
-        "a penalty": _body(_QUESTION, presencePenalty=0.5),
-        "the level MINIMAL": _body(_QUESTION, thinkingConfig={"thinkingLevel": "MINIMAL"}),
-        "a thinking budget of 0": _body(_QUESTION, thinkingConfig={"thinkingBudget": 0}),
-        "a level beside a budget": _body(_QUESTION, thinkingConfig=both),
-        "a second candidate": _body(_QUESTION, candidateCount=2),
-        "an empty entry in tools": {**_body(_QUESTION), "tools": [{}]},
-        "a hosted tool beside functions": {
-            **_body({"role": "user", "parts": [{"text": _PROMPT}]}),
-            "tools": [
-                {"googleSearch": {}},
-                {"functionDeclarations": [tools.declaration(get_time)]},
-            ],
-        },
-        "JSON output beside a forced call": {
-            **_body(_QUESTION, responseMimeType="application/json"),
-            "tools": [{"functionDeclarations": [tools.declaration(get_time)]}],
-            "toolConfig": _MUST_CALL,
-        },
-    }
-
-
 class _Refusals:
     """Sends bodies as they are, and compares the server's verdict with the simulator's."""
 
@@ -247,14 +206,15 @@ class _Refusals:
         accepted: list[bool] = []
 
         def plain() -> bool:
-            accepted.append(self._is_accepted(_body(_QUESTION)))
+            accepted.append(self._is_accepted(BUNDLED["probes"]["plain"]))
             return accepted[0]
 
         yield "a plain body is accepted", plain
         if accepted != [True]:
             return
         target = Call(self._session.endpoint.backend, self._model, "generateContent")
-        for about, body in _doubtful_bodies().items():
+        for row in BUNDLED["probes"]["rows"]:
+            about, body = row["about"], row["body"]
             findings = validate.examine_body(target, body)[1]
             rules = [finding.rule for finding in findings if finding.rule.startswith("REFUSE")]
             if rules:

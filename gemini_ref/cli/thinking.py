@@ -7,6 +7,7 @@ import json
 
 from .._rules import lookup
 from .._rules.tables import Table
+from ..thinking import find_row
 from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         level: lookup.thinking_config(args.model, level, force=args.force, tables=tables)
         for level in levels
     }
-    row = lookup.thinking_row(args.model, tables)
+    row = find_row(tables["thinking"], args.model)  # The look-ups above have found it.
     why = _explain(tables["thinking"], row, args.force)
     if args.json:
         about = {name: row.get(name) for name in ("default", "source", "read")}
