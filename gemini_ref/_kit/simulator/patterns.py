@@ -39,15 +39,15 @@ class _Speller:
         self._classes: dict[str, list[str]] = {}
 
     def write(self, tree: Any) -> str:
-        return "".join(self._node(node, tree.state) for node in tree)
+        return "".join(map(self._node, tree))
 
-    def _node(self, node: Any, state: Any) -> str:
+    def _node(self, node: Any) -> str:
         code, argument = str(node[0]), node[1]
         if code == "LITERAL":
             return chr(argument)
         if code in ("IN", "ANY", "NOT_LITERAL"):  # Such as `[a-f]`, `.` and `[^,]`.
             if str(node) not in self._classes:
-                find = _compiler.compile(_parser.SubPattern(state, [node])).findall
+                find = _compiler.compile(_parser.SubPattern(_parser.State(), [node])).findall
                 self._classes[str(node)] = find(_ASCII) or find("".join(map(chr, range(0xD800))))
             return str(self._choose(self._classes[str(node)]))
         if code == "BRANCH":

@@ -167,6 +167,7 @@ class _Sampler:
             wanted = min(schema.get("minContains", 1), _MAX_SIZE)
             prefix = prefix + [_merged(rest, schema["contains"])] * wanted
         length = max(least, len(prefix), 1) if self._is_full(refs, n) else least
+        length = min(length, schema.get("maxItems", math.inf))
         if length > _MAX_SIZE:
             raise _NoValue
         items: list[Any] = []
@@ -175,7 +176,7 @@ class _Sampler:
         is_plain = isinstance(rest, dict) and rest.get("type") in ("string", "integer")
         step = 1 if is_plain or taken is items else 0
         try:
-            for index in range(min(length, schema.get("maxItems", length))):
+            for index in range(length):
                 inner = prefix[index] if index < len(prefix) else rest
                 items.append(self.value(inner, refs, n + step * index, taken))
         except _NoValue:

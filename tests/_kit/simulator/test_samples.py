@@ -242,7 +242,7 @@ def test_a_function_whose_arguments_cannot_be_made_up_is_not_called(post):
         Annotated[dict[int, str], at.MinLen(3)],
         Annotated[list[decimal.Decimal], pydantic.Field(min_length=3)],
         Annotated[set[int], pydantic.Field(min_length=200)],
-        Annotated[str, pydantic.Field(pattern="^[α-ω]{3}$")],
+        Annotated[str, pydantic.Field(pattern="^(é|è)[一-龥]{3}$")],
         Annotated[str, pydantic.Field(pattern="^(ab)+$", min_length=5)],
         Annotated[str, pydantic.Field(pattern="end$", min_length=9)],
         Annotated[int, pydantic.Field(multiple_of=7, lt=-3)],
