@@ -1,13 +1,15 @@
-"""Checks that the suite tells apart the releases before and after each bug in bugs.json.
+"""Checks that the suite tells apart the releases before and after each bug that is listed here.
 
-    python spec/bugs/check.py                   # every bug
-    python spec/bugs/check.py litellm --show    # one client's, with each failure
+    python spec/bugs/check.py                    # every bug, by the case that is recorded for it
+    python spec/bugs/check.py litellm --show     # one client's, with each failure
+    python spec/bugs/check.py agno --search      # run the whole suite, and list what each fix mends
 
 It needs uv, npm and Node.js 22, and installs the releases under .scratch/.
-The exit status is 1 if any result differs from what bugs.json records.
+The exit status is 1 if any result differs from what the lists record.
 """
 
 import argparse
+import collections
 import json
 import re
 import shutil
@@ -15,17 +17,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-from releases import install
+from releases import DEPENDENCIES_OF, install
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+LISTS = ("bugs.json", "first-try.json")
 
 
-def grade(adapter, cases, report):
-    """Run some cases against an adapter's command, and return each result by the case's name."""
+def grade(adapter, report, cases=()):
+    """Run these cases, or else the whole suite, and return each result by the case's name."""
     report.unlink(missing_ok=True)
-    # A large client is slow to start the first time, while Python compiles it.
-    options = ["--jobs", "1", "--timeout", "120", "--json", report]
+    options = ["--json", report]
+    if cases:  # A large client is slow to start the first time, while Python compiles it.
+        options += ["--jobs", "1", "--timeout", "120"]
     for name in sorted(cases):
         options += ["--case", name]
     command = [sys.executable, "-m", "gemini_ref", "conform", *options, "--", *adapter]
@@ -53,22 +57,42 @@ def verdict(bug, before, after):
     return None
 
 
+def graded_pairs(name, client, bugs, scratch, whole_suite):
+    """Yield each bug of a client with the results before and after its fix."""
+    cases = collections.defaultdict(set)  # By the day of the dependencies, and the release.
+    for bug in bugs:
+        for side in ("before", "after"):
+            cases[bug.get("dependencies_of", DEPENDENCIES_OF), bug[side]].add(bug.get("case"))
+    results = {}
+    for bug in bugs:
+        day = bug.get("dependencies_of", DEPENDENCIES_OF)
+        try:
+            adapters = install(name, client, [r for d, r in cases if d == day], scratch, day)
+        except subprocess.CalledProcessError as error:
+            sys.exit(f"{name} could not be installed:\n{error.stderr}")
+        for release in (bug["before"], bug["after"]):
+            if (day, release) not in results:
+                report = scratch / day / f"{name.replace('/', '-')}-{release}.json"
+                wanted = () if whole_suite else cases[day, release]
+                results[day, release] = grade(adapters[release], report, wanted)
+        yield bug, results[day, bug["before"]], results[day, bug["after"]]
+
+
+def search(name, client, bugs, scratch):
+    """Print the cases that fail before each fix and pass after it, for a reader to judge."""
+    for bug, before, after in graded_pairs(name, client, bugs, scratch, whole_suite=True):
+        print(f"{name} {bug['after']}  {bug['fault']}", flush=True)
+        for case, result in before.items():
+            if (result["status"], after[case]["status"]) == ("failed", "passed"):
+                print(f"    {case}: {describe(result)[:300]}", flush=True)
+
+
 def check(name, client, bugs, scratch, show):
     """Check one client's bugs. Return how many are confirmed, and how many are not as recorded."""
-    wanted = {}
-    for bug in bugs:
-        for release in (bug["before"], bug["after"]):
-            wanted.setdefault(release, set()).add(bug["case"])
-    try:
-        adapters = install(name, client, wanted, scratch)
-    except subprocess.CalledProcessError as error:
-        sys.exit(f"{name} could not be installed:\n{error.stderr}")
-    results = {}
     confirmed = surprises = 0
-    for bug in bugs:
-        for release in {bug["before"], bug["after"]} - results.keys():
-            results[release] = grade(adapters[release], wanted[release], scratch / "report.json")
-        before, after = (results[bug[side]][bug["case"]] for side in ("before", "after"))
+    with_case = [bug for bug in bugs if "case" in bug]
+    for bug, *sides in graded_pairs(name, client, with_case, scratch, whole_suite=False):
+        before, after = (results[bug["case"]] for results in sides)
         problem = verdict(bug, before, after)
         confirmed += problem is None
         line = f"{name} {bug['after']}  {bug['case']}  "
@@ -83,29 +107,34 @@ def check(name, client, bugs, scratch, show):
 
 
 def main():
-    data = json.loads((HERE / "bugs.json").read_bytes())
+    lists = [json.loads((HERE / name).read_bytes()) for name in LISTS]
+    clients = {name: client for each in lists for name, client in each["clients"].items()}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("clients", nargs="*", help=f"any of {', '.join(data['clients'])}")
+    parser.add_argument("clients", nargs="*", help=f"any of {', '.join(clients)}")
     parser.add_argument("--show", action="store_true", help="print how each old release failed")
+    parser.add_argument("--search", action="store_true", help="run the whole suite on each release")
     parser.add_argument("--scratch", type=Path, default=ROOT / ".scratch" / "bugs")
     arguments = parser.parse_args()
-    names = arguments.clients or list(data["clients"])
-    if unknown := set(names) - data["clients"].keys():
-        parser.error(f"bugs.json has no client named {', '.join(sorted(unknown))}")
-    installers = {"npm" if data["clients"][name]["registry"] == "npm" else "uv" for name in names}
+    names = arguments.clients or list(clients)
+    if unknown := set(names) - clients.keys():
+        parser.error(f"no list has a client named {', '.join(sorted(unknown))}")
+    installers = {"npm" if clients[name]["registry"] == "npm" else "uv" for name in names}
     if missing := [program for program in sorted(installers) if not shutil.which(program)]:
         sys.exit(f"Install {' and '.join(missing)} first.")
 
     scratch = arguments.scratch.resolve()
-    scratch.mkdir(parents=True, exist_ok=True)
     tried = confirmed = surprises = 0
     for name in names:
-        bugs = [bug for bug in data["bugs"] if bug["client"] == name]
-        caught, unexpected = check(name, data["clients"][name], bugs, scratch, arguments.show)
+        bugs = [bug for each in lists for bug in each["bugs"] if bug["client"] == name]
+        if arguments.search:
+            search(name, clients[name], bugs, scratch)
+            continue
+        caught, unexpected = check(name, clients[name], bugs, scratch, arguments.show)
         tried += len(bugs)
         confirmed += caught
         surprises += unexpected
-    print(f"\n{confirmed} of {tried} confirmed; {surprises} not as recorded.")
+    if tried:
+        print(f"\n{confirmed} of {tried} confirmed; {surprises} not as recorded.")
     return 1 if surprises else 0
 
 

@@ -2,6 +2,7 @@
 
 That parser takes camelCase or snake_case names, enums in any letter case, numbers in quotes, null
 for "unset", and one value for a list of one. It refuses what it does not know (REFUSE-4 to 7).
+What it knows is in spec/tables/fields.json.
 """
 
 from __future__ import annotations
@@ -12,12 +13,15 @@ import functools
 import math
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
+from ..._rules.tables import BUNDLED
 from .call import Finding
-from .messages import ENUMS, MESSAGES
 from .server import Path, path_text
+
+MESSAGES: dict[str, dict[str, str]] = BUNDLED["fields"]["messages"]
+ENUMS: dict[str, list[str]] = BUNDLED["fields"]["enums"]
 
 _MAX_DEPTH = 100
 _PLAIN_TYPES: dict[str, type] = {"text": str, "flag": bool, "object": dict, "any": object}
@@ -30,22 +34,19 @@ _UNREADABLE = object()  # Stands for a value that has been reported, and is left
 @functools.cache
 def fields(message: str, backend: str) -> dict[str, str]:
     """Return the type of each field that `message` has on a back end."""
-    entries = (word.partition(":") for word in _words(MESSAGES[message], backend))
-    return {name: kind for name, _, kind in entries}
+    return {name: MESSAGES[message][entry] for entry, name in _on(backend, MESSAGES[message])}
 
 
 @functools.cache
 def enum_values(enum: str, backend: str) -> dict[str, str]:
     """Return the values of an enum on a back end, each under its spelling in upper case."""
-    prefix, endings = ENUMS[enum]
-    return {(prefix + ending).upper(): prefix + ending for ending in _words(endings, backend)}
+    return {name.upper(): name for _, name in _on(backend, ENUMS[enum])}
 
 
-def _words(entries: str, backend: str) -> Iterator[str]:
-    own = "V." if backend == "vertex" else "D."
-    for word in entries.split():
-        if word.startswith(own) or "." not in word:
-            yield word.removeprefix(own)
+def _on(backend: str, entries: Iterable[str]) -> list[tuple[str, str]]:
+    """Return the table's entries that a back end has, each with its name."""
+    own, other = ("V.", "D.") if backend == "vertex" else ("D.", "V.")
+    return [(entry, entry.removeprefix(own)) for entry in entries if not entry.startswith(other)]
 
 
 def read(value: Any, message: str, backend: str) -> tuple[Any, list[Finding]]:
@@ -95,7 +96,7 @@ class _Reader:
         self._backend = backend
 
     def read(self, value: Any, kind: str, path: Path) -> Any:
-        """Return `value` as the type `kind` of messages.py."""
+        """Return `value` as the type that the table calls `kind`."""
         if kind in MESSAGES and isinstance(value, dict):
             return self._message(value, kind, path)
         if kind in _PLAIN_TYPES and isinstance(value, _PLAIN_TYPES[kind]):

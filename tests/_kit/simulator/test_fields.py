@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gemini_ref._kit.simulator import fields, messages
+from gemini_ref._kit.simulator import fields
 
 FILES = {"developer": "developer-v1beta.json", "vertex": "vertex-v1.json"}
 SCALARS = {"string": "text", "boolean": "flag", "integer": "whole", "number": "number"}
@@ -37,7 +37,7 @@ def compare(backend, schemas):
     def visit(kind, theirs, where):
         name = theirs.get("$ref")
         theirs = schemas.get(name, theirs)
-        if kind in messages.MESSAGES:
+        if kind in fields.MESSAGES:
             if (kind, name) not in seen:
                 seen.add((kind, name))
                 ours, properties = fields.fields(kind, backend), theirs["properties"]
@@ -45,7 +45,7 @@ def compare(backend, schemas):
                 lacking.update(f"{kind}.{field}" for field in properties.keys() - ours.keys())
                 for field in ours.keys() & properties.keys():
                     visit(ours[field], properties[field], f"{kind}.{field}")
-        elif kind in messages.ENUMS:
+        elif kind in fields.ENUMS:
             seen.add((kind, name))
             ours = set(fields.enum_values(kind, backend).values())
             extra.update(f"{kind}.{value}" for value in ours - set(theirs["enum"]))
@@ -73,7 +73,7 @@ def test_every_field_type_and_enum_value_is_googles(schema_folder):
         extra, lacking, seen = compare(backend, load(schema_folder, backend))
         assert extra == set(NEWER[backend].split()) and lacking == MISNAMED[backend]
         compared |= seen
-    assert compared == messages.MESSAGES.keys() | messages.ENUMS.keys()
+    assert compared == fields.MESSAGES.keys() | fields.ENUMS.keys()
 
 
 def test_a_change_in_a_document_is_noticed(schema_folder):

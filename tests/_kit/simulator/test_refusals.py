@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FLASH, LITE, ROOT, model, user
 
-from gemini_ref._kit.simulator import check_turns, messages, validate
+from gemini_ref._kit.simulator import check_turns, fields, validate
 from gemini_ref._kit.simulator.call import Call
 from gemini_ref._kit.simulator.server import Refusal, Request, path_text
 from gemini_ref._kit.simulator.stock import StockAnswer
@@ -422,7 +422,7 @@ def test_a_refusal_carries_the_offending_part(post):
     assert post(body).json()["error"]["details"][0]["fieldViolations"][0]["field"] == where
 
 
-NAMES = sorted(set(re.findall(r"(\w+):", " ".join(messages.MESSAGES.values()))))
+NAMES = sorted({name.rpartition(".")[2] for each in fields.MESSAGES.values() for name in each})
 SMALL = [row[2] for row in FOUND if len(json.dumps(row[2])) < 999]
 VALUES = st.recursive(
     st.sampled_from([None, True, 0, -1, 1.5, 10**400, "", "a", "1e999", "\ud800", "ANY", [], {}]),
