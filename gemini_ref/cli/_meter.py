@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from datetime import timedelta
 
 from .._jobs.results import JobProgress
 from . import _terminal as terminal
@@ -31,13 +32,7 @@ class Meter:
         text += f", ${progress.cost.total:.4f}{'' if progress.cost.complete else ' or more'}"
         seconds = time.monotonic() - self._started
         if self._batch:
-            return f"{text}, waited {_duration(seconds)}"
-        if bought := progress.done - progress.reused:  # A reused row says nothing of the pace.
-            return f"{text}, {_duration(seconds / bought * (total - progress.done))} left"
+            text += f", waited {timedelta(seconds=round(seconds))}"
+        elif bought := progress.done - progress.reused:  # A reused row says nothing of the pace.
+            text += f", {timedelta(seconds=round(seconds / bought * (total - progress.done)))} left"
         return text
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -7,9 +7,10 @@ import json
 import re
 from typing import Any
 
-from .._errors import GeminiError
+from .._errors import GeminiError, InvalidRequest
 from .._jobs.results import JobResult
 from .._schema import keep_digits, write_json
+from .._turn.saved import error_as_json
 from ..wire import Json
 from . import _failures as failures
 from . import _terminal as terminal
@@ -24,35 +25,46 @@ _NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 _MORE_FIELDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if")
 
 
+def line(form: JsonLines | Csv, result: JobResult[Row]) -> str:
+    """Return a row's line. One that cannot be shown fails, and does not stop the others."""
+    try:
+        return form.line(result)
+    except (GeminiError, RecursionError) as error:  # Such as damaged media, or deep nesting.
+        text = result.reply and result.reply.text
+        result.error = InvalidRequest(f"this row cannot be shown: {error}. The answer was: {text}")
+        result.item = {k: v for k, v in result.item.items() if not isinstance(v, (list, dict))}
+        result.reply = None
+        return form.line(result)
+
+
 class JsonLines:
     """FILE-8: a row is what `ask --json` shows of its reply, with the row's own fields."""
 
     head = ""
 
     def __init__(self, schema: Json | None) -> None:
-        self._schema = schema
+        self._has_schema = schema is not None
 
     def line(self, result: JobResult[Row]) -> str:
-        shown = {"index": result.index, "input": result.item, "reused": result.reused}
-        try:
-            return _json_line(shown | self._answer(result))
-        except (GeminiError, ValueError, RecursionError) as error:  # The other rows still print.
-            text = result.reply and result.reply.text
-            answer = failures.answer_json(None, GeminiError(f"this row cannot be shown: {error}"))
-            answer.update(input=None, text=text, json=None, cost=result.cost.to_dict())
-            return _json_line(shown | answer)
-
-    def _answer(self, result: JobResult[Row]) -> Json:
-        reply = result.reply
-        return failures.answer_json(reply, result.error) | {
+        reply, answer = result.reply, _parsed(result) if self._has_schema else None
+        shown = {
+            "index": result.index,
+            "input": result.item,
+            "reused": result.reused,
+            **failures.answer_json(reply, None if reply else result.error),
+            "ok": result.ok,
+            "error": result.error and error_as_json(result.error),
             "text": reply and reply.text,
-            "json": _parsed(result) if self._schema is not None else None,
+            "json": answer,
             "cost": result.cost.to_dict(),  # Of every try, and not of the last reply alone.
             "media": [
                 {"mime_type": media.mime_type, "data": base64.b64encode(media.data).decode()}
                 for media in (reply.media if reply else ())
             ],
         }
+        if write_json([result.item, answer]) == json.dumps([result.item, answer]):
+            return terminal.json_text(shown, indent=None)  # No digits to keep, which is slow.
+        return write_json(shown, lambda plain: terminal.json_text(plain, indent=None)[:-1]) + "\n"
 
 
 class Csv:
@@ -74,7 +86,7 @@ class Csv:
 
     def line(self, result: JobResult[Row]) -> str:
         text = result.reply.text if result.reply else ""
-        error = failures.message(result.error) if result.error else ""
+        error = result.error.problem if result.error else ""
         answer = _parsed(result) if self._fields else None
         if not isinstance(answer, dict):
             answer = {}
@@ -83,10 +95,8 @@ class Csv:
         values = [result.item.get(key) for key in self._keys]
         values += [answer.get(field) for field in self._fields]
         values += [text] * self._has_whole_answer
-        cost = f"{result.cost.total:f}".replace(".", self._point)
-        return self._join(
-            [*values, result.ok, error, cost + " or more" * (not result.cost.complete)]
-        )
+        cost = f"{result.cost.total:f}{'' if result.cost.complete else ' or more'}"
+        return self._join([*values, result.ok, error, cost.replace(".", self._point)])
 
     def _join(self, values: list[Any]) -> str:
         return self._separator.join(map(self._cell, values)) + "\r\n"
@@ -113,7 +123,3 @@ def _free_name(name: str, taken: set[str]) -> str:
 def _parsed(result: JobResult[Row]) -> Any:
     """Return the answer that the job has checked against the schema, with its numbers' digits."""
     return json.loads(result.reply.text, parse_float=keep_digits) if result.ok else None
-
-
-def _json_line(value: Json) -> str:
-    return write_json(value, lambda plain: terminal.json_text(plain, indent=None)[:-1]) + "\n"

@@ -21,14 +21,12 @@ from .._schema import keep_digits
 from . import _attachments as attachments
 from . import _terminal as terminal
 from ._arguments import STANDARD_INPUT
-from ._table import BadLine, Record, first_records, read_table
-from ._template import Row, field_text, folded
+from ._table import BadLine, Record, Table, first_records, read_table
+from ._template import Row, field, folded
 
 FORMATS = ("csv", "tsv", "raw-tsv", "json", "jsonl", "lines")
-_EXTENSIONS = {
-    **{".csv": "csv", ".tsv": "tsv", ".tab": "tsv"},
-    **{".json": "json", ".jsonl": "json", ".ndjson": "json"},
-}
+_EXTENSIONS = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
+_EXTENSIONS |= {".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _LINE_NAMES = ("text", "line")  # What a template may call a plain line.
 _MEGABYTE = 1_000_000
 _MAX_MEGABYTES = 2000
@@ -48,47 +46,43 @@ class Input(NamedTuple):
     separator: str = ","
 
 
-def read(file: str | None, names: Sequence[str], given: str | None, encoding: str) -> Input:
+def read(file: str, names: Sequence[str], given: str | None, encoding: str) -> Input:
     """Return the rows of a file or the pipe. Each has the fields `names`. `given` is --format."""
     if not names:
         raise InvalidRequest(
             "the template names no column, so every row would get the same prompt; "
             'write it as in "Classify: {text}"'
         )
-    title = "the piped input" if file is None or file in STANDARD_INPUT else file
-    text = _text_of(file or "-", title, encoding)
-    extension = os.path.splitext(title)[1].lower()
-    try:
-        kind = given or _EXTENSIONS.get(extension) or _only_format(text, names, extension)
-        if kind == "lines" and not _can_be_lines(names):
-            raise InvalidRequest("plain lines have no columns; write {text} for the line")
-        if kind == "lines" or not text.strip():
-            lines = filter(None, map(str.strip, text.split("\n")))
-            return Input([dict.fromkeys(names, line) for line in lines], {names[0]: names[0]})
-        if kind in ("json", "jsonl"):
-            rows = _json_rows(text, names)
-            return Input(rows, {key: key for row in rows for key in row})
-        header, table = read_table(text, names, kind)
-        if header.line > 1:
-            terminal.inform(f"the header is line {header.line}; the lines above it are no rows")
-        return _named(header, table, names)
-    except BadLine as fault:
-        raise InvalidRequest(f"{title}, {fault}") from None
+    text = _text_of(file, encoding)
+    extension = os.path.splitext(file)[1].lower()
+    kind = given or _EXTENSIONS.get(extension) or _only_format(text, names, extension)
+    if kind == "lines" and not _can_be_lines(names):
+        raise InvalidRequest("plain lines have no columns; write {text} for the line")
+    if kind == "lines" or not text.strip():
+        lines = filter(None, map(str.strip, text.split("\n")))
+        return Input([dict.fromkeys(names, line) for line in lines], {names[0]: names[0]})
+    if kind in ("json", "jsonl"):
+        rows = _json_rows(text, names)
+        return Input(rows, {key: key for row in rows for key in row})
+    header, table = read_table(text, names, kind)
+    if header.line > 1:
+        terminal.inform(f"the header is line {header.line}; the lines above it are no rows")
+    return _named(header, table, names)
 
 
-def _text_of(file: str, title: str, encoding: str) -> str:
+def _text_of(file: str, encoding: str) -> str:
     if file in STANDARD_INPUT and not terminal.has_piped_input():
         raise InvalidRequest("there are no rows: name a file, pipe one in, or use --each")
     with sys.stdin.buffer if file in STANDARD_INPUT else media.open_file(file) as source:
         blocks = iter(lambda: source.read(_MEGABYTE), b"")
         data = b"".join(itertools.islice(blocks, _MAX_MEGABYTES))
         if next(blocks, None):
-            raise InvalidRequest(f"{title} is over {_MAX_MEGABYTES:,} MB; split it into parts")
+            raise InvalidRequest(f"the input is over {_MAX_MEGABYTES:,} MB; split it into parts")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InvalidRequest(f"{title} is a workbook or an archive; save the sheet as CSV")
-    text = attachments.decode(data, encoding, title)
+        raise InvalidRequest("the input is a workbook or an archive; save the sheet as CSV")
+    text = attachments.decode(data, encoding, "the input")
     if "\0" in text:
-        raise InvalidRequest(f"{title} holds a NUL byte; remove it, or try --encoding utf-16")
+        raise InvalidRequest("the input holds a NUL byte; remove it, or try --encoding utf-16")
     return text.replace("\n\ufeff", "\n")  # Files that were joined have a BOM on later lines.
 
 
@@ -123,7 +117,7 @@ def _json_rows(text: str, names: Sequence[str]) -> list[Row]:
                 if not isinstance(row, dict):
                     raise ValueError("it is not an object")
                 for name in names:
-                    field_text(row, name)
+                    field(row, name)
                 rows.append(row)
         except json.JSONDecodeError as error:
             raise BadLine(error.lineno, f"this is not JSON ({error.msg})") from None
@@ -133,7 +127,7 @@ def _json_rows(text: str, names: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _named(header: Record, table: list[list[str]], names: Sequence[str]) -> Input:
+def _named(header: Record, table: Table, names: Sequence[str]) -> Input:
     """Return a table's rows. A column's key is as the template spells it, or else in snake_case."""
     spellings = {folded(name): name for name in names}
     titles: dict[str, str] = {}

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._errors import InvalidRequest
 from ._template import folded
 
 _SEPARATORS = ",;\t|"
@@ -18,12 +19,14 @@ _NO_SEPARATOR = "\0"  # For a table of one column, in which a comma is text. No 
 _HEADER_WITHIN = 100  # Lines.
 _NEEDS_QUOTES = re.compile(r'[",;]|^\s|\s$|^$')  # Why a spreadsheet would quote a cell.
 
+Table = list[list[str]]  # The cells of each row.
 
-class BadLine(Exception):
+
+class BadLine(InvalidRequest):
     """A line that cannot be read for certain. Lines count from 1, as in an editor."""
 
     def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
+        super().__init__(f"the input, line {line}: {problem}")
 
 
 class Record(NamedTuple):
@@ -45,18 +48,18 @@ class Record(NamedTuple):
 
 def first_records(text: str) -> list[Record]:
     """Return what could be a header: each of the first lines, as each separator would split it."""
-    found = []
+    found: list[Record] = []
     lines = itertools.islice(re.finditer(r"^.*", text, re.MULTILINE), _HEADER_WITHIN)
     for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):
         try:
             found += itertools.islice(_records(text, line.start(), number, separator, True), 1)
-        except BadLine:
-            continue  # Perhaps a title, with a quote in it.
+        except BadLine:  # Perhaps a title, with a quote in it.
+            found.append(Record(number, line.start(), separator, [line[0]]))
     return found
 
 
-def read_table(text: str, names: Sequence[str], kind: str) -> tuple[Record, list[list[str]]]:
-    """Return the header, and the cells of each row. `kind` is csv, tsv or raw-tsv."""
+def read_table(text: str, names: Sequence[str], kind: str) -> tuple[Record, Table]:
+    """Return the header and the rows. `kind` is csv, tsv or raw-tsv."""
     candidates = first_records(text)
     headers = [record for record in candidates if not record.lacking(names)]
     if not headers:
@@ -68,56 +71,52 @@ def read_table(text: str, names: Sequence[str], kind: str) -> tuple[Record, list
             "(to keep braces in the prompt, double them)",
         )
     header = min(headers, key=lambda each: (each.line, -len(each.cells)))  # FILE-3.
-    # A title that happens to be a column's name, or a line that two separators could split.
+    # It could be a title that is one column's name, a line that two separators split, or a row
+    # below the true header, as when the template says {text} and a column `type` holds "text".
+    above = [each for each in candidates if each.line == header.line - 1]
+    width = len(header.filled)
+    in_doubt = width == 1 or any(len(each.filled) == width for each in above)
     for rival in headers:
-        in_doubt = len(header.filled) == 1 or rival.line == header.line
-        if in_doubt and rival.filled != header.filled and _has_rows(text, rival, names):
+        is_rival = (in_doubt or rival.line == header.line) and rival.filled != header.filled
+        if is_rival and _read_if_possible(text, rival, names, quotes=True):
             raise BadLine(
                 header.line,
                 f"the columns could be {header.filled} or, from line {rival.line}, {rival.filled}; "
-                "remove a title, and put a cell that holds a separator in double quotes",
+                "check the template's names, remove a title, or quote cells that hold a separator",
             )
     if len(header.cells) == 1:
         header = header._replace(separator=_NO_SEPARATOR if kind == "csv" else "\t")
 
+    quotes = kind != "raw-tsv"
     if kind == "tsv" and header.separator == "\t" and '"' in text:
-        return header, _tabbed_rows(text, header, names)
-    return header, _rows(text, header, names, quotes=kind != "raw-tsv")
+        quotes = _has_quoted_cells(text, header, names)
+    return header, _rows(text, header, names, quotes=quotes)
 
 
-def _tabbed_rows(text: str, header: Record, names: Sequence[str]) -> list[list[str]]:
+def _has_quoted_cells(text: str, header: Record, names: Sequence[str]) -> bool:
     """FILE-5: between tabs, a spreadsheet quotes cells, but to most programs a quote is text."""
-    try:
-        raw = _rows(text, header, names, quotes=False)
-    except BadLine:
-        return _rows(text, header, names, quotes=True)
-    try:
-        quoted = _rows(text, header, names, quotes=True)
-    except BadLine:
-        return raw
+    raw = _read_if_possible(text, header, names, quotes=False)
+    quoted = _read_if_possible(text, header, names, quotes=True)
     for quoted_row, raw_row in zip(quoted, raw, strict=False):
         for cell, raw_cell in zip(quoted_row, raw_row, strict=False):
-            if (
-                "\t" in cell
-                or "\n" in cell
-                or (cell != raw_cell and not _NEEDS_QUOTES.search(cell))
-            ):
+            merges = "\t" in cell or "\n" in cell
+            if merges or (cell != raw_cell and not _NEEDS_QUOTES.search(cell)):
                 raise BadLine(
                     text.count("\n", 0, text.find(raw_cell, header.start)) + 1,
-                    f"the quote in {raw_cell[:40]!r} could open a cell or be text; "
-                    "add --format csv if quotes enclose cells, or --format raw-tsv if they are text",
+                    f"the quote in {raw_cell[:40]!r} could open a cell or be text; add "
+                    "--format csv if quotes enclose cells, or --format raw-tsv if they are text",
                 )
-    return quoted
+    return bool(quoted) or not raw
 
 
-def _has_rows(text: str, header: Record, names: Sequence[str]) -> bool:
+def _read_if_possible(text: str, header: Record, names: Sequence[str], *, quotes: bool) -> Table:
     try:
-        return bool(_rows(text, header, names, quotes=True))
+        return _rows(text, header, names, quotes=quotes)
     except BadLine:
-        return False
+        return []
 
 
-def _rows(text: str, header: Record, names: Sequence[str], *, quotes: bool) -> list[list[str]]:
+def _rows(text: str, header: Record, names: Sequence[str], *, quotes: bool) -> Table:
     """Return the cells of each row below `header`, or raise `BadLine` (FILE-4)."""
     top, *records = _records(text, header.start, header.line, header.separator, quotes)
     if top.cells != header.cells:
@@ -128,16 +127,15 @@ def _rows(text: str, header: Record, names: Sequence[str], *, quotes: bool) -> l
     width = len(top.cells)
     # Some programs end every row with a separator. In one row alone, it may be a sign of a split.
     all_alike = len({len(record.cells) for record in records}) == 1
-    header_line = text[top.start : text.find("\n", top.start)]
-    for line, start, separator, cells in records:
+    for line, _, separator, cells in records:
         if len(cells) < needed or (len(cells) > width and (any(cells[width:]) or not all_alike)):
             raise BadLine(
                 line,
                 f"it has {len(cells)} cell(s), and the header has {width}; a cell that holds "
                 f"{separator!r} or a line break must be in double quotes",
             )
-        if width > 1 and cells == top.cells and text.startswith(header_line, start):
-            raise BadLine(line, "it repeats the header; remove it or, if it is a row, quote it")
+        if width > 1 and cells == top.cells:
+            raise BadLine(line, "it repeats the header, as in files that were joined; remove it")
     return [record.cells for record in records]
 
 

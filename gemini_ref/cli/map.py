@@ -10,24 +10,24 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from datetime import datetime, timezone
 from decimal import Decimal
-from typing import Any
 
-from .._client import Client
-from .._errors import GeminiError, InvalidRequest, JobStopped, SchemaError, StopError
+from .._errors import GeminiError, InvalidRequest, JobStopped
 from .._files import check_writable, write_atomically
-from .._jobs.job import MAX_CONCURRENCY
+from .._jobs.arguments import MAX_CONCURRENCY
 from .._jobs.results import JobResult
-from .._turn.reply import Stop
+from .._jobs.saved import is_answer
+from .._rules.profiles import profile
+from .._turn.reply import Stop, bills_of
 from . import _arguments as arguments
 from . import _each as each
 from . import _failures as failures
 from . import _inputs as inputs
+from . import _results as results
 from . import _rows as rows
 from . import _terminal as terminal
 from ._meter import Meter
-from ._results import Csv, JsonLines
 from ._template import Row, Template
 
 ABOUT = "ask the same question of every row of a file; gives JSON Lines or CSV"
@@ -41,6 +41,7 @@ _STILL_WAITING = 75  # EX_TEMPFAIL of sysexits.h: try again later.
 # The flags that are keywords of `Client.map` and `Client.plan`, and have their defaults there.
 _LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
 _KEYWORDS = (*_LIMITS, "retry_failed", "batch", "wait")
+_log = logging.getLogger("gemini_ref.jobs")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,9 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-cost", type=_dollars, metavar="DOLLARS", help="for the whole journal")
     add("--batch", action="store_true", help="use Google's Batch service: half price, up to a day")
     add("--no-wait", action="store_false", dest="wait", help="exit with 75 while a batch runs")
-    instead = parser.add_mutually_exclusive_group().add_argument
-    instead("--dry-run", action="store_true", help="show the first prompt, the plan and its cost")
-    instead("--cancel", action="store_true", help="cancel the journal's batches, and send nothing")
+    add("--dry-run", action="store_true", help="show the first prompt, the plan and its cost")
+    add("--cancel", action="store_true", help="cancel the journal's batches, and send nothing")
     add("--give-up", action="store_true", help="cancel them, and forget any that cannot be")
     arguments.add_generation(parser)
 
@@ -85,8 +85,8 @@ def run(args: argparse.Namespace) -> int:
         args.journal = f"{name}.gemini-map.db"
     with contextlib.ExitStack() as stack:
         notices = _Notices(logging.WARNING)
-        logging.getLogger("gemini_ref.jobs").addHandler(notices)
-        stack.callback(logging.getLogger("gemini_ref.jobs").removeHandler, notices)
+        _log.addHandler(notices)
+        stack.callback(_log.removeHandler, notices)
         if args.cancel or args.give_up:
             return _cancel(args)
         command = _Command(args, stack)
@@ -98,17 +98,17 @@ class _Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         about = record.args[0] if isinstance(record.args, tuple) and record.args else None
-        is_error = isinstance(about, GeminiError)
-        terminal.inform(failures.message(about) if is_error else record.getMessage())
+        text = failures.message(about) if isinstance(about, GeminiError) else record.getMessage()
+        terminal.inform(text)
 
 
 def _cancel(args: argparse.Namespace) -> int:
     if args.dry_run:
-        raise InvalidRequest("--dry-run changes nothing, so it cannot go with --give-up")
+        raise InvalidRequest("--dry-run changes nothing, so it cannot cancel a batch")
     if args.journal is None or not os.path.exists(args.journal):
         raise InvalidRequest("there is no journal, so no batch to cancel; name it with --journal")
     with inputs.client(args) as client:
-        job = client.map(args.model, [], journal=args.journal, batch=True)
+        job = client.map(args.model, list[str](), journal=args.journal, batch=True)
         count = job.cancel(give_up=args.give_up)
     terminal.inform(f"unfinished batches of {args.journal} that were told to stop: {count}")
     return 0
@@ -124,142 +124,140 @@ class _Command:
         if args.each and args.file is not None:
             raise InvalidRequest("give a file of rows or --each, not both")
         if args.each:
-            source = each.read(args.each, template)
+            paths = each.paths(args.each, template)
+            source = rows.Input([{"file": path} for path in paths], {"file": "file"})
         else:
-            source = rows.read(args.file, template.names, args.format, args.encoding)
+            paths = [args.file or "-"]
+            source = rows.read(paths[0], template.names, args.format, args.encoding)
         self._rows = source.rows
         schema = options.get("response_schema")
         is_csv = (args.output or "").lower().endswith(".csv")
-        self._format = Csv(schema, source) if is_csv else JsonLines(schema)
+        self._form = results.Csv(schema, source) if is_csv else results.JsonLines(schema)
+        self._written = (0, 0)  # Rows and bytes of --output, as one value because of Ctrl-C.
 
         journal = args.journal
         if args.output is not None:
-            _check_output(args, [row["file"] for row in source.rows] if args.each else [args.file])
+            _check_output(args, paths)
             self._lines = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             if journal is None and not args.batch:  # If the job stops, the output is made from it.
                 journal = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "job.db")
-        self._client: Client = stack.enter_context(inputs.client(args, sends=not args.dry_run))
+        self._client = stack.enter_context(inputs.client(args, sends=not args.dry_run))
+        inputs.check(args, self._client, options)
         given = {name: value for name in _KEYWORDS if (value := getattr(args, name)) is not None}
-        self._keywords: dict[str, Any] = {**options, **given, "journal": journal}
-        self._keywords["prompt"] = self._file_prompt() if args.each else template.prompt
-        self._done = 0
-
-    def _file_prompt(self) -> Callable[[Row], object]:
-        """Return the prompt for --each. A journal of 0.2.0 knows a file by its path as typed."""
-        args, known = self._args, set()
-
-        def note(result: JobResult[Row]) -> None:
-            if result.reply is not None or getattr(result.error, "rows_waiting", 0):
-                known.add(result.item["file"])
-
-        def prompt(row: Row, as_typed: bool) -> object:
-            return each.prompt(self._template, self._client, args.encoding, row, as_typed)
-
-        if os.path.exists(args.journal or ""):
-            paths = [row for row in self._rows if os.path.dirname(row["file"])]
-            keywords = {**self._keywords, "prompt": lambda row: prompt(row, True)}
-            self._client.plan(args.model, paths, each=note, **keywords)
-        return lambda row: prompt(row, row["file"] in known)
+        # The arguments of `Client.map` and `Client.plan`, but for the rows.
+        self._job = {**options, **given, "model": args.model, "journal": journal}
+        self._job["prompt"] = template.prompt
+        if args.each:
+            self._job["prompt"] = each.prompt(paths, template, args, self._client, self._job)
 
     def show_plan(self) -> int:
-        args = self._args
-        plan = self._client.plan(args.model, self._rows[: args.limit], **self._keywords)
+        plan = self._client.plan(items=self._rows[: self._args.limit], **self._job)
         for first in self._rows[:1]:
-            attached = f"[{first['file']}]\n" if args.each else ""
+            attached = f"[{first['file']}]\n" if self._args.each else ""
             terminal.write(f"The first prompt:\n{attached}{self._template.fill(first)}\n\n")
         terminal.write(
             f"{plan.rows:,} {'row' if plan.rows == 1 else 'rows'}: {plan.reused:,} reused, "
             f"{plan.failed:,} failed, {plan.waiting:,} waiting, {plan.to_buy:,} to buy.\n"
         )
         for label, cost in ("Expected cost", plan.expected_cost), ("At most", plan.highest_cost):
-            terminal.write(f"{label}: {'not known' if cost is None else f'${cost:,.4f}'}\n")
+            terminal.write(f"{label}: {'not known' if cost is None else f'${cost:,.6f}'}\n")
         terminal.write("Nothing was sent.\n")
         return 0
 
     def run(self) -> int:
         """Run the job. If it stops, still write the output, and say how to go on."""
+        started = datetime.now(timezone.utc)
         try:
             status = self._buy()
         except (JobStopped, KeyboardInterrupt) as stop:
-            self._save_output()
-            if self._args.journal is not None:
+            self._save_output(started)
+            if journal := self._args.journal:
                 is_at_cap = getattr(stop, "option", None) == "max_cost"
                 how = "a higher --max-cost" if is_at_cap else "the same command"
-                terminal.note(
-                    f"what has finished is in {self._args.journal}; {how} goes on from there"
-                )
+                terminal.inform(f"what has finished is in {journal}; {how} goes on from there")
             if isinstance(stop, JobStopped) and stop.rows_waiting and stop.error is None:
                 terminal.inform(stop.problem)
                 return _STILL_WAITING
             raise
-        self._save_output()
+        self._save_output(started)
         return status
 
     def _buy(self) -> int:
         args, items = self._args, self._rows[: self._args.limit]
         meter = Meter(len(items), args.batch)
-        progress = meter.update if terminal.shows_status() else None
         failed: Counter[str] = Counter()
         reused = 0
         with terminal.ticking(meter.line):
-            job = self._client.map(args.model, items, progress=progress, **self._keywords)
+            progress = meter.update if terminal.shows_status() else None
+            job = self._client.map(items=items, progress=progress, **self._job)
             if args.batch and args.wait:
                 terminal.inform("waiting for Google's Batch service; it is safe to stop and return")
             # Held here so that the `with` block ends the job, and Ctrl-C does not wait for rows.
-            results = iter(job)
+            delivered = iter(job)
             with job:
-                for result in results:
+                for result in delivered:
                     self._write(result)
                     reused += result.reused
                     if not result.ok:
-                        failed[_cure(result)] += 1
-        summary = f"rows: {len(items):,}, failed: {failed.total():,}, reused: {reused:,}"
-        summary += f"; cost: {job.cost()}" + (
-            f", for all of {args.journal}" if args.journal else ""
-        )
-        (terminal.complain if failed else terminal.inform)(summary)
+                        failed[self._cure(result)] += 1
+        scope = f", for all of {args.journal}" if args.journal else ""
+        counts = f"rows: {len(items):,}, failed: {failed.total():,}, reused: {reused:,}"
+        (terminal.complain if failed else terminal.inform)(f"{counts}; cost: {job.cost()}{scope}")
         for cure, count in failed.items() if args.journal else ():
             terminal.inform(f"  {count:,} {cure}")
         return 1 if failed else 0
 
+    def _cure(self, result: JobResult[Row]) -> str:
+        """Return what is wrong with a row that is not `ok`, and what mends it (JOB-3)."""
+        if isinstance(result.error, InvalidRequest):
+            return "could not be sent or shown; see the errors, and change the input"
+        if not is_answer(result.reply, result.error):
+            return "got no answer; the same command sends them again"
+        if result.reply and result.reply.stop is Stop.LENGTH:
+            model = profile(self._args.model, tables=inputs.tables(self._args))
+            budget = self._job.get("max_output_tokens")
+            # With no budget, only a model that continues is given less than all that it has.
+            can_be_raised = budget != model.output_limit if budget else bool(model.hop_limit)
+            if can_be_raised:
+                return "ran out of budget; a higher --max-tokens buys only those again"
+        return "got an answer that is not ok; --retry-failed buys only those again"
+
     def _write(self, result: JobResult[Row]) -> None:
-        """Write a row's line, unless it has been written."""
-        if result.index < self._done:
-            return
-        line = self._format.line(result)
+        line = results.line(self._form, result)
         if self._args.output is None:
             terminal.write(line)
         else:
             self._lines.write(line.encode("utf-8", "backslashreplace"))
-        self._done += 1
+            self._written = (result.index + 1, self._lines.tell())
 
-    def _save_output(self) -> None:
+    def _save_output(self, started: datetime) -> None:
         """Replace --output. The rows that the job did not deliver come from the journal."""
+
+        def write_from_journal(result: JobResult[Row]) -> None:
+            if result.index >= count:
+                if result.reply and bills_of(result.reply)[0].terms.at >= started:
+                    result.reused = False  # It was bought in this run, behind a slower row.
+                self._write(result)
+
         if self._args.output is None:
             return
         self._client.close()  # After Ctrl-C, this ends the rows in flight.
-        if self._done < len(self._rows):
-            self._client.plan(self._args.model, self._rows, each=self._write, **self._keywords)
+        count, size = self._written
+        self._lines.truncate(self._lines.seek(size))
+        if count < len(self._rows):
+            self._client.plan(items=self._rows, each=write_from_journal, **self._job)
         self._lines.seek(0)
-        head = self._format.head.encode("utf-8", "backslashreplace")
+        head = self._form.head.encode("utf-8", "backslashreplace")
         write_atomically(self._args.output, itertools.chain([head], self._lines), private=False)
 
 
-def _check_output(args: argparse.Namespace, sources: list[str | None]) -> None:
+def _check_output(args: argparse.Namespace, sources: list[str]) -> None:
     check_writable(args.output)
     if args.output.lower().endswith((".xlsx", ".xls")):
         raise InvalidRequest("--output writes no workbook; name a .csv file, which Excel opens")
     for name in filter(None, [*sources, args.journal, args.schema, args.system_file]):
-        if os.path.realpath(name) == os.path.realpath(args.output):
-            raise InvalidRequest(f"--output would replace {name}, which the job reads")
-
-
-def _cure(result: JobResult[Row]) -> str:
-    """Return what is wrong with a row that is not `ok`, and what mends it."""
-    if isinstance(result.error, InvalidRequest):
-        return "could not be sent; their errors say what to change in the input"
-    if isinstance(result.error, (StopError, SchemaError)):
-        if result.reply.stop is Stop.LENGTH:
-            return "ran out of budget; a higher --max-tokens buys only those again"
-        return "have an answer that is not ok; --retry-failed buys only those again"
-    return "got no answer; the same command sends them again"
+        is_same = os.path.realpath(name) == os.path.realpath(args.output)
+        with contextlib.suppress(OSError):  # It may be spelt otherwise, or be opened by the shell.
+            is_same = os.path.samefile(0 if name in arguments.STANDARD_INPUT else name, args.output)
+        if is_same:
+            raise InvalidRequest(f"the job reads {args.output}; name another file with --output")

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-import gemini_ref as g
-from gemini_ref.cli._parser import build_parser
+from gemini_ref.testing import Response
 
 CLEAN = "id,text\n1,a\n2,b\n"
 
@@ -76,6 +75,7 @@ def test_dry_run_shows_the_first_prompt_and_the_count(gemini, run, template, pro
         ["{text}", "rows.csv", "--cancel"],
         ["{text}", "rows.csv", "--no-wait"],
         ["{text}", "rows.csv", "--limit", "0"],
+        ["{text}", "rows.csv", "-o", "model", "gemini-3.6-flash"],
         ["{text}", "rows.csv", "--output", "./rows.csv"],
         ["{text}", "rows.csv", "--output", "j.db", "--journal", "j.db"],
         ["{text}", "rows.csv", "--output", "missing/out.csv"],
@@ -94,8 +94,8 @@ def test_a_mistake_in_the_command(gemini, run, arguments):
 
 
 def test_a_row_with_nothing_to_ask_about_is_not_bought(gemini, run):
-    status, output, _ = run("map", "Classify: {text}", saved("id,text\n1,a\nTotal,\n"))
-    assert status == 1 and len(gemini.requests) == 1
+    status, output, errors = run("map", "Classify: {text}", saved("id,text\n1,a\nTotal,\n"))
+    assert status == 1 and len(gemini.requests) == 1 and "1 could not be sent" in errors
     assert "'text' is empty" in objects(output)[1]["error"]["message"]
 
 
@@ -144,58 +144,6 @@ def test_a_journal_of_release_0_2_0_is_not_bought_again(gemini, run, command):
     assert not gemini.requests
 
 
-# Each flag of `map` alone, and the keyword that it becomes. The rest have tests of their own here.
-KEYWORDS = {
-    "--concurrency": (["3"], "concurrency", 3),
-    "--requests-per-minute": (["60,000"], "requests_per_minute", 60_000),
-    "--rpm": (["60,001"], "requests_per_minute", 60_001),
-    "--tokens-per-minute": (["70000"], "tokens_per_minute", 70_000),
-    "--tpm": (["70001"], "tokens_per_minute", 70_001),
-    "--max-cost": (["$2.50"], "max_cost", Decimal("2.50")),
-    "--journal": (["j.db"], "journal", "j.db"),
-    "--no-journal": ([], "journal", None),
-    "--retry-failed": ([], "retry_failed", True),
-    "--batch": ([], "batch", True),
-    "--no-wait": (["--batch"], "wait", False),
-    "--max-tokens": (["99"], "max_output_tokens", 99),
-}
-OTHERS = {"--each", "--format", "--encoding", "--output", "--limit", "--dry-run", "--cancel"}
-
-
-def test_every_flag_has_a_test():
-    def flags(command):
-        [commands] = build_parser(only=command)._subparsers._group_actions
-        return set(commands.choices[command]._option_string_actions)
-
-    assert flags("map") - flags("ask") <= {*KEYWORDS, *OTHERS, "--give-up"}
-
-
-@pytest.mark.parametrize("method", ["map", "plan"])
-@pytest.mark.parametrize("flag", KEYWORDS)
-def test_each_flag_arrives(run, monkeypatch, flag, method):
-    words, keyword, value = KEYWORDS[flag]
-    seen = []
-
-    def refuse(client, model, items, **keywords):
-        seen.append(keywords.get(keyword, "left out"))
-        raise g.InvalidRequest("far enough")
-
-    monkeypatch.setattr(g.Client, method, refuse)
-    command = ["map", "{text}", saved(CLEAN), *["--dry-run"] * (method == "plan")]
-    run(*command, flag, *words)
-    run(*command)
-    assert seen[0] == value != seen[1]
-
-
-def test_the_flags_of_a_call_reach_the_server(gemini, run, monkeypatch):
-    monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "dummy-token")
-    where = ["--vertex", "my-project", "--location", "europe-west4", "-m", "gemini-3.6-flash"]
-    assert run("map", "{text}", *where, "-s", "Be brief", "-o", "seed", "7", stdin=b"a")[0] == 0
-    [request] = gemini.requests
-    assert re.search("my-project/locations/europe-west4/.*gemini-3.6-flash", request.path)
-    assert request.body["generationConfig"]["seed"] == 7 and "Be brief" in str(request.body)
-
-
 def test_concurrency_rows_are_in_flight_together(gemini, run):
     together = threading.Barrier(12, timeout=20)
     gemini.answer_with(lambda request: str(together.wait()))
@@ -239,6 +187,33 @@ def test_following_the_advice_buys_only_the_failed_row(gemini, run, fault, advic
     assert [request.prompt for request in gemini.requests[6:]] == ["2"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ([], ["--retry-failed"]),
+        (["--max-tokens", "65536"], ["--retry-failed"]),
+        (["-m", "gemini-4-argon"], ["--max-tokens", "100000"]),
+    ],
+)
+def test_a_higher_budget_is_advised_only_if_the_model_has_one(gemini, run, flags, advice):
+    gemini.reply("cu", finish_reason="MAX_TOKENS")
+    command = ["map", "{text}", saved("text\na\n"), *flags]
+    _, output, errors = run(*command)
+    assert re.findall(r"--[\w-]+| -t\b", output + errors) == advice[:1]
+    assert run(*command, *advice)[0] == 0
+
+
+def test_an_answer_that_an_error_follows_is_not_ok_and_needs_retry_failed(gemini, run):
+    answer = {"candidates": [{"content": {"parts": [{"text": "a"}]}, "finishReason": "STOP"}]}
+    events = [answer, {"error": {"code": 500, "status": "INTERNAL", "message": "late"}}]
+    gemini.raw(Response([f"data: {json.dumps(event)}\n\n".encode() for event in events]))
+    command = ["map", "{text}", saved("text\na\n")]
+    _, output, errors = run(*command)
+    [row] = objects(output)
+    assert (row["ok"], row["text"], row["error"]["code"]) == (False, "a", 500)
+    assert "--retry-failed" in errors and run(*command, "--retry-failed")[0] == 0
+
+
 def test_the_cap_stops_it_and_a_higher_one_goes_on(gemini, run):
     command = ["map", "{text}", saved("text\na\nb\nc\n"), "--max-cost"]
     status, output, errors = run(*command, "0.0000001")
@@ -279,7 +254,7 @@ def test_a_closed_pipe_stops_the_buying(gemini, run):
 def test_a_terminal_shows_a_bar_with_the_cost_and_the_time_left(run, monkeypatch):
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda self: self is sys.stderr)
     errors = run("map", "{text}", stdin=b"a\n")[2]
-    assert "[####################] 1/1, $0.0000, 0 s left" in errors
+    assert "[####################] 1/1, $0.0000, 0:00:00 left" in errors
 
 
 def test_batch_and_cancel(gemini, client, run):

@@ -66,7 +66,8 @@ def test_a_table_as_people_save_it_gives_the_same_result(ask, content, flags):
         ("a.csv", 'text\none, two\n"a ""b"""\nx, text, y\n', ["one, two", 'a "b"', "x, text, y"]),
         ("a.csv", "id,text\n1,text\n2,b\n", ["text", "b"]),
         ("a.csv", 'id,text\n1, "  if x:\n    go()\n" \n', ["  if x:\n    go()\n"]),
-        ("a.csv", 'id,text\n1,a\n"id",text\n', ["a", "text"]),
+        ("a.csv", "Tickets, May\nid,text\n1,a\n", ["a"]),
+        ("a.csv", "Tickets\nid,text\n1,text\n2,b\n", ["text", "b"]),
         ("a.csv", "\ttext\n0\ta\n", ["a"]),
         ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\t"open\n', ['"Hi" she said', '"open']),
         ("a.tsv", 'id\ttext\n1\t"a, b"\n2\t"c ""d"""\n', ["a, b", 'c "d"']),
@@ -141,7 +142,8 @@ def test_two_readings_are_refused_and_each_format_that_is_named_gives_one(
         ("a.csv", "id,text,note\n1,a,\n2,b, c,\n", "line 3: it has 4 cell"),
         ("a.csv", "id,text\n1,a\n2\n", "line 3: it has 1 cell"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quote is not closed"),
-        ("a.csv", '"text\n', "line 1: a quote is not closed"),
+        ("a.csv", '"text\n', "line 1: there is no column 'text', only '\"text'"),
+        ("a.csv", "id,type,body\n1,text,a\n2,text,b\n3,image,c\n", "check the template's names"),
         ("a.csv", "text,Text\na,b\n", "two columns"),
         ("a.csv", "Text\nid,text\n1,a\n", "line 1: the columns could be ['Text'] or, from line 2"),
         ("a.csv", "a,text,b;text\n1,2,3;4\n", "the columns could be"),
@@ -225,7 +227,11 @@ def test_tabs_with_no_quoting_lose_no_row(read, table, told_by):
     # A cell that is just what a spreadsheet would write, such as "a, b", is taken as one's.
     as_spreadsheet = any(re.fullmatch(r'"([^"]|"")*"', cell) for cells in rows for cell in cells)
     if as_spreadsheet and told_by != "flag" and found is not None:
-        assert len(found) == sum(not set(cells) <= {"", '""'} for cells in rows)
+        unquoted = [
+            {name: cell[1:-1].replace('""', '"') if cell[:1] == '"' else cell for name, cell in row}
+            for row in map(dict.items, written)
+        ]
+        assert found in (written, [row for row in unquoted if any(row.values())])
     else:
         assert found == written or found is None
 

@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 from decimal import Decimal
 from pathlib import Path
@@ -61,12 +63,12 @@ ODD_ANSWERS = [
 @pytest.mark.parametrize("flags", [[], ["--output", "out.jsonl"], ["--output", "out.csv"]])
 def test_no_row_stops_the_others(gemini, run, flags):
     broken_media = [{"inlineData": {"mimeType": "image/png", "data": "?"}}]
-    answers = [*ODD_ANSWERS, '{"tags": %s}' % ODD_ANSWERS[4], None, "1"]
+    answers = [*ODD_ANSWERS, f'{{"tags": {ODD_ANSWERS[4]}}}', None, "1"]
     gemini.answer_with(
         lambda request: answers[int(request.prompt)] or gemini.reply("1", parts=broken_media)
     )
     records = [json.dumps({"text": n, "note": "\ud800"}) for n in range(len(answers))]
-    records.insert(0, '{"text": 2, "deep": %s}' % ODD_ANSWERS[4])
+    records.insert(0, f'{{"text": 2, "deep": {ODD_ANSWERS[4]}}}')
     Path("in.jsonl").write_text("\n".join(records))
     output = run("map", "{text}", "in.jsonl", "--schema", SCHEMA, *flags)[1]
     if "out.csv" in flags:
@@ -146,6 +148,7 @@ def test_a_stopped_job_writes_every_row_with_every_answer_that_it_has(gemini, ru
     rows = objects(Path("out.jsonl").read_text())
     assert [(row["index"], row["text"]) for row in rows] == list(enumerate([None, "b", None, "d"]))
     assert [row["ok"] for row in rows] == [False, True, False, True] and rows[2]["error"]
+    assert [row["reused"] for row in rows] == [False, True, False, True]
 
 
 def test_a_limit_takes_no_answer_out_of_the_output(gemini, run):
@@ -164,10 +167,12 @@ def test_ctrl_c_writes_the_rows_that_finished_behind_a_slow_one(gemini, run, fla
         return str(request.prompt == "b" or over.wait(30))
 
     gemini.answer_with(answer)
-    command = ["map", "{text}", "--output", "out.csv", "--concurrency", "2", *flags]
+    command = ["map", "{text}", "--output", "out.jsonl", "--concurrency", "2", *flags]
     status = run(*command, stdin=b"a\nb\nc")[0]
     over.set()
-    assert status == 130 and [row[2] for row in table()[1:]] == ["false", "true", "false"]
+    rows = objects(Path("out.jsonl").read_text())
+    assert status == 130 and [row["ok"] for row in rows] == [False, True, False]
+    assert not any(row["reused"] for row in rows)
 
 
 def test_the_old_file_stays_until_the_new_one_is_whole(gemini, run):
@@ -177,3 +182,12 @@ def test_the_old_file_stays_until_the_new_one_is_whole(gemini, run):
     assert run(*command, "-o", "max_retries", "-1", stdin=b"a")[0] == 2
     assert run(*command, stdin=b"a\nb")[0] == 0
     assert [row[1] for row in table()[1:]] == ["old", "old"] and os.listdir() == ["out.csv"]
+
+
+def test_the_output_does_not_replace_a_file_that_the_shell_opened_as_input(run):
+    Path("in.csv").write_text("id,text\n1,a\n")
+    command = [sys.executable, "-m", "gemini_ref", "map", "{id} {text}", "--output", "in.csv"]
+    with open("in.csv") as source:
+        done = subprocess.run(command, stdin=source, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "name another file with --output" in done.stderr
+    assert Path("in.csv").read_text() == "id,text\n1,a\n"
