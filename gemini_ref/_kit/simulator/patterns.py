@@ -22,7 +22,7 @@ _MAX_REPEATS = 10_000
 def likely_match(pattern: str, least: int, n: int) -> str:
     """Return the nth proposal of `least` characters or more. Check it: look-arounds are ignored."""
     tree = _parser.parse(pattern)
-    length = (max(least, 1), least, least + 8)[n // 20 % 3]  # Twenty tries for each.
+    length = max(least, (n // 6 + 1) % 10)  # Each short length gets six tries.
     text = _Speller(n, spare=length - tree.getwidth()[0]).write(tree)
     # Padding suits a pattern that is not anchored at that end.
     padded = text.ljust(least, "x")
