@@ -50,18 +50,19 @@ class JsonLines:
         shown = {
             "index": result.index,
             "input": result.item,
-            "reused": result.reused,
-            **failures.answer_json(reply, None if reply else result.error),
             "ok": result.ok,
-            "error": result.error and error_as_json(result.error),
             "text": reply and reply.text,
             "json": answer,
+            "error": result.error and error_as_json(result.error),
+            "reused": result.reused,
             "cost": result.cost.to_dict(),  # Of every try, and not of the last reply alone.
             "media": [
                 {"mime_type": media.mime_type, "data": base64.b64encode(media.data).decode()}
                 for media in (reply.media if reply else ())
             ],
         }
+        for name, value in failures.answer_json(reply, None if reply else result.error).items():
+            shown.setdefault(name, value)
         if write_json([result.item, answer]) == json.dumps([result.item, answer]):
             return terminal.json_text(shown, indent=None)  # No digits to keep, which is slow.
         return write_json(shown, lambda plain: terminal.json_text(plain, indent=None)[:-1]) + "\n"
