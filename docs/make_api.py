@@ -52,10 +52,11 @@ def entries():
 
 
 def members(kind):
-    """Yield the public methods and properties that a class has from this package."""
+    """Yield a class's public methods and properties, but for those that a public base shows."""
     seen = set()
     for base in kind.__mro__:
-        if not base.__module__.startswith("gemini_ref"):
+        is_shown = base is not kind and getattr(g, base.__name__, None) is base
+        if is_shown or not base.__module__.startswith("gemini_ref"):
             continue
         for name, member in vars(base).items():
             member = getattr(member, "__func__", member)

@@ -26,7 +26,7 @@ def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, mode
 def test_each_check_can_fail(gemini, run):
     gemini.answer_with(lambda request: gemini.reply("Cut", finish_reason="SAFETY"))
     status, output, _ = run("check-live")
-    assert status == 1 and len(failed(output)) == 11 and "16 of 27 hold" in output
+    assert status == 1 and len(failed(output)) == 11 and "17 of 28 hold" in output
 
 
 def test_a_server_that_takes_what_we_think_it_refuses(gemini, run, monkeypatch):
