@@ -130,7 +130,7 @@ def _load(name: str, mime_type: str | None, encoding: str) -> Loaded:
         if mime_type is None and re.match(signature, data, re.DOTALL):
             mime_type = known_type
     if mime_type is None or media.is_text(mime_type):
-        otherwise = "" if mime_type else ". If it is no text, attach it with --at FILE TYPE"
+        otherwise = "" if mime_type else ". If it is no text, `ask --at FILE TYPE` attaches it"
         data = decode(data, encoding, _title(name), otherwise).encode()
     if is_pipe and not data:
         raise InvalidRequest(f"{_title(name)} is empty")

@@ -16,7 +16,7 @@ def test_every_assumption_holds_for_the_simulator(gemini, run, monkeypatch, mode
     monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
     flags = ["--vertex", "test-project", "--base-url", gemini.vertex_url] if vertex else []
     status, output, _ = run("check-live", "-m", model, *flags)
-    total = 26 if vertex else 27
+    total = 27 if vertex else 28
     assert (status, failed(output)) == (0, []) and gemini.url in output
     assert f"{total} of {total} hold. At list price: $0.0" in output
     calls = [request for request in gemini.requests if "enerateContent" in request.path]
@@ -52,8 +52,9 @@ def test_a_hosted_tool_beside_functions_is_tried_on_vertex(gemini, run, monkeypa
     monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
     gemini.answer_with(answer)
     output = run("check-live", "--vertex", "test-project", "--base-url", gemini.vertex_url)[1]
-    [said] = failed(output)
-    assert said.startswith("a hosted tool beside functions is accepted: 400")
+    plain, with_switch = failed(output)
+    assert plain.startswith("a hosted tool beside functions is accepted: 400")
+    assert "with the switch that the client adds is accepted: 400" in with_switch
 
 
 def test_a_batch_with_a_schema_is_tried_only_when_asked_for(gemini, run):
