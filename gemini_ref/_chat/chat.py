@@ -15,6 +15,7 @@ from .._request.options import Options, combine
 from .._request.prepare import check_options, system_text
 from .._rules import profiles
 from .._rules.bills import total
+from .._turn.parsing import copied
 from .._turn.reply import Reply, ToolCall
 from .._turn.usage import Usage, summed
 from ..pricing import Cost
@@ -73,7 +74,7 @@ class Chat:
     @property
     def history(self) -> list[Json]:
         """A copy of the conversation, as plain JSON that `history=` takes back."""
-        return [histories.copy_of(message) for message in self._conversation.history]
+        return [copied(message) for message in self._conversation.history]
 
     @property
     def pending_calls(self) -> list[ToolCall]:

@@ -31,12 +31,13 @@ from typing import Any, NamedTuple
 from .._errors import APIError, GeminiError, InvalidRequest
 from .._rules.bills import Bill
 from .._turn.events import Event, Summarized
+from .._turn.parsing import copied
 from .._turn.reply import Reply, ToolCall, as_failure, bills_of, with_calls
 from .._turn.turn import Turn
 from ..wire import Json
 from . import history as histories
 from . import repairs, summaries
-from .results import INTERRUPTED, tool_result, unmarked
+from .results import INTERRUPTED, tool_result
 from .toolbox import Toolbox
 from .waiting import WaitingCalls, answers_no_call
 
@@ -141,15 +142,15 @@ class Conversation:
         """Take note of the turn that is about to carry out an `Ask`."""
         self.state = self.state._replace(turn=turn)
 
-    def exchange(self, given: histories.Given, toolbox: Toolbox, token: str | None) -> Plan:
+    def exchange(self, given: list[Json], toolbox: Toolbox, token: str | None) -> Plan:
         """Return the plan for sending some messages. A mistake in them is refused at once."""
         self.state = self._settled()  # The last exchange may have been left in the middle.
-        if any(message.get("role") == "model" for message in given.messages):
+        if any(message.get("role") == "model" for message in given):
             raise InvalidRequest(
                 "a chat sends the user's turns only", advice="pass others as history="
             )
         if token is not None:
-            return self._rounds(self._resumed(token, given.messages), toolbox, fresh=False)
+            return self._rounds(self._resumed(token, given), toolbox, fresh=False)
         messages, results = self._sorted(given)
         return self._plan(messages, results, toolbox)
 
@@ -168,16 +169,16 @@ class Conversation:
             raise InvalidRequest("a token continues the answer to the same message; leave it out")
         return question
 
-    def _sorted(self, given: histories.Given) -> tuple[list[Json], list[Json | None]]:
+    def _sorted(self, given: list[Json]) -> tuple[list[Json], list[Json | None]]:
         """Return the messages to send, and for each open call its result, if it has one."""
-        results = [part for message in given.messages for part in histories.results_in(message)]
-        messages = histories.without_results(given.messages)
+        results = [part for message in given for part in histories.results_in(message)]
+        messages = histories.without_results(given)
         waiting = self.state.waiting
         if not self.has_open_calls:
             self._check_without_open_calls(messages, results)
             return messages, []
 
-        matched = waiting.match(results, given.made_for)
+        matched = waiting.match(results)
         matched = [sent or ran for sent, ran in zip(matched, waiting.results, strict=True)]
         if messages and not results:  # The user has changed the subject, so nothing more is run.
             closing = histories.results_turn(waiting.calls, matched)
@@ -219,7 +220,7 @@ class Conversation:
             question, reply = yield from self._ask_until_accepted(question, fresh)
             if not reply.ok:  # TOOL-7: its calls are not run.
                 return reply
-            answer = histories.copy_of(reply.message)
+            answer = copied(reply.message)
             waiting = WaitingCalls(histories.open_calls([answer]), toolbox)
             places = range(len(waiting.calls))
             ours_to_run = bool(places) and not any(map(waiting.waits, places))
@@ -248,9 +249,9 @@ class Conversation:
         self.state = self.state._replace(history=[*self.history, turn], resumable={})
         for index, call in enumerate(calls):
             if given[index] is None:
-                turn["parts"][index] = unmarked(tool_result(call, error=INTERRUPTED))
+                turn["parts"][index] = tool_result(call, error=INTERRUPTED)
                 result, event = yield RunTool(call, self.state.waiting.toolbox)
-                turn["parts"][index] = unmarked(result)
+                turn["parts"][index] = result
                 yield event
 
     def _ask_until_accepted(

@@ -10,14 +10,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import InvalidRequest
 from .._request.encoding import to_json
 from .._request.prepare import messages_in
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
-from .results import NOT_RUN, call_behind, tool_result, unmarked
+from .results import NOT_RUN, call_behind, marked, tool_result
 from .toolbox import Toolbox
 from .waiting import WaitingCalls
 
@@ -27,45 +27,39 @@ _SCALARS = {str, int, bool, type(None)}
 _NOT_A_HISTORY = "history must be a list of messages such as {'role': ..., 'parts': []}"
 
 
-class Given(NamedTuple):
-    """What the caller gave as contents, as plain JSON that shares nothing with the caller's."""
-
-    messages: list[Json]
-    made_for: list[ToolCall | None]  # For each result in them, its call, if `tool_result` noted it.
-
-
-def given(contents: object) -> Given:
-    """Read the contents of a message. A file among them is read here, and never again (CHAT-6)."""
-    messages = [] if contents is None else messages_in(contents)
-    made_for = [call_behind(part) for message in messages for part in results_in(message)]
-    return Given(_checked_copy(messages), made_for)
+def given(contents: object) -> list[Json]:
+    """Return contents as messages that share nothing with the caller's. Files are read (CHAT-6)."""
+    originals = [] if contents is None else messages_in(contents)
+    messages = _checked_copy(originals)
+    for original, message in zip(originals, messages, strict=True):
+        for index, part in enumerate(original["parts"]):
+            if call := call_behind(part):
+                message["parts"][index] = marked(message["parts"][index], call)
+    return messages
 
 
 def _checked_copy(messages: list[Json]) -> list[Json]:
     try:
-        return [copy_of(message) for message in messages]
+        return [_copy_of(message) for message in messages]
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequest(f"a message cannot be written as JSON: {error}") from None
 
 
-def copy_of(value: Any) -> Any:
+def _copy_of(value: Any) -> Any:
     """Return a copy of a value as plain JSON. Raises as `json.dumps` does if there is none."""
     kind = type(value)
     if kind is dict:
         value = value.copy()
         for key in value:
             if type(value[key]) is not str:  # Most are, and a string needs no copy.
-                value[key] = copy_of(value[key])
+                value[key] = _copy_of(value[key])
         return value
     if kind is list:
-        items = []
-        for item in value:
-            items.append(copy_of(item))
-        return items
+        return list(map(_copy_of, value))
     if kind in _SCALARS or (isinstance(value, float) and math.isfinite(value)):
         return value  # TYPE-5: a float may carry its digits, for a tool.
     if isinstance(value, dict):
-        return copy_of(dict(value))
+        return _copy_of(dict(value))
     return json.loads(to_json(value))
 
 
@@ -123,7 +117,7 @@ def _answering(calls: list[Json], results: list[Json], toolbox: Toolbox) -> Json
         if call.get("name") == field(answer, "name") and call.get("id") == answer.get("id"):
             return {"role": "user", "parts": results}
     waiting = WaitingCalls(list(map(tool_call, calls)), toolbox)
-    return results_turn(waiting.calls, waiting.match(results, [None] * len(results)))
+    return results_turn(waiting.calls, waiting.match(results))
 
 
 def calls_in(message: Json) -> list[Json]:
@@ -142,11 +136,7 @@ def is_result(part: Json) -> bool:
 
 
 def results_in(message: Json) -> list[Json]:
-    results = []
-    for part in message["parts"]:
-        if is_result(part):
-            results.append(part)
-    return results
+    return list(filter(is_result, message["parts"]))
 
 
 def without_results(messages: list[Json]) -> list[Json]:
@@ -169,7 +159,7 @@ def results_turn(calls: Sequence[ToolCall], results: Sequence[Json | None]) -> J
     """Return the turn that answers `calls` (TOOL-2). One with no result was not run."""
     parts = []
     for call, result in zip(calls, results, strict=True):
-        parts.append(unmarked(result or tool_result(call, error=NOT_RUN)))
+        parts.append(result or tool_result(call, error=NOT_RUN))
     return {"role": "user", "parts": parts}
 
 
@@ -186,14 +176,14 @@ def with_skip_signatures(history: list[Json], foreign: int) -> list[Json]:
 
     Google checks only the first call of each step, and only in the work on the latest task.
     """
-    marked = list(history)
+    signed = list(history)
     for index in range(task_index(history), min(foreign, len(history))):
         parts = list(history[index]["parts"])
         first = next((i for i, part in enumerate(parts) if field(part, "functionCall")), None)
         if first is not None and not field(parts[first], "thoughtSignature"):
             parts[first] = with_signature(parts[first], SKIP_SIGNATURE)
-            marked[index] = {**history[index], "parts": parts}
-    return marked
+            signed[index] = {**history[index], "parts": parts}
+    return signed
 
 
 def with_signature(part: Json, signature: str | None) -> Json:

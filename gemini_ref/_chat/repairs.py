@@ -18,7 +18,7 @@ from .._errors import APIError, GeminiError, printable
 from .._turn.reply import Reply, ToolCall
 from ..wire import Json, field
 from .history import SKIP_SIGNATURE, is_result, with_signature
-from .results import EDITS, UNSENDABLE, tool_result, unmarked
+from .results import EDITS, UNSENDABLE, tool_result
 
 _FEW = 4  # Of fewer suspects, every set is tried. Of more, so many are tried alone.
 _LARGE = 10_000  # Characters of a result.
@@ -153,7 +153,7 @@ def _without(history: list[Json], suspects: Collection[_Suspect], reason: str) -
             kept = [each for each in _attachments(part) if _uri(each) not in suspects]
             if (index, position) in suspects:
                 call = ToolCall(field(answer, "name"), {}, field(answer, "id"))
-                part = unmarked(tool_result(call, error=UNSENDABLE + reason[:200]))
+                part = tool_result(call, error=UNSENDABLE + reason[:200])
                 if edits := field(field(answer, "response"), EDITS):  # CHAT-8
                     part["functionResponse"]["response"][EDITS] = edits
                 repairs.append(f"a result of {call.name!r} was refused, and left out: {reason}")

@@ -14,7 +14,7 @@ import math
 import numbers
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -58,12 +58,9 @@ def tool_result(call: ToolCall, value: Any = None, *, error: object = None) -> J
     if isinstance(value, os.PathLike) and os.fsdecode(value).lower().endswith(_ATTACHED):
         value = media.part(value)
 
-    key = "output"
-    if error is not None:
-        key, value = "error", error
-
-    writer = _Writer()
-    answer: Json = {"name": _text(call.name), "response": {key: writer.write(value)}}
+    writer = _ResultWriter()
+    response = {"output": writer.write(value)} if error is None else {"error": writer.write(error)}
+    answer: Json = {"name": _text(call.name), "response": response}
     if call.id:
         answer["id"] = _text(call.id)
     if writer.attachments:
@@ -83,7 +80,7 @@ def marked(part: Json, call: ToolCall) -> Json:
         return part
     answer = _Marked(part["functionResponse"])
     answer.call = call
-    return {"functionResponse": answer}
+    return {**part, "functionResponse": answer}
 
 
 def call_behind(part: Json) -> ToolCall | None:
@@ -91,21 +88,14 @@ def call_behind(part: Json) -> ToolCall | None:
     return getattr(part.get("functionResponse"), "call", None)
 
 
-def unmarked(part: Json) -> Json:
-    """Return a result as plain JSON, for a history."""
-    if call_behind(part) is None:
-        return part
-    return {**part, "functionResponse": dict(part["functionResponse"])}
-
-
-class _Writer:
+class _ResultWriter:
     """Turns one result into JSON, and collects the media in it."""
 
     def __init__(self) -> None:
         self.attachments: list[Json] = []
         self._needs_quoting = False
         self._model: Any = None  # The pydantic value whose dump we are inside of.
-        self._dumpers: dict[type, Callable[[Any], Any] | None] = {}
+        self._dumpers: dict[type, Any] = {}
 
     def write(self, value: Any) -> Any:
         """Return the JSON for a whole value."""
@@ -140,13 +130,21 @@ class _Writer:
             return [self._json(item, depth + 1) for item in value]
         if isinstance(value, media.MediaPart) or (kind is dict and self._was_media(value)):
             # RESULT-1. A dict that only looks like a part could name any file for Google to read.
-            self.attachments.append(_Writer()._object(value, depth=0))
+            self.attachments.append(_ResultWriter()._object(value, depth=0))
             return f"[attachment {len(self.attachments)}]"
         if kind is dict:
             return self._object(value, depth)
-        if dump := self._dumper(kind):
-            return self._dumped(value, dump(value), depth)
-        return self._json(_simpler(value), depth)
+        if isinstance(value, BaseException):  # RESULT-2: its message could hold a password.
+            is_for_the_model = isinstance(value, ToolError)
+            return _text(str(value) if is_for_the_model else kind.__name__)
+        if kind not in self._dumpers:  # RESULT-4
+            self._dumpers[kind] = "pydantic" in sys.modules and _schema.dumper_for(kind)
+        if not self._dumpers[kind]:
+            return self._json(_simpler(value), depth)
+        self._model = value
+        written = self._json(self._dumpers[kind](value), depth)
+        self._model = None
+        return written
 
     def _object(self, value: dict[Any, Any], depth: int) -> Json:
         written = {}
@@ -159,23 +157,6 @@ class _Writer:
             self._needs_quoting = True
         return written
 
-    def _dumper(self, kind: type) -> Callable[[Any], Any] | None:
-        """RESULT-4: return how pydantic dumps a class that uses it, so that its secrets hold."""
-        if hasattr(kind, "__pydantic_serializer__"):
-            if hasattr(kind, "model_dump"):
-                return lambda model: model.model_dump(mode="json")
-        elif "pydantic" not in sys.modules or not hasattr(kind, "__dataclass_fields__"):
-            return None
-        if kind not in self._dumpers:
-            self._dumpers[kind] = _schema.dumper_for(kind)
-        return self._dumpers[kind]
-
-    def _dumped(self, model: Any, dump: Any, depth: int) -> Any:
-        outer, self._model = self._model, model
-        written = self._json(dump, depth)
-        self._model = outer
-        return written
-
     def _was_media(self, dumped: Json) -> bool:
         """Whether a dict in pydantic's dump is the copy of a part that the model itself holds."""
         if self._model is None or not dumped.keys() & {"inlineData", "fileData"}:
@@ -185,22 +166,16 @@ class _Writer:
 
 def _simpler(value: Any) -> Any:
     """Return a value as one that is nearer to JSON, or refuse it."""
-    if isinstance(value, (ToolError, _schema.Mismatch)):
-        return str(value)
-    if isinstance(value, BaseException):
-        return type(value).__name__  # RESULT-2: its message could hold a password.
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, collections.UserString):
-        return value.data
     if isinstance(value, (date, time)):
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    package = type(value).__module__.partition(".")[0]
-    if package == "numpy" and hasattr(value, "tolist"):
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    if "numpy" in packages and hasattr(value, "tolist"):
         # As numbers, its dates would lose their unit, and its longest floats some digits.
         return (value.astype(str) if value.dtype.char in "Mmg" else value).tolist()
     if isinstance(value, int):
@@ -208,12 +183,12 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, float):  # One from a call's arguments may have kept more digits.
         return getattr(value, "digits", None) or float(value)
     # RESULT-3: as text, a Decimal or a Fraction stays exact.
-    if isinstance(value, (Decimal, numbers.Rational, timedelta)) or _is_written_as_text(value):
+    if isinstance(value, (Decimal, numbers.Rational, timedelta, collections.UserString)):
         return str(value)
-    return _simpler_container(value, package)
+    return str(value) if packages & {"uuid", "ipaddress"} else _simpler_container(value)
 
 
-def _simpler_container(value: Any, package: str) -> Any:
+def _simpler_container(value: Any) -> Any:
     if isinstance(value, (bytes, bytearray, memoryview)):
         raise InvalidRequest(
             "a result of type bytes has no JSON form; "
@@ -231,8 +206,6 @@ def _simpler_container(value: Any, package: str) -> Any:
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if hasattr(type(value), "model_dump"):
         return value.model_dump()
-    if package in ("pydantic", "pydantic_core") and (dump := _schema.dumper_for(type(value))):
-        return dump(value)
     if hasattr(value, "cr_frame"):
         value.close()  # Otherwise Python warns that it was never awaited.
         raise InvalidRequest(
@@ -240,10 +213,6 @@ def _simpler_container(value: Any, package: str) -> Any:
             "ThreadPoolExecutor().submit(asyncio.run, coroutine).result()"
         )
     raise InvalidRequest(f"a result of type {type(value).__name__} has no JSON form")
-
-
-def _is_written_as_text(value: Any) -> bool:
-    return any(kind.__module__ in ("uuid", "ipaddress") for kind in type(value).__mro__)
 
 
 def _in_order(items: Set[Any]) -> list[Any]:
@@ -272,7 +241,7 @@ def _text(value: str) -> str:
 
 
 def _key(key: Any) -> str:
-    written = _Writer().write(key)
+    written = _ResultWriter().write(key)
     return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
 
 

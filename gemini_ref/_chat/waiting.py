@@ -15,7 +15,7 @@ from .._errors import InvalidRequest
 from .._turn.parsing import copied
 from .._turn.reply import ToolCall
 from ..wire import Json, field
-from .results import EDITS, INTERRUPTED, marked, tool_result
+from .results import EDITS, INTERRUPTED, call_behind, marked, tool_result
 from .toolbox import Toolbox
 
 
@@ -75,36 +75,27 @@ class WaitingCalls:
                 )
             place = (due or done)[0]
             if due:
-                edits = self._edits(place, call)
-                self._keep(place, tool_result(call, error=INTERRUPTED), edits)  # Until it ends.
+                self._keep(place, call, tool_result(call, error=INTERRUPTED))  # Until it ends.
         if due:
-            self._keep(place, self.toolbox.run(call, approved=True)[0], edits)
+            self._keep(place, call, self.toolbox.run(call, approved=True)[0])
         return marked(copied(self.results[place]), self.hand_out(place))
 
-    def match(
-        self, results: Sequence[Json], made_for: Sequence[ToolCall | None]
-    ) -> list[Json | None]:
+    def match(self, results: Sequence[Json]) -> list[Json | None]:
         """Return each call's result, or None. Refuses a result that is left over.
 
-        `made_for` has, for each result, the call that it was made for, if that is known. The other
-        results go to the call that gave them when it was run, or else by id, or else in order.
+        A result goes to the call that it is marked with, or else to the one that gave it when it
+        was run, or else by its id, or else in order.
         """
         matched: list[Json | None] = [None] * len(self.calls)
         ran = _queues((repr(result), place) for place, result in enumerate(self.results) if result)
         unplaced = []
-        for result, call in zip(results, made_for, strict=True):
-            if call is not None:
+        for result in results:
+            if call := call_behind(result):
                 if not _put(result, matched, collections.deque(self._places_of(call))):
                     raise answers_no_call(result)
             elif not ran or not _put(result, matched, ran[repr(result)]):
                 unplaced.append(result)
-        if unplaced:
-            self._match_in_order(unplaced, results, matched)
-        return matched
 
-    def _match_in_order(
-        self, unplaced: list[Json], results: Sequence[Json], matched: list[Json | None]
-    ) -> None:
         # If a function has fewer results than calls, they are for those of its calls that wait.
         missing = collections.Counter(call.name for call in self.calls)
         missing.subtract(_name_and_id(result)[0] for result in results)
@@ -121,6 +112,7 @@ class WaitingCalls:
                 queues = [by_id[name, str(result_id)], by_id[name, str(None)]]
             if not any(_put(result, matched, queue) for queue in queues):
                 raise answers_no_call(result)
+        return matched
 
     def _places_of(self, call: ToolCall) -> list[int]:
         """Return the places of the calls that `call` can stand for. If several, they are equal."""
@@ -140,15 +132,11 @@ class WaitingCalls:
             )
         return self._places[repr(call)] or alike
 
-    def _edits(self, place: int, call: ToolCall) -> Json:
-        """Return what tells the model that a call was not run as the model wrote it."""
-        if call.args == self.calls[place].args:
-            return {}
-        written = tool_result(call, call.args)["functionResponse"]["response"]["output"]
-        return {EDITS: written}
-
-    def _keep(self, place: int, result: Json, edits: Json) -> None:
-        result["functionResponse"]["response"].update(edits)
+    def _keep(self, place: int, call: ToolCall, result: Json) -> None:
+        """Keep a result, which tells the model if the call was not run as the model wrote it."""
+        if call.args != self.calls[place].args:
+            written = tool_result(call, call.args)["functionResponse"]["response"]["output"]
+            result["functionResponse"]["response"][EDITS] = written
         self.results[place] = result
 
 

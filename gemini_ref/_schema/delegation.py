@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import sys
-import types
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from .._errors import InvalidRequest
 from . import hints
 from .cache import Sources
 
-_UNIONS = (typing.Union, types.UnionType)
+_SERIALIZERS = "pydantic.functional_serializers"
 
 
 def is_pydantic_type(annotation: Any) -> bool:
@@ -22,7 +23,7 @@ def is_pydantic_type(annotation: Any) -> bool:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
         return any(map(is_pydantic_extra, arguments[1:]))
-    if origin in (list, dict, *_UNIONS):  # It is fastest when it reads a `list[Model]` whole.
+    if origin in (list, dict, *hints.UNIONS):  # It is fastest when it reads a `list[Model]` whole.
         others = [each for each in arguments if each not in (str, type(None))]
         return bool(others) and all(map(_is_read_whole, others))
     kind = origin or annotation
@@ -72,31 +73,29 @@ def has_validator(field: hints.Field, sources: Sources) -> bool:
 def dumper_for(kind: type) -> Callable[[Any], Any] | None:
     """RESULT-4: return the function by which pydantic dumps a class, if it has a say in it."""
     if serializer := getattr(kind, "__pydantic_serializer__", None):
-        return lambda value: serializer.to_python(value, mode="json")
-    if not _is_from_pydantic(kind) and not _hides_or_rewrites_a_field(kind):
-        return None
-    from . import pydantic_adapter
+        if hasattr(kind, "model_dump"):  # A model may have overridden it, to hide more.
+            return lambda model: model.model_dump(mode="json")
+        return functools.partial(serializer.to_python, mode="json")
+    is_dataclass = hasattr(kind, "__dataclass_fields__")
+    if _is_from_pydantic(kind) or (is_dataclass and any(map(_is_hidden, _fields(kind)))):
+        return functools.partial(sys.modules["pydantic"].TypeAdapter(kind).dump_python, mode="json")
+    return None
 
-    return pydantic_adapter.dumper(kind)
 
-
-def _hides_or_rewrites_a_field(kind: type) -> bool:
-    sources = Sources()
+def _fields(kind: type) -> list[hints.Field]:
     try:
-        fields = hints.fields_of(kind, (), sources)
+        return hints.fields_of(kind, (), Sources())
     except InvalidRequest:
-        return False
-    for field in fields:
-        try:
-            extras = _extras(field, sources)
-        except InvalidRequest:  # A name that exists only for type checkers.
-            extras = []
-        for extra in (field.default, *extras):
-            if is_pydantic_field(extra) and extra.exclude:
-                return True
-            if type(extra).__module__ == "pydantic.functional_serializers":
-                return True
-    return False
+        return []
+
+
+def _is_hidden(field: hints.Field) -> bool:
+    """Whether pydantic would leave a field out of a dump, or write something else for it."""
+    extras = [field.default]
+    with contextlib.suppress(InvalidRequest):  # A name may exist only for type checkers.
+        extras += _extras(field, Sources())
+    is_excluded = any(is_pydantic_field(each) and each.exclude for each in extras)
+    return is_excluded or any(type(each).__module__ == _SERIALIZERS for each in extras)
 
 
 def _extras(field: hints.Field, sources: Sources) -> list[Any]:

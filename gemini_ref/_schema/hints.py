@@ -15,6 +15,7 @@ from .._errors import InvalidRequest
 from .cache import Sources
 
 NO_DEFAULT: Any = inspect.Parameter.empty
+UNIONS = (typing.Union, types.UnionType)
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
 _NOTHING: Mapping[Any, Any] = types.MappingProxyType({})
 

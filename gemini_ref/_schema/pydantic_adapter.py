@@ -7,7 +7,6 @@ rounded passes for an `int`. This module is imported only when pydantic already 
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 import re
@@ -171,11 +170,6 @@ def member(name: str, annotation: Any, default: Any, sources: Sources) -> Member
         make_default = lambda: vars(convert_model({}))[_FIELD]  # noqa: E731
     alias = name if key == _FIELD else key
     return Member(name, alias, Converter(schema, convert), required, make_default)
-
-
-def dumper(kind: type) -> Callable[[Any], Any]:
-    """RESULT-4: return the function that gives the JSON form of a value, such as a URL."""
-    return functools.partial(pydantic.TypeAdapter(kind).dump_python, mode="json")
 
 
 def _undescribable(error: Exception) -> InvalidRequest:

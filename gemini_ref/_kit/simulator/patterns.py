@@ -33,7 +33,8 @@ class _Speller:
     """Spells out a parsed pattern. `spare` is the number of characters to add by repeating."""
 
     def __init__(self, n: int, spare: int) -> None:
-        self._choose: Any = random.Random(n).choice if n else lambda options: options[0]
+        self._n = n
+        self._random = random.Random(n)
         self._spare = spare
         self._groups: dict[int, str] = {}
         self._classes: dict[str, list[str]] = {}
@@ -49,9 +50,10 @@ class _Speller:
             if str(node) not in self._classes:
                 find = _compiler.compile(_parser.SubPattern(_parser.State(), [node])).findall
                 self._classes[str(node)] = find(_ASCII) or find("".join(map(chr, range(0xD800))))
-            return str(self._choose(self._classes[str(node)]))
+            members = self._classes[str(node)]
+            return self._random.choice(members) if self._n else members[0]
         if code == "BRANCH":
-            return self.write(self._choose(argument[1]))
+            return self.write(argument[1][self._n % len(argument[1])])
         if code == "SUBPATTERN":
             self._groups[argument[0]] = self.write(argument[-1])
             return self._groups[argument[0]]
