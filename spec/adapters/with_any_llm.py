@@ -14,7 +14,7 @@ FEATURES = """developer vertex generate stream chat history media tool_history f
     thinking_level thinking_off safety_settings cached_content service_tier response_modalities
     headers response_schema typed_answer functions must_call call_only forbid_calls
     strict_functions hosted_tools tool_result tool_media unary timeout leave_after json_output
-    presence_penalty frequency_penalty system_messages twice reload bare_functions
+    max_retries presence_penalty frequency_penalty system_messages twice reload bare_functions
     media_resolution aspect_ratio part_order report.thoughts report.usage report.usage.cached
     report.usage.reasoning report.usage.total report.error.code report.call_ids report.media
     report.ended_on_call"""
@@ -23,10 +23,11 @@ _, Trip = models(pydantic.BaseModel)
 
 def connect(call):
     http = {"base_url": call["origin"], **pick(call["options"], "headers")}
+    settings = {"http_options": http, **pick(call["options"], "max_retries")}
     if call["backend"] == "developer":
-        return AnyLLM.create("gemini", api_key=call["credential"], http_options=http)
+        return AnyLLM.create("gemini", api_key=call["credential"], **settings)
     place, token = pick(call, "project", "location"), Credentials(call["credential"])
-    return AnyLLM.create("vertexai", credentials=token, http_options=http, **place)
+    return AnyLLM.create("vertexai", credentials=token, **settings, **place)
 
 
 def configure(call, options):

@@ -53,10 +53,10 @@ function callingConfig(options) {
   if (options.forbid_calls) return { mode: "NONE" };
 }
 
-function configure(options) {
+function configure(options, backend) {
   const tools = (options.hosted_tools ?? []).map((name) => ({ [name]: HOSTED_SETTINGS[name] ?? {} }));
   const declare = ({ name, description, parameters }) => ({ name, description, [PARAMETERS]: parameters });
-  if (options.functions) tools.push({ functionDeclarations: options.functions.map(declare) });
+  if (options.functions?.length) tools.push({ functionDeclarations: options.functions.map(declare) });
   const weather = weatherTool(options);
   if (weather) tools.push(weather);
   const thinking = {
@@ -65,6 +65,9 @@ function configure(options) {
     includeThoughts: options.include_thoughts,
   };
   const functionCallingConfig = callingConfig(options);
+  // Its manual leaves this switch to the caller.
+  const hasBoth = backend === "developer" && options.hosted_tools && tools.length > options.hosted_tools.length;
+  const includeServerSideToolInvocations = hasBoth || undefined;
   return {
     systemInstruction: options.system ?? options.system_messages,
     maxOutputTokens: options.max_output_tokens,
@@ -85,7 +88,7 @@ function configure(options) {
     frequencyPenalty: options.frequency_penalty,
     mediaResolution: options.media_resolution && `MEDIA_RESOLUTION_${options.media_resolution}`,
     imageConfig: options.aspect_ratio && { aspectRatio: options.aspect_ratio },
-    toolConfig: functionCallingConfig && { functionCallingConfig },
+    toolConfig: (functionCallingConfig ?? includeServerSideToolInvocations) && { functionCallingConfig, includeServerSideToolInvocations },
     thinkingConfig: Object.values(thinking).some((value) => value !== undefined) ? thinking : undefined,
     tools: tools.length ? tools : undefined,
   };
@@ -139,7 +142,7 @@ function read(response, report) {
 await serve(NAME, FEATURES, async (call, report) => {
   const { op, model, contents, options } = call;
   const ai = connect(call, options);
-  const config = configure(options);
+  const config = configure(options, call.backend);
   if (op === "count") {
     report.total_tokens = (await ai.models.countTokens({ model, contents, config })).totalTokens;
   } else if (op === "generate") {

@@ -81,7 +81,7 @@ def tools_for(options):
     return tools
 
 
-def configure(options):
+def configure(options, backend):
     config = pick(
         options,
         *("max_output_tokens", "stop_sequences", "temperature", "top_p", "top_k", "seed"),
@@ -108,6 +108,10 @@ def configure(options):
         config["tool_config"] = {"function_calling_config": calling}
     if tools := tools_for(options):
         config["tools"] = tools
+    switch = "include_server_side_tool_invocations"  # Its manual leaves this to the caller.
+    has_both = 0 < len(options.get("hosted_tools", [])) < len(tools)
+    if has_both and backend == "developer" and switch in types.ToolConfig.model_fields:
+        config.setdefault("tool_config", {})[switch] = True
     return config
 
 
@@ -202,7 +206,7 @@ def converse(chats, request, call, report):
 
 def handle(call, report):
     options = call["options"]
-    request = {"model": call["model"], "config": configure(options)}
+    request = {"model": call["model"], "config": configure(options, call["backend"])}
     blocking = connect(call, options)
     client = blocking.aio if ASYNC else blocking
     with blocking if hasattr(blocking, "close") else contextlib.nullcontext():

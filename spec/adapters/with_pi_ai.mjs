@@ -90,6 +90,7 @@ function read(message, report) {
 
 await serve("@earendil-works/pi-ai", FEATURES, async (call, report) => {
   const { op, options } = call;
+  if (options.include_thoughts === false) return void (report.unsupported = "it has no way to decline thoughts");
   const model = modelFor(call);
   const streamFn = streamFor(call, options);
   const context = {
