@@ -36,8 +36,8 @@ def check(call: Call) -> Iterator[Finding]:
 
 
 def _check_tool(call: Call, tool: Json, path: Path) -> Iterator[Finding]:
-    if all(value == [] for value in tool.values()):
-        yield Finding("REFUSE-30", path, "The entry holds no function and no hosted tool.")
+    if call.vertex and all(value == [] for value in tool.values()):
+        yield Finding("REFUSE-30", path, "On Vertex, an entry needs a function or a hosted tool.")
     if "fileSearch" in tool and not tool["fileSearch"].get("fileSearchStoreNames"):
         yield Finding("REFUSE-30", (*path, "fileSearch"), "It names no file search store.")
     if len(tool.get("googleSearch", {}).get("timeRangeFilter", {})) == 1:

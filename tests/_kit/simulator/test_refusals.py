@@ -205,7 +205,7 @@ FOUND = [
         "generationConfig.responseSchema.anyOf[0].items",
         config(responseSchema={"anyOf": [{"type": "ARRAY"}]}, **JSON),
     ),
-    ("REFUSE-30", "tools[0]", {"tools": [{"functionDeclarations": []}]}),
+    ("REFUSE-30", "tools[0]", {"tools": [{"functionDeclarations": []}]}, "vertex"),
     ("REFUSE-30", "tools[0].fileSearch", {"tools": [{"fileSearch": {}}]}),
     ("REFUSE-31", "tools[0].computerUse", {"tools": [{"computerUse": {}}]}, LITE),
     ("REFUSE-31", "tools[0].googleSearchRetrieval", {"tools": [{"googleSearchRetrieval": {}}]}),
@@ -327,6 +327,7 @@ FOUND = [
     ("IGNORE-5", RESULT, answered(result(scheduling="SILENT"))),
 ]
 ACCEPTED = [
+    [{"tools": [{"functionDeclarations": []}]}],
     [{"tools": [], "generationConfig": {}, "toolConfig": None, "serviceTier": "FLEX"}],
     [{"system_instruction": {"role": "system", "parts": {"text": "a"}}}],
     [turns({"parts": [{"text": "a"}, {"fileData": {"fileUri": "u"}}]})],
