@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pathlib import Path
 from .._errors import InvalidRequest
 from .._files import check_writable, write_atomically
 from .._kit.conformance import cases, explain, known_failures, pyz, reports, runner
+from .._kit.conformance.case_check import misfits
 from .._kit.conformance.results import Result, Run
 from . import _arguments as arguments
 from . import _inputs as inputs
@@ -84,10 +86,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         return _conform(args)
     except cases.KitError as error:
-        first, *details = str(error).split("\n")
-        terminal.complain(first)
-        for line in details:
-            terminal.note(f"  {line}")
+        terminal.note_lines("gemini-ref: " + str(error).replace("\n", "\n  "))
         return 2
 
 
@@ -131,7 +130,9 @@ def _conform(args: argparse.Namespace) -> int:
         known = known_failures.updated(known, run)
         outputs.append((args.write_known_failures, known))
     run = known_failures.apply(known, run)
-    outputs += _reports(args, run)
+    for name in _REPORTS:
+        if path := getattr(args, name):
+            outputs.append((path, _report(name, args, run)))
 
     written = [_write(path, text) for path, text in outputs if str(path) != "-"]
     printed = [text for path, text in outputs if str(path) == "-"]
@@ -177,15 +178,12 @@ def _progress(total: int) -> Callable[[Result], None]:
     return progress
 
 
-def _reports(args: argparse.Namespace, run: Run) -> list[tuple[Path, str]]:
-    found = []
-    if args.json:
-        found.append((args.json, reports.dump(reports.as_json(run))))
-    if args.junit:
-        found.append((args.junit, reports.as_junit(run, _invocation(args))))
-    if args.markdown:
-        found.append((args.markdown, reports.as_markdown([reports.as_json(run)])))
-    return found
+def _report(name: str, args: argparse.Namespace, run: Run) -> str:
+    if name == "junit":
+        return reports.as_junit(run, _invocation(args))
+    if name == "markdown":
+        return reports.as_markdown([reports.as_json(run)])
+    return json.dumps(reports.as_json(run), indent=2) + "\n"
 
 
 def _write(path: Path, text: str) -> bool:
@@ -219,7 +217,7 @@ def _invocation(args: argparse.Namespace) -> list[str]:
 def _compare(paths: list[Path]) -> int:
     found = [inputs.read_json(path) for path in paths]
     for path, report in zip(paths, found, strict=True):
-        if not reports.is_report(report):
-            raise InvalidRequest(f"{path} is not a report from 'conform --json'")
+        if wrong := misfits(report, reports.SHAPE, "it"):
+            raise InvalidRequest(f"{path} is not a report from 'conform --json': {wrong[0]}")
     terminal.write(reports.as_markdown(found))
     return 0

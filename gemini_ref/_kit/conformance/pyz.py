@@ -17,7 +17,7 @@ from ..._rules.tables import spec_files
 
 _MAIN = b"import sys\n\nfrom gemini_ref.cli import main\n\nsys.exit(main())\n"
 _SHEBANG = b"#!/usr/bin/env python3\n"
-_PACKED = (".py", ".typed", ".json", ".md", ".mjs", ".txt")
+_PACKED = (".py", ".typed", ".json", ".md", ".mjs", ".R", ".txt")
 _LEFT_OUT = ("__pycache__", "node_modules")
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 from xml.etree import ElementTree
 
 from ..._errors import printable
@@ -16,6 +14,22 @@ from .cases import KINDS
 from .results import STATUSES, Result, Run
 
 FORMAT = 1
+# What `as_markdown` needs of a JSON report, which may be from an earlier release.
+_RESULT = {
+    "type": "object",
+    "properties": {
+        "case": {"type": "string"},
+        "rule": {"type": "string"},
+        "kind": {"enum": list(KINDS)},
+        "status": {"enum": list(STATUSES)},
+    },
+    "required": ["case", "rule", "kind", "status"],
+}
+SHAPE = {
+    "type": "object",
+    "properties": {"format": {"const": FORMAT}, "results": {"type": "array", "items": _RESULT}},
+    "required": ["format", "client", "version", "results"],
+}
 
 
 def as_json(run: Run) -> Json:
@@ -28,29 +42,6 @@ def as_json(run: Run) -> Json:
         "allowed": list(run.allowed),
         "results": [_json_result(result) for result in run.results],
     }
-
-
-def dump(report: Json) -> str:
-    """Return a JSON report as text."""
-    return json.dumps(report, indent=2) + "\n"
-
-
-def is_report(value: Any) -> bool:
-    """Say whether a value is a JSON report, from this release or an earlier one."""
-    try:
-        return (
-            value["format"] == FORMAT
-            and {"client", "version"} <= value.keys()
-            and all(
-                isinstance(result["case"], str)
-                and isinstance(result["rule"], str)
-                and result["kind"] in KINDS
-                and result["status"] in STATUSES
-                for result in value["results"]
-            )
-        )
-    except (KeyError, TypeError):
-        return False
 
 
 def as_junit(run: Run, invocation: Sequence[str]) -> str:
@@ -71,15 +62,15 @@ def as_junit(run: Run, invocation: Sequence[str]) -> str:
 
 def as_markdown(reports: Sequence[Json]) -> str:
     """Compare clients, given their JSON reports: their scores, then each case that one fails."""
-    sections = [score_table(reports)]
+    sections = [_score_table(reports)]
     for kind in KINDS:
-        if table := failure_table(reports, kind):
+        if table := _failure_table(reports, kind):
             verb = "differs" if kind == "policy" else "fails"
             sections += [f"### {kind.title()} cases where a client {verb}\n", table]
     return "\n".join(sections)
 
 
-def score_table(reports: Sequence[Json]) -> str:
+def _score_table(reports: Sequence[Json]) -> str:
     """Return a row for each client. A score is out of the cases that its adapter supports."""
     rows = []
     for report in reports:
@@ -93,7 +84,7 @@ def score_table(reports: Sequence[Json]) -> str:
     return _table(headings, rows)
 
 
-def failure_table(reports: Sequence[Json], kind: str) -> str:
+def _failure_table(reports: Sequence[Json], kind: str) -> str:
     """Return a row for each case of a kind that some client fails, or "" if there is none."""
     rules = {}
     for report in reports:

@@ -9,24 +9,12 @@ from collections.abc import Iterator
 from ..._rules.lookup import thinking_config
 from .call import Call, Finding
 from .check_schemas import check_answer_schema, check_openapi
+from .fields import TABLE
 from .models import refuses
 from .server import Path
 
 _CONFIG = "generationConfig"
-_RANGES = {
-    "temperature": (0, 2),
-    "topP": (0, 1),
-    "topK": (0, 2**31 - 1),
-    "presencePenalty": (-2, 2),
-    "frequencyPenalty": (-2, 2),
-    "candidateCount": (1, 8),
-    "logprobs": (0, 20),
-    "maxOutputTokens": (1, 2**31 - 1),
-    "seed": (-(2**31), 2**31 - 1),
-}
 _MAX_STOP_SEQUENCES = 5
-_SCHEMA_TYPES = ("application/json", "text/x.enum")
-_RESPONSE_TYPES = ("text/plain", *_SCHEMA_TYPES, "application/xml", "application/yaml")
 # The Developer API's enum still lists the categories of its PaLM models.
 _PALM_CATEGORY = re.compile(".*_(DEROGATORY|TOXICITY|VIOLENCE|SEXUAL|MEDICAL|DANGEROUS)")
 _CACHE_NAMES = {
@@ -50,7 +38,7 @@ def check(call: Call) -> Iterator[Finding]:
 
 
 def _check_ranges(call: Call) -> Iterator[Finding]:
-    for name, (least, most) in _RANGES.items():
+    for name, (least, most) in TABLE["ranges"].items():
         if not least <= call.config.get(name, least) <= most:
             reason = f"It must be from {least} to {most}, not {call.config[name]}."
             yield Finding("REFUSE-34", (_CONFIG, name), reason)
@@ -150,8 +138,8 @@ def _check_output_format(call: Call) -> Iterator[Finding]:
     if len(schemas) > 1:
         reason = "Set responseSchema or responseJsonSchema, not both."
         yield Finding("REFUSE-41", (_CONFIG, "responseJsonSchema"), reason)
-    if mime_type not in _RESPONSE_TYPES:
-        reason = f"{mime_type!r:.80} is not one of {', '.join(_RESPONSE_TYPES)}."
+    if mime_type not in TABLE["response_types"]:
+        reason = f"{mime_type!r:.80} is not one of {', '.join(TABLE['response_types'])}."
         yield Finding("REFUSE-41", (_CONFIG, "responseMimeType"), reason)
     elif schemas and mime_type == "text/plain":
         reason = f"{schemas[0]} needs the responseMimeType application/json."

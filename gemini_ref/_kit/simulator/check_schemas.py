@@ -8,12 +8,8 @@ from typing import Any
 
 from ..._schema import resolve, walk
 from .call import Call, Finding, Json
+from .fields import TABLE
 from .server import Path
-
-# What `responseJsonSchema` honours, apart from the keywords that start with "$".
-_HONOURED = {"type", "format", "title", "description", "enum", "items", "prefixItems", "minItems"}
-_HONOURED |= {"maxItems", "minimum", "maximum", "anyOf", "oneOf", "properties", "required"}
-_HONOURED |= {"additionalProperties", "propertyOrdering"}
 
 
 def check_openapi(call: Call, schema: Json, path: Path) -> Iterator[Finding]:
@@ -60,13 +56,11 @@ def check_answer_schema(root: Any, root_path: Path) -> Iterator[Finding]:
         for key in schema:
             if key.startswith("$"):
                 continue
+            where = (*root_path, *path, key)
             if "$ref" in schema:
-                reason = "Only keywords with a $ may stand beside $ref."
-                yield Finding("IGNORE-3", (*root_path, *path, key), reason)
-            elif key not in _HONOURED:
-                yield Finding(
-                    "IGNORE-3", (*root_path, *path, key), f"An answer is not held to {key}."
-                )
+                yield Finding("IGNORE-3", where, "Only keywords with a $ may stand beside $ref.")
+            elif key not in TABLE["honoured_keywords"]:
+                yield Finding("IGNORE-3", where, f"An answer is not held to {key}.")
 
 
 def check_references(root: Any, root_path: Path) -> Iterator[Finding]:

@@ -20,8 +20,9 @@ from ..._rules.tables import BUNDLED
 from .call import Finding
 from .server import Path, path_text
 
-MESSAGES: dict[str, dict[str, str]] = BUNDLED["fields"]["messages"]
-ENUMS: dict[str, list[str]] = BUNDLED["fields"]["enums"]
+TABLE = BUNDLED["fields"]
+MESSAGES: dict[str, dict[str, str]] = TABLE["messages"]
+ENUMS: dict[str, list[str]] = TABLE["enums"]
 
 _MAX_DEPTH = 100
 _PLAIN_TYPES: dict[str, type] = {"text": str, "flag": bool, "object": dict, "any": object}
