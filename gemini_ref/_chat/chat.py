@@ -15,7 +15,7 @@ from .._request.options import Options, combine
 from .._request.prepare import check_options, system_text
 from .._rules import profiles
 from .._rules.bills import total
-from .._turn.parsing import copied
+from .._schema.digits import copied
 from .._turn.reply import Reply, ToolCall
 from .._turn.usage import Usage, summed
 from ..pricing import Cost

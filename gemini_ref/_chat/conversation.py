@@ -30,8 +30,8 @@ from typing import Any, NamedTuple
 
 from .._errors import APIError, GeminiError, InvalidRequest
 from .._rules.bills import Bill
+from .._schema.digits import copied
 from .._turn.events import Event, Summarized
-from .._turn.parsing import copied
 from .._turn.reply import Reply, ToolCall, as_failure, bills_of, with_calls
 from .._turn.turn import Turn
 from ..wire import Json

@@ -15,6 +15,7 @@ from typing import Any
 from .._errors import InvalidRequest
 from .._request.encoding import to_json
 from .._request.prepare import messages_in
+from .._schema.digits import copied
 from .._turn.reply import ToolCall, tool_call
 from ..wire import Json, field
 from .results import NOT_RUN, call_behind, marked, tool_result
@@ -23,7 +24,6 @@ from .waiting import WaitingCalls
 
 _OPENING = "(The start of this conversation is left out.)"
 SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's value for another model's calls.
-_SCALARS = {str, int, bool, type(None)}
 _NOT_A_HISTORY = "history must be a list of messages such as {'role': ..., 'parts': []}"
 
 
@@ -40,26 +40,15 @@ def given(contents: object) -> list[Json]:
 
 def _checked_copy(messages: list[Json]) -> list[Json]:
     try:
-        return [_copy_of(message) for message in messages]
+        return [copied(message, _as_json) for message in messages]
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequest(f"a message cannot be written as JSON: {error}") from None
 
 
-def _copy_of(value: Any) -> Any:
-    """Return a copy of a value as plain JSON. Raises as `json.dumps` does if there is none."""
-    kind = type(value)
-    if kind is dict:
-        value = value.copy()
-        for key in value:
-            if type(value[key]) is not str:  # Most are, and a string needs no copy.
-                value[key] = _copy_of(value[key])
-        return value
-    if kind is list:
-        return list(map(_copy_of, value))
-    if kind in _SCALARS or (isinstance(value, float) and math.isfinite(value)):
+def _as_json(value: Any) -> Any:
+    """Return a value as plain JSON. Raises as `json.dumps` does if there is none."""
+    if isinstance(value, float) and math.isfinite(value):
         return value  # TYPE-5: a float may carry its digits, for a tool.
-    if isinstance(value, dict):
-        return _copy_of(dict(value))
     return json.loads(to_json(value))
 
 

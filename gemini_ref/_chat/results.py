@@ -22,7 +22,7 @@ from typing import Any
 from .. import _schema
 from .._errors import InvalidRequest, ToolError
 from .._request import media
-from .._schema import EXACT_INTEGERS
+from .._schema.digits import EXACT_INTEGERS
 from .._turn.reply import ToolCall
 from ..wire import Json
 

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from .._errors import InvalidRequest
-from .._turn.parsing import copied
+from .._schema.digits import copied
 from .._turn.reply import ToolCall
 from ..wire import Json, field
 from .results import EDITS, INTERRUPTED, call_behind, marked, tool_result

@@ -12,9 +12,9 @@ There are three ways in: `answers` (JSON output), `functions` (a tool's signatur
 goes to `describer`, which reads it with `hints` and builds on `converters`, `constraints` and
 `pydantic_adapter`. `cycles` and `dialect` make its schema one that Google takes.
 
-Other folders use the names below and no others. Each is loaded when it is first used, since most
-programs need few of them, and `inspect` is slow to import. Nothing here does I/O, and pydantic is
-imported only for a type that uses it.
+Other folders use `digits` and the names below. Each of those is loaded when it is first used, since
+most programs need few of them, and `inspect` is slow to import. Nothing here does I/O, and pydantic
+is imported only for a type that uses it.
 """
 
 from importlib import import_module
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from .declarations import with_declaration as with_declaration
     from .delegation import dumper_for as dumper_for
     from .describer import describe as describe
-    from .digits import EXACT_INTEGERS as EXACT_INTEGERS
-    from .digits import WrittenNumber as WrittenNumber
     from .digits import builtin_number as builtin_number
     from .digits import keep_digits as keep_digits
     from .digits import write_json as write_json
@@ -45,7 +43,7 @@ else:
         "declarations": "with_declaration",
         "delegation": "dumper_for",
         "describer": "describe",
-        "digits": "EXACT_INTEGERS WrittenNumber builtin_number keep_digits write_json",
+        "digits": "builtin_number keep_digits write_json",
         "functions": "Function",
         "mismatch": "Mismatch",
         "subschemas": "resolve types_of walk",

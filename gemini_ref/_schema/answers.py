@@ -7,7 +7,7 @@ from typing import Any
 
 from .checker import Checker
 from .mismatch import Mismatch
-from .number_rules import finite_float, parse
+from .number_rules import parse
 
 
 def read_answer(text: str, schema: Any = None) -> Any:
@@ -21,8 +21,11 @@ def read_answer(text: str, schema: Any = None) -> Any:
         schema = Checker(schema)
     try:
         if schema is not None and not isinstance(schema, Checker):
-            return _read_as(text, schema)
-        value = parse(text, finite_float)
+            from .describer import describe  # It needs `inspect`, which is slow to import.
+
+            converter = describe(schema)
+            return converter.read(text) if converter.read else converter.convert(parse(text))
+        value = parse(text, with_digits=False)
         if schema and (problems := schema.problems(value)):
             raise Mismatch(*problems)
         return value
@@ -32,10 +35,3 @@ def read_answer(text: str, schema: Any = None) -> Any:
         raise
     except RecursionError:
         raise Mismatch("the answer nests too deeply") from None
-
-
-def _read_as(text: str, annotation: Any) -> Any:
-    from .describer import describe  # It needs `inspect`, which is slow to import.
-
-    converter = describe(annotation)
-    return converter.read(text) if converter.read else converter.convert(parse(text))

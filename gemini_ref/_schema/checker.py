@@ -23,49 +23,45 @@ import math
 import operator
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from datetime import timedelta
 from fractions import Fraction
 from typing import Any
 
 from .._errors import InvalidRequest
 from ..wire import Json
 from .digits import WrittenNumber, as_parsed
-from .mismatch import MAX_PROBLEMS, Problem
-from .subschemas import (
-    DEFINITIONS,
-    HOLDS_LIST,
-    HOLDS_NAMED,
-    children,
-    map_children,
-    resolve,
-    types_of,
-)
+from .mismatch import MAX_PROBLEMS, Misfit
+from .subschemas import HOLDS_LIST, HOLDS_NAMED, children, map_children, resolve, types_of
 
 UNCHECKED = (
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
     *("additionalItems", "dependencies"),
 )
+_ENDLESS = "it nests too deeply, or holds itself other than by a $ref"
 _TYPES = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
 _TYPES |= {int: "integer", float: "number", WrittenNumber: "number"}
 
 
-def is_multiple(number: Any, step: Any) -> bool:
+def _is_multiple(number: Any, step: Any) -> bool:
     """Go by the digits as written: 19.99 is a multiple of 0.01, although its float is not."""
+    if isinstance(number, timedelta):
+        return not number % step
     return abs(number) < math.inf and Fraction(str(number)) % Fraction(str(step)) == 0
 
 
-# Each limit: the type that it is for, the test for a number or a length, and what is demanded.
+# Each limit: the type that it is for, the test of a value against it, and what is demanded.
 LIMITS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
     "minimum": ("number", operator.ge, "be at least {}"),
     "maximum": ("number", operator.le, "be at most {}"),
     "exclusiveMinimum": ("number", operator.gt, "be more than {}"),
     "exclusiveMaximum": ("number", operator.lt, "be less than {}"),
-    "multipleOf": ("number", is_multiple, "be a multiple of {}"),
-    "minLength": ("string", operator.ge, "have at least {} characters"),
-    "maxLength": ("string", operator.le, "have at most {} characters"),
-    "minItems": ("array", operator.ge, "have at least {} items"),
-    "maxItems": ("array", operator.le, "have at most {} items"),
-    "minProperties": ("object", operator.ge, "have at least {} fields"),
-    "maxProperties": ("object", operator.le, "have at most {} fields"),
+    "multipleOf": ("number", _is_multiple, "be a multiple of {}"),
+    "minLength": ("string", lambda text, n: len(text) >= n, "have at least {} characters"),
+    "maxLength": ("string", lambda text, n: len(text) <= n, "have at most {} characters"),
+    "minItems": ("array", lambda items, n: len(items) >= n, "have at least {} items"),
+    "maxItems": ("array", lambda items, n: len(items) <= n, "have at most {} items"),
+    "minProperties": ("object", lambda fields, n: len(fields) >= n, "have at least {} fields"),
+    "maxProperties": ("object", lambda fields, n: len(fields) <= n, "have at most {} fields"),
 }
 # Takes a wrong word and those that would be right, and returns " (did you mean ...?)" or "".
 Suggest = Callable[[Any, Iterable[Any]], str]
@@ -78,40 +74,41 @@ class Checker:
     """
 
     def __init__(self, schema: Mapping[str, Any] | bool, suggest: Suggest | None = None) -> None:
-        try:
-            self.schema = _respelt(as_parsed(schema))
-        except RecursionError:
-            raise _refusal("it nests too deeply, or holds itself other than by a $ref") from None
         self.suggest = suggest or (lambda word, choices: "")
         self.targets: Json = {}  # What each `$ref` points at.
-        waiting = [self.schema]
+        try:
+            self.schema = _respelt(as_parsed(schema))
+            self._read(self.schema)
+        except (LookupError, ValueError, RecursionError) as error:
+            reason = _ENDLESS if isinstance(error, RecursionError) else error
+            raise InvalidRequest(
+                f"the schema cannot be checked: {reason}", option="response_schema"
+            ) from None
+
+    def _read(self, root: Any) -> None:
+        """Make sure that each part of a schema is well formed, and find what it refers to."""
+        waiting = [root]
         for part in waiting:
             if isinstance(part, bool):
                 continue
             if not isinstance(part, dict):
-                raise _refusal(f"{_show(part)} stands where a schema is expected")
+                raise ValueError(f"{_show(part)} stands where a schema is expected")
             for keyword, value in part.items():
                 if keyword in UNCHECKED:
-                    raise _refusal(f"{keyword} is not supported")
+                    raise ValueError(f"{keyword} is not supported")
                 if not _is_well_formed(keyword, value):
-                    raise _refusal(f"{keyword} cannot be {_show(value)}")
+                    raise ValueError(f"{keyword} cannot be {_show(value)}")
             waiting += [child for _, child in children(part)]
             if "$ref" in part and part["$ref"] not in self.targets:
-                try:
-                    self.targets[part["$ref"]] = resolve(self.schema, part["$ref"])
-                except LookupError as error:
-                    raise _refusal(str(error)) from None
+                self.targets[part["$ref"]] = resolve(root, part["$ref"])
                 waiting.append(self.targets[part["$ref"]])
 
-    def problems(self, value: Any, part: Any = None) -> list[Problem]:
+    def problems(self, value: Any, part: Any = None) -> list[Misfit]:
         """Return the first few ways in which parsed JSON does not fit the schema, or this part."""
         try:
             return _Check(self).problems(self.schema if part is None else part, value)
         except RecursionError:
-            return [Problem("nests too deeply to check, or its schema does")]
-
-    def problem(self, value: Any) -> str | None:  # To go, once nothing uses it.
-        return next((f"the answer{each.path} {each.text}" for each in self.problems(value)), None)
+            return [Misfit("nests too deeply to check, or its schema does")]
 
 
 class _Check:
@@ -123,79 +120,75 @@ class _Check:
 
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        self._outcomes: dict[tuple[str, int], list[Problem]] = {}
+        self._outcomes: dict[tuple[str, int], list[Misfit]] = {}
 
-    def problems(self, schema: Any, value: Any) -> list[Problem]:
+    def problems(self, schema: Any, value: Any) -> list[Misfit]:
         if isinstance(schema, bool):
-            return [] if schema else [Problem("is not allowed")]
+            return [] if schema else [Misfit("is not allowed")]
         if value is None and schema.get("nullable") is True:
             return []
         if not _has_its_type(value, schema):
-            return [
-                Problem(f"must be of type {' or '.join(types_of(schema))}, not {_brief(value)}")
-            ]
-        found: list[Problem] = []
-        for keyword, given in schema.items():
-            if keyword in LIMITS:
-                found += _limit(keyword, given, value)
-            elif keyword in _OF_ANY_VALUE:
-                found += self._any_value(keyword, schema, value)
+            return [Misfit(f"must be of type {' or '.join(types_of(schema))}, not {_brief(value)}")]
+        found = list(self._any_value(schema, value))
         if type(value) is dict:
             found += self._object(schema, value)
         elif type(value) is list:
             found += self._array(schema, value)
-        elif type(value) is str and "pattern" in schema and not re.search(schema["pattern"], value):
-            found.append(Problem(f"must match {schema['pattern']}, and {_brief(value)} does not"))
         return list(dict.fromkeys(found))[: MAX_PROBLEMS + 1] if found else found
 
-    def _any_value(self, keyword: str, schema: Json, value: Any) -> Iterator[Problem]:
-        given = schema[keyword]
-        if keyword == "$ref":
-            if (given, id(value)) not in self._outcomes:
-                self._outcomes[given, id(value)] = self.problems(
-                    self._checker.targets[given], value
-                )
-            yield from self._outcomes[given, id(value)]
-        elif keyword == "const" and not _is_among(value, [given]):
-            yield Problem(f"must be {_show(given)}, not {_brief(value)}")
-        elif keyword == "enum" and not _is_among(value, given):
-            hint = self._checker.suggest(value, given) or f"; it is one of {_show(given[:20])}"
-            yield Problem(f"cannot be {_brief(value)}{hint}")
-        elif keyword == "allOf":
-            for inner in given:
-                yield from self.problems(inner, value)
-        elif keyword in ("anyOf", "oneOf"):
-            outcomes = [self.problems(inner, value) for inner in given]
-            if all(outcomes):
-                yield from _of_the_nearest(given, outcomes, value)
-            elif keyword == "oneOf" and outcomes.count([]) > 1:
-                yield Problem("fits more than one of the choices in its oneOf")
-        elif keyword == "not" and not self.problems(given, value):
-            yield Problem(f"must not be {_brief(value)}")
-        elif keyword == "if":
-            branch = "else" if self.problems(given, value) else "then"
-            yield from self.problems(schema.get(branch, True), value)
+    def _any_value(self, schema: Json, value: Any) -> Iterator[Misfit]:
+        for keyword, given in schema.items():
+            if keyword in LIMITS:
+                kind, holds, demand = LIMITS[keyword]
+                if _is_of_type(value, kind) and not holds(value, given):
+                    yield Misfit(f"must {demand.format(given)}")
+            elif keyword == "pattern" and type(value) is str and not re.search(given, value):
+                yield Misfit(f"must match {given}, and {_brief(value)} does not")
+            elif keyword == "$ref":
+                key = given, id(value)
+                if key not in self._outcomes:
+                    self._outcomes[key] = self.problems(self._checker.targets[given], value)
+                yield from self._outcomes[key]
+            elif keyword == "const" and not _is_among(value, [given]):
+                yield Misfit(f"must be {_show(given)}, not {_brief(value)}")
+            elif keyword == "enum" and not _is_among(value, given):
+                hint = self._checker.suggest(value, given) or f"; it is one of {_show(given[:20])}"
+                yield Misfit(f"cannot be {_brief(value)}{hint}")
+            elif keyword == "allOf":
+                for inner in given:
+                    yield from self.problems(inner, value)
+            elif keyword in ("anyOf", "oneOf"):
+                outcomes = [self.problems(inner, value) for inner in given]
+                if all(outcomes):
+                    yield from _of_the_nearest(given, outcomes, value)
+                elif keyword == "oneOf" and outcomes.count([]) > 1:
+                    yield Misfit("fits more than one of the choices in its oneOf")
+            elif keyword == "not" and not self.problems(given, value):
+                yield Misfit(f"must not be {_brief(value)}")
+            elif keyword == "if":
+                branch = "else" if self.problems(given, value) else "then"
+                yield from self.problems(schema.get(branch, True), value)
 
-    def _array(self, schema: Json, items: list[Any]) -> Iterator[Problem]:
+    def _array(self, schema: Json, items: list[Any]) -> Iterator[Misfit]:
         first, rest = schema.get("prefixItems", ()), schema.get("items", True)
         for index, item in enumerate(items):
             for problem in self.problems(first[index] if index < len(first) else rest, item):
                 yield problem.inside(index)
-        if schema.get("uniqueItems") and len(set(map(comparable, items))) < len(items):
-            yield Problem("has the same item twice")
+        if schema.get("uniqueItems") and len(set(map(_comparable, items))) < len(items):
+            yield Misfit("has the same item twice")
         if "contains" in schema:
             fitting = sum(not self.problems(schema["contains"], item) for item in items)
             if not schema.get("minContains", 1) <= fitting <= schema.get("maxContains", fitting):
-                yield Problem(f"cannot have {fitting} items that fit its `contains`")
+                yield Misfit(f"cannot have {fitting} items that fit its `contains`")
 
-    def _object(self, schema: Json, fields: Json) -> Iterator[Problem]:
+    def _object(self, schema: Json, fields: Json) -> Iterator[Misfit]:
         required = list(schema.get("required", ()))
         for name, companions in schema.get("dependentRequired", {}).items():
             if name in fields:
                 required += companions
         for name in required:
             if name not in fields:
-                yield Problem(f"lacks {_show(name)}")
+                yield Misfit(f"lacks {_show(name)}")
         named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
         others = schema.get("additionalProperties", True)
         for name, value in fields.items():
@@ -205,42 +198,29 @@ class _Check:
                     inners.append(inner)
             if not inners and others is False:
                 hint = self._checker.suggest(name, named)
-                yield Problem(f"has the unknown field {_show(name)}{hint}")
+                yield Misfit(f"has the unknown field {_show(name)}{hint}")
                 continue
             for inner in inners or [others]:
                 for problem in self.problems(inner, value):
                     yield problem.inside(name)
             if "propertyNames" in schema:
                 for problem in self.problems(schema["propertyNames"], name):
-                    yield Problem(f"has a field whose name {problem.text}")
+                    yield Misfit(f"has a field whose name {problem.text}")
         for name, inner in schema.get("dependentSchemas", {}).items():
             if name in fields:
                 yield from self.problems(inner, fields)
 
 
-_OF_ANY_VALUE = {"$ref", "const", "enum", "allOf", "anyOf", "oneOf", "not", "if"}
-
-
-def _of_the_nearest(choices: list[Any], outcomes: list[list[Problem]], value: Any) -> list[Problem]:
+def _of_the_nearest(choices: list[Any], outcomes: list[list[Misfit]], value: Any) -> list[Misfit]:
     """Return the problems of the choices that a value which fits none comes nearest to."""
-    distances = [
-        (isinstance(choice, bool) or not _has_its_type(value, choice), len(outcome))
-        for choice, outcome in zip(choices, outcomes, strict=True)
-    ]
-    least = min(distances, default=None)
-    nearest = [
-        each for each, distance in zip(outcomes, distances, strict=True) if distance == least
-    ]
+    by_distance: dict[tuple[bool, int], list[list[Misfit]]] = {}
+    for choice, outcome in zip(choices, outcomes, strict=True):
+        has_another_type = isinstance(choice, bool) or not _has_its_type(value, choice)
+        by_distance.setdefault((has_another_type, len(outcome)), []).append(outcome)
+    nearest = by_distance[min(by_distance)] if choices else []
     if len(nearest) == 1:
         return nearest[0]
-    return [Problem("fits none of its choices"), *(each for outcome in nearest for each in outcome)]
-
-
-def _limit(keyword: str, limit: float, value: Any) -> list[Problem]:
-    kind, holds, demand = LIMITS[keyword]
-    if not _is_of_type(value, kind) or holds(value if kind == "number" else len(value), limit):
-        return []
-    return [Problem(f"must {demand.format(limit)}")]
+    return [Misfit("fits none of its choices"), *(each for outcome in nearest for each in outcome)]
 
 
 def _has_its_type(value: Any, schema: Json) -> bool:
@@ -259,15 +239,15 @@ def _is_of_type(value: Any, name: str) -> bool:
 def _is_among(value: Any, options: list[Any]) -> bool:
     if type(value) not in (list, dict) and value not in (0, 1):  # Python takes True for 1.
         return value in options
-    return any(value == each and comparable(value) == comparable(each) for each in options)
+    return any(value == each and _comparable(value) == _comparable(each) for each in options)
 
 
-def comparable(value: Any) -> Hashable:
+def _comparable(value: Any) -> Hashable:
     """Return a form in which values are equal as in JSON: 1 is 1.0, but not true."""
     if isinstance(value, dict):
-        return frozenset((name, comparable(item)) for name, item in value.items())
+        return frozenset((name, _comparable(item)) for name, item in value.items())
     if isinstance(value, list):
-        return ("array", *map(comparable, value))
+        return ("array", *map(_comparable, value))
     return (isinstance(value, bool), value)
 
 
@@ -279,7 +259,7 @@ def _respelt(schema: Any) -> Any:
         schema["$defs"] = schema.pop("defs")
     for keyword in ("ref", "$ref"):
         if str(schema.get(keyword)).startswith("#/defs/"):
-            schema["$ref"] = schema.pop(keyword).replace("#/defs/", DEFINITIONS)
+            schema["$ref"] = schema.pop(keyword).replace("#/defs/", "#/$defs/")
     if types_of(schema) in (["integer"], ["number"], ["boolean"]) and "enum" in schema:
         with contextlib.suppress(TypeError, ValueError):  # Google writes each of these as text.
             schema["enum"] = [json.loads(each) for each in schema["enum"]]
@@ -316,7 +296,3 @@ def _brief(value: Any) -> str:
 def _show(value: Any) -> str:
     text = json.dumps(value, default=repr)
     return text if len(text) <= 200 else text[:197] + "..."
-
-
-def _refusal(reason: str) -> InvalidRequest:
-    return InvalidRequest(f"the schema cannot be checked: {reason}", option="response_schema")

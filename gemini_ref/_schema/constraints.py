@@ -5,55 +5,43 @@ That package is never imported here. Its constraints are small objects, known by
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from numbers import Number
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from .checker import LIMITS, is_multiple
+from .checker import LIMITS
 from .converters import Converter
 from .dialect import with_note
 from .digits import builtin_number
 from .mismatch import Mismatch, refusal
 
 
+def _is_in_zone(value: Any, zone: Any) -> bool:
+    """A zone of `...` stands for any, and one of None for none."""
+    return value.tzinfo is not None if zone is ... else str(value.tzinfo) == str(zone)
+
+
 class _Rule(NamedTuple):
     attribute: str  # Where the constraint keeps its limit.
+    keywords: tuple[str, ...]  # Those that declare it, each for its own type.
     holds: Callable[[Any, Any], bool]  # Takes the value and the limit.
     wording: str
-    keywords: tuple[str, ...] = ()  # Those that declare it, each for its own type.
-    stricter: Callable[[Any, Any], Any] = min  # Chooses between two limits.
-
-
-def _is_multiple(value: Any, step: Any) -> bool:
-    return is_multiple(value, step) if isinstance(value, Number) else not value % step
-
-
-def _is_in_zone(value: Any, zone: Any) -> bool:
-    if zone is None:
-        return value.tzinfo is None
-    if zone is ...:
-        return value.tzinfo is not None
-    return str(value.tzinfo) == str(zone)
 
 
 _LEAST = ("minLength", "minItems", "minProperties")
 _MOST = ("maxLength", "maxItems", "maxProperties")
 _RULES = {
-    "Ge": _Rule("ge", operator.ge, "be at least {}", ("minimum",), max),
-    "Gt": _Rule("gt", operator.gt, "be more than {}", ("exclusiveMinimum",), max),
-    "Le": _Rule("le", operator.le, "be at most {}", ("maximum",)),
-    "Lt": _Rule("lt", operator.lt, "be less than {}", ("exclusiveMaximum",)),
-    "MultipleOf": _Rule("multiple_of", _is_multiple, "be a multiple of {}"),
-    "MinLen": _Rule(
-        "min_length", lambda v, n: len(v) >= n, "have a length of at least {}", _LEAST, max
-    ),
-    "MaxLen": _Rule("max_length", lambda v, n: len(v) <= n, "have a length of at most {}", _MOST),
-    "Predicate": _Rule("func", lambda value, test: test(value), "pass the check {}"),
-    "Timezone": _Rule("tz", _is_in_zone, "have {} time zone"),
+    "Ge": _Rule("ge", ("minimum",), *LIMITS["minimum"][1:]),
+    "Gt": _Rule("gt", ("exclusiveMinimum",), *LIMITS["exclusiveMinimum"][1:]),
+    "Le": _Rule("le", ("maximum",), *LIMITS["maximum"][1:]),
+    "Lt": _Rule("lt", ("exclusiveMaximum",), *LIMITS["exclusiveMaximum"][1:]),
+    "MultipleOf": _Rule("multiple_of", (), *LIMITS["multipleOf"][1:]),
+    "MinLen": _Rule("min_length", _LEAST, LIMITS["minLength"][1], "have a length of at least {}"),
+    "MaxLen": _Rule("max_length", _MOST, LIMITS["maxLength"][1], "have a length of at most {}"),
+    "Predicate": _Rule("func", (), lambda value, test: test(value), "pass the check {}"),
+    "Timezone": _Rule("tz", (), _is_in_zone, "have {} time zone"),
 }
 # An extra that sets one of these is the constraint of another library, such as msgspec or typer.
 _FOREIGN_LIMITS = (
@@ -151,6 +139,5 @@ def _declared(schema: Json, rule: _Rule, limit: Any, demand: str) -> Json:
         return with_note(schema, f"Must {demand}.")
     if isinstance(limit, Decimal):
         limit = float(limit)
-    if keyword in schema:
-        limit = rule.stricter(limit, schema[keyword])
-    return {**schema, keyword: limit}
+    stricter = max if "min" in keyword.lower() else min
+    return {**schema, keyword: stricter(limit, schema.get(keyword, limit))}

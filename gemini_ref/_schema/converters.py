@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import datetime
 import enum
+import functools
+import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -15,7 +17,7 @@ from .._errors import InvalidRequest
 from ..wire import Json
 from . import number_rules
 from .digits import as_parsed
-from .mismatch import Mismatch, Problem, refusal
+from .mismatch import Misfit, Mismatch, refusal
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _MAX_CHOICES_SHOWN = 20
@@ -103,6 +105,8 @@ SCALARS: dict[type, Converter] = {
 
 def built(inner: Converter, build: Callable[[Any], Any]) -> Converter:
     """A converter whose value is then given to the application's own code, such as a class."""
+    if build in (list, dict):  # It is one already.
+        return inner
 
     def convert(value: Any) -> Any:
         converted = inner.convert(value)
@@ -151,7 +155,7 @@ def union(converters: Sequence[Converter]) -> Converter:
     """The first member that fits. TYPE-6: for a number, the one that keeps it best."""
 
     def convert(value: Any) -> Any:
-        problems: list[Problem] = []
+        problems: list[Misfit] = []
         numbers: list[Any] = []
         for converter in converters:
             try:
@@ -184,22 +188,22 @@ def _change(written: Any, number: Any) -> tuple[bool, bool]:
     return other_value, (type(written) is int) != (type(number) is int)
 
 
+def _items(converts: Iterable[Callable[[Any], Any]], value: Any) -> list[Any]:
+    if type(value) is not list:
+        raise Mismatch("must be a list")
+    items: list[Any] = []
+    try:
+        for convert, each in zip(converts, value):  # noqa: B905
+            items.append(convert(each))
+    except Mismatch as mismatch:
+        mismatch.inside(len(items))
+        raise
+    return items
+
+
 def array(item: Converter) -> Converter:
     """A list of any length."""
-    convert_item = item.convert
-
-    def convert(value: Any) -> Any:
-        if type(value) is not list:
-            raise Mismatch("must be a list")
-        items: list[Any] = []
-        try:
-            for each in value:
-                items.append(convert_item(each))
-        except Mismatch as mismatch:
-            mismatch.inside(len(items))
-            raise
-        return items
-
+    convert = functools.partial(_items, itertools.repeat(item.convert))
     return Converter({"type": "array", "items": item.schema}, convert)
 
 
@@ -209,14 +213,7 @@ def fixed(converters: Sequence[Converter]) -> Converter:
     def convert(value: Any) -> Any:
         if type(value) is not list or len(value) != len(converters):
             raise Mismatch(f"must be a list of {len(converters)} items")
-        items: list[Any] = []
-        try:
-            for converter, each in zip(converters, value, strict=True):
-                items.append(converter.convert(each))
-        except Mismatch as mismatch:
-            mismatch.inside(len(items))
-            raise
-        return tuple(items)
+        return tuple(_items([each.convert for each in converters], value))
 
     schema: Json = {"type": "array"}
     if converters:

@@ -52,12 +52,12 @@ def _signature(given: Json) -> Signature:
     if "properties" in schema and not schema.keys() & _ALLOWS_MORE:
         named = dict.fromkeys(schema.get("required", ()), True) | schema["properties"]
         checker = Checker({**schema, "properties": named, "additionalProperties": False})
-    mender = Mender.of(checker.schema)
+    mender = Mender(checker.schema)
 
     def convert(args: Json) -> Any:
         if problems := checker.problems(args):
             raise Mismatch(*problems)
-        return mender.mend(args, numbers=True)
+        return mender.mend(args)
 
     return Signature(declaration, convert, [])
 

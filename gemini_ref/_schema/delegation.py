@@ -99,7 +99,7 @@ def _is_hidden(field: hints.Field) -> bool:
 
 
 def _extras(field: hints.Field, sources: Sources) -> list[Any]:
-    annotation = hints.resolve_all(field.annotation, field.scope, sources)
+    annotation = hints.resolve_all(field.annotation, field.site, sources)
     return [
         extra for part in hints.parts(annotation) for extra in getattr(part, "__metadata__", ())
     ]

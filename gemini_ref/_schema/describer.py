@@ -6,9 +6,9 @@ import collections
 import collections.abc as abc
 import enum
 import os
-import sys
-import types
+import pathlib
 import typing
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +17,10 @@ from ..wire import Json
 from . import cache, constraints, converters, delegation, dialect, hints, number_rules
 from .converters import Converter, Member
 from .cycles import open_cycles
-from .digits import builtin_number
-from .hints import Field, Scope
+from .digits import builtin_number, copied
+from .hints import Field, Site
 from .mending import Mender
-from .subschemas import DEFINITIONS, map_children
+from .subschemas import DEFINITIONS, walk
 
 # What each kind of collection arrives as.
 _ARRAYS: dict[Any, Callable[[Any], Any]] = {
@@ -32,7 +32,6 @@ _MAPPINGS: dict[Any, Callable[[Any], Any]] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     collections.OrderedDict: collections.OrderedDict,
 }
-_UNIONS = (typing.Union, types.UnionType)
 
 
 def describe(annotation: Any) -> Converter:
@@ -48,7 +47,7 @@ def describe(annotation: Any) -> Converter:
 
     def make(sources: cache.Sources) -> Converter:
         describer = Describer(sources)
-        return describer.finish(describer.converter(annotation, Scope({})), dialect.ANSWER_KEYWORDS)
+        return describer.finish(describer.converter(annotation, Site({})), dialect.ANSWER_KEYWORDS)
 
     entries, key = cache.slot_for(annotation)
     try:
@@ -63,8 +62,7 @@ class Describer:
     def __init__(self, sources: cache.Sources) -> None:
         self.sources = sources
         self._definitions: Json = {}  # What `$ref` can refer to.
-        self._begun: list[_Named] = []  # The named types that we are inside of.
-        self._recursive: list[_Named] = []
+        self._known: list[_Named] = []  # The types that we are inside of, and the recursive ones.
 
     def finish(self, outermost: Converter, keywords: frozenset[str]) -> Converter:
         """Return the converter of the whole, with a schema that Google takes."""
@@ -74,29 +72,26 @@ class Describer:
         opened = open_cycles(schema)
         if opened is None:
             return outermost._replace(schema=dialect.translate(schema, keywords))
-        mender = Mender.of(opened)
-        return Converter(
-            dialect.translate(opened, keywords),
-            lambda value: outermost.convert(mender.mend(value, numbers=False)),
-        )
+        fill = Mender(opened, numbers=False).mend
+        return Converter(dialect.translate(opened, keywords), lambda v: outermost.convert(fill(v)))
 
-    def converter(self, annotation: Any, scope: Scope) -> Converter:
+    def converter(self, annotation: Any, site: Site) -> Converter:
         """Return the converter of any annotation."""
         if hints.is_postponed(annotation):  # It may name an alias that holds this very text.
-            resolved = hints.resolve(annotation, scope, self.sources)
+            resolved = hints.resolve(annotation, site, self.sources)
             if typing.get_origin(resolved) is None:
-                return self.converter(resolved, scope._replace(variables={}))
-            return self._named(resolved, (), lambda: self.converter(resolved, scope))
+                return self.converter(resolved, site._replace(variables={}))
+            return self._named(resolved, (), lambda: self.converter(resolved, site))
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
 
         if hints.unqualified(annotation) is not annotation:
-            return self.converter(hints.unqualified(annotation), scope)
+            return self.converter(hints.unqualified(annotation), site)
         if delegation.is_pydantic_type(annotation):
-            return self._pydantic(hints.resolve_all(annotation, scope, self.sources))
+            return self._pydantic(hints.resolve_all(annotation, site, self.sources))
         if origin is typing.Annotated:
-            return constraints.apply(self.converter(arguments[0], scope), arguments[1:])
-        if origin in _UNIONS:
-            return converters.union([self.converter(each, scope) for each in arguments])
+            return constraints.apply(self.converter(arguments[0], site), arguments[1:])
+        if origin in hints.UNIONS:
+            return converters.union([self.converter(each, site) for each in arguments])
         if hints.is_special(origin, "Literal"):
             return converters.choice(arguments)
         if annotation is object or hints.is_special(annotation, "Any"):
@@ -105,56 +100,49 @@ class Describer:
             return converters.SCALARS[type(None)]
         if hints.is_special(annotation, "LiteralString"):
             return converters.SCALARS[str]
-        if hints.is_special(annotation, "Self") and scope.owner:
-            return self.converter(scope.owner, scope)
+        if hints.is_special(annotation, "Self") and site.owner:
+            return self.converter(site.owner, site)
         if isinstance(annotation, typing.TypeVar) and not annotation.__constraints__:
-            return self.converter(_stand_in(annotation), scope)
+            return self.converter(_stand_in(annotation), site)
         if hasattr(annotation, "__supertype__"):  # A NewType.
-            return self.converter(annotation.__supertype__, scope)
+            return self.converter(annotation.__supertype__, site)
         if type(origin or annotation).__name__ == "TypeAliasType":
-            return self._alias(origin or annotation, arguments, scope)
+            return self._alias(origin or annotation, arguments, site)
         if annotation == tuple[()] or annotation == typing.Tuple[()]:  # noqa: UP006
             return converters.fixed([])
         if isinstance(origin or annotation, type):
-            return self._class(origin or annotation, arguments, scope)
+            return self._class(origin or annotation, arguments, site)
         raise InvalidRequest(f"{annotation!r} is not a type that JSON Schema can describe")
 
-    def _class(self, kind: Any, arguments: tuple[Any, ...], scope: Scope) -> Converter:
+    def _class(self, kind: Any, arguments: tuple[Any, ...], site: Site) -> Converter:
         if kind in converters.SCALARS:
             return converters.SCALARS[kind]
         if any(getattr(each, "__unpacked__", False) for each in arguments):
             raise InvalidRequest("a tuple with a starred part cannot be described; use a list")
         if kind is tuple and arguments and arguments[-1] is not ...:
-            return converters.fixed([self.converter(each, scope) for each in arguments])
+            return converters.fixed([self.converter(each, site) for each in arguments])
         if kind in _ARRAYS:
-            converter = converters.array(self.converter(arguments[0] if arguments else Any, scope))
-            return (
-                converter if _ARRAYS[kind] is list else converters.built(converter, _ARRAYS[kind])
-            )
+            converter = converters.array(self.converter(arguments[0] if arguments else Any, site))
+            return converters.built(converter, _ARRAYS[kind])
         if kind in _MAPPINGS:
             key, item = (*arguments, Any, Any)[:2]
-            converter = converters.mapping(self.converter(key, scope), self.converter(item, scope))
-            return (
-                converter
-                if _MAPPINGS[kind] is dict
-                else converters.built(converter, _MAPPINGS[kind])
-            )
+            converter = converters.mapping(self.converter(key, site), self.converter(item, site))
+            return converters.built(converter, _MAPPINGS[kind])
         if issubclass(kind, enum.Enum):
             return converters.choice(list(kind))
         if hasattr(kind, "model_json_schema"):
             return self._self_describing(kind)
         if hints.is_record(kind):
-            given = tuple(hints.resolve_all(each, scope, self.sources) for each in arguments)
-            return self._named(kind, given, lambda: self._record(kind, given))
+            given = tuple(hints.resolve_all(each, site, self.sources) for each in arguments)
+            fields = hints.fields_of(kind, given, self.sources)
+            return self._named(kind, given, lambda: converters.record(self.members(fields), kind))
         return self._text_class(kind)
 
     def _text_class(self, kind: Any) -> Converter:
         """Return the converter of a class whose values are made from one string or number."""
-        # If one of these modules has not been imported, the class cannot come from it.
-        uuid, pathlib = sys.modules.get("uuid"), sys.modules.get("pathlib")
-        if uuid and issubclass(kind, uuid.UUID):
+        if issubclass(kind, uuid.UUID):
             return converters.text(kind, "uuid", "123e4567-e89b-42d3-a456-426614174000")
-        if pathlib and (issubclass(kind, pathlib.PurePath) or kind is os.PathLike):
+        if issubclass(kind, pathlib.PurePath) or kind is os.PathLike:
             return converters.text(pathlib.Path if kind is os.PathLike else kind, None, "a path")
         for base in (str, int, float):
             # The constrained types of pydantic 1 are subclasses whose constructors check nothing.
@@ -165,10 +153,10 @@ class Describer:
             "use a dataclass, a TypedDict, a model of pydantic 2, an enum or a JSON type"
         )
 
-    def _alias(self, alias: Any, arguments: tuple[Any, ...], scope: Scope) -> Converter:
+    def _alias(self, alias: Any, arguments: tuple[Any, ...], site: Site) -> Converter:
         """Return the converter of what a `type` statement names."""
-        given = tuple(hints.resolve_all(each, scope, self.sources) for each in arguments)
-        inner = hints.scope_of(alias, given)
+        given = tuple(hints.resolve_all(each, site, self.sources) for each in arguments)
+        inner = hints.site_of(alias, given)
         try:
             value = hints.resolve(alias.__value__, inner, self.sources)
         except NameError as error:
@@ -179,18 +167,17 @@ class Describer:
         self, named: Any, arguments: tuple[Any, ...], make: Callable[[], Converter]
     ) -> Converter:
         """Describe a class or an alias: in place, or by `$ref` if it contains itself."""
-        for other in (*self._begun, *self._recursive):
+        for other in self._known:
             if other.identity == (named, arguments):
                 if other.name is None:
                     other.name = self._free_name(getattr(named, "__name__", "Type"))
                     self._definitions[other.name] = {}
-                    self._recursive.append(other)
                 return other.reference()
         this = _Named((named, arguments))
-        self._begun.append(this)
+        self._known.append(this)
         this.converter = make()
-        self._begun.pop()
         if this.name is None:
+            self._known.remove(this)
             return this.converter
         self._definitions[this.name] = this.converter.schema
         return this.reference()
@@ -201,9 +188,6 @@ class Describer:
             number += 1
             free = f"{name}{number}"
         return free
-
-    def _record(self, kind: Any, arguments: tuple[Any, ...]) -> Converter:
-        return converters.record(self.members(hints.fields_of(kind, arguments, self.sources)), kind)
 
     def members(self, fields: Sequence[Field]) -> list[Member]:
         """Describe the fields of a class, or the parameters of a function."""
@@ -220,7 +204,7 @@ class Describer:
         return members
 
     def _member(self, field: Field) -> Member:
-        annotation = hints.resolve(field.annotation, field.scope, self.sources)
+        annotation = hints.resolve(field.annotation, field.site, self.sources)
         if hints.unqualified(annotation) is not annotation:
             return self._member(field._replace(annotation=hints.unqualified(annotation)))
         extras = getattr(annotation, "__metadata__", ())
@@ -229,7 +213,7 @@ class Describer:
         if type(field.default).__name__ == "FieldInfo":
             raise InvalidRequest("its default is a Field of pydantic 1; use that of pydantic 2")
 
-        converter = self.converter(annotation, field.scope)
+        converter = self.converter(annotation, field.site)
         default = field.default.value if isinstance(field.default, enum.Enum) else field.default
         default = builtin_number(default)
         if default is not None and converters.is_json_scalar(default):
@@ -239,7 +223,7 @@ class Describer:
     def _pydantic_member(self, field: Field) -> Member:
         from . import pydantic_adapter
 
-        annotation = hints.resolve_all(field.annotation, field.scope, self.sources)
+        annotation = hints.resolve_all(field.annotation, field.site, self.sources)
         member = pydantic_adapter.member(field.name, annotation, field.default, self.sources)
         converter = self._adopted(member.converter, annotation)
         # A key of a TypedDict, or a field with a default_factory, is optional with no default.
@@ -286,13 +270,10 @@ class Describer:
             for name in theirs.keys() & self._definitions.keys():
                 names[name] = self._free_name(f"{name}_", also_taken=theirs)
 
-        def renamed(part: Json) -> Json:
-            part = map_children(part, renamed)
+        schema = dict(copied(schema))
+        for _, part in walk(schema):
             if (name := part.get("$ref", "").removeprefix(DEFINITIONS)) in names:
                 part["$ref"] = DEFINITIONS + names[name]
-            return part
-
-        schema = renamed(schema)
         for name, definition in schema.pop("$defs", {}).items():
             self._definitions[names.get(name, name)] = definition
         return schema

@@ -10,6 +10,7 @@ from typing import Any
 
 # From here on a float skips integers, so it may have been rounded from a neighbour.
 EXACT_INTEGERS = 2**53
+_UNCHANGING = frozenset((str, int, bool, type(None)))
 
 
 class WrittenNumber(float):
@@ -56,12 +57,29 @@ def builtin_number(value: Any) -> Any:
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
+def copied(value: Any, change: Callable[[Any], Any] = lambda other: other) -> Any:
+    """Return JSON that shares no dict or list with `value`. Quicker than `deepcopy`.
+
+    `change` is given each float, and each thing that is not of one of JSON's own types.
+    """
+    if isinstance(value, dict):
+        value = dict(value)
+        for key, item in value.items():
+            if type(item) is not str:  # Most are, and a string needs no copy.
+                value[key] = copied(item, change)
+        return value
+    if isinstance(value, list):
+        items = []
+        for item in value:
+            items.append(copied(item, change))
+        return items
+    return value if type(value) in _UNCHANGING else change(value)
+
+
 def as_parsed(value: Any) -> Any:
     """Return a copy of JSON that a program has built, of the types that parsing would give."""
-    if isinstance(value, Mapping):
-        return {key: as_parsed(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [as_parsed(item) for item in value]
+    if isinstance(value, (Mapping, list, tuple)):
+        return copied(dict(value) if isinstance(value, Mapping) else list(value), as_parsed)
     if isinstance(value, Decimal):
         return keep_digits(str(value))
     return str.__str__(value) if isinstance(value, str) else builtin_number(value)

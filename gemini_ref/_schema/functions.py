@@ -140,7 +140,7 @@ def _for_validate_call(member: converters.Member, is_changed: bool) -> converter
 def _model_converter(layers: Unwrapped, describer: Describer) -> converters.Converter:
     if layers.bound or layers.host is not layers.core:
         raise InvalidRequest("it wraps a pydantic model; write a function that takes the model")
-    converter = describer.converter(layers.core, hints.Scope({}))
+    converter = describer.converter(layers.core, hints.Site({}))
     if converter.schema.get("type") != "object":
         raise InvalidRequest("its schema is not a plain object; write a function that takes it")
     return converter
@@ -161,7 +161,7 @@ def _open_fields(
     parameters = _unbound(hints.parameters(layers.core), layers)
     written = inspect.unwrap(layers.core)  # `functools.wraps` brings annotations from elsewhere.
     local = {each.__name__: each for each in getattr(written, "__type_params__", ())}
-    scope = hints.Scope(getattr(written, "__globals__", {}), local)
+    site = hints.Site(getattr(written, "__globals__", {}), local)
     # What follows a parameter that was bound by keyword can only go by keyword too.
     all_by_position = layers.by_position and not any(names for _, names in layers.bound)
     fields, by_position = [], []
@@ -173,7 +173,7 @@ def _open_fields(
             annotation = type(builtin_number(default))
             if annotation not in (str, int, float, bool):
                 raise InvalidRequest(f"the parameter {name} needs a type annotation")
-        fields.append(hints.Field(name, annotation, scope, default is parameter.empty, default))
+        fields.append(hints.Field(name, annotation, site, default is parameter.empty, default))
         may_go_by_position = parameter.kind is not parameter.KEYWORD_ONLY
         if parameter.kind is parameter.POSITIONAL_ONLY or (may_go_by_position and all_by_position):
             by_position.append((name, default))

@@ -28,7 +28,7 @@ if sys.version_info >= (3, 14):
     _LAZY_SIGNATURE = {"annotation_format": _FORWARDREF}
 
 
-class Scope(NamedTuple):
+class Site(NamedTuple):
     """The place where an annotation was written, which gives its names their meaning."""
 
     module: dict[str, Any]
@@ -42,7 +42,7 @@ class Field(NamedTuple):
 
     name: str
     annotation: Any
-    scope: Scope
+    site: Site
     required: bool
     default: Any = NO_DEFAULT
     description: str = ""
@@ -57,8 +57,8 @@ def parameters(function: Any) -> list[inspect.Parameter]:
     return list(signature.parameters.values())
 
 
-def scope_of(owner: Any, arguments: tuple[Any, ...] = ()) -> Scope:
-    """Return the scope of a class or a `type` alias, given what stood in its brackets."""
+def site_of(owner: Any, arguments: tuple[Any, ...] = ()) -> Site:
+    """Return the site of a class or a `type` alias, given what stood in its brackets."""
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     local = {owner.__name__: owner}  # One that is defined in a function can still name itself.
     if isinstance(owner, type):
@@ -67,7 +67,7 @@ def scope_of(owner: Any, arguments: tuple[Any, ...] = ()) -> Scope:
                 local[name] = value
     local.update({each.__name__: each for each in getattr(owner, "__type_params__", ())})
     variables = dict(zip(getattr(owner, "__parameters__", ()), arguments, strict=False))
-    return Scope(module, local, variables, owner)
+    return Site(module, local, variables, owner)
 
 
 def is_postponed(annotation: Any) -> bool:
@@ -75,34 +75,34 @@ def is_postponed(annotation: Any) -> bool:
     return isinstance(annotation, (str, typing.ForwardRef))
 
 
-def resolve(annotation: Any, scope: Scope, sources: Sources) -> Any:
+def resolve(annotation: Any, site: Site, sources: Sources) -> Any:
     """Return an annotation with its outermost text evaluated and its type variables filled in."""
     for _ in range(3):  # Quotes under `from __future__ import annotations` make text in text.
         if is_postponed(annotation):
-            annotation = _evaluate(annotation, scope, sources)
+            annotation = _evaluate(annotation, site, sources)
     if is_postponed(annotation):
         raise InvalidRequest(f"{annotation!r} is not a type")
     if isinstance(annotation, typing.TypeVar):
-        return scope.variables.get(annotation, annotation)
+        return site.variables.get(annotation, annotation)
     # A bare generic class has variables too, but they are its own. Pydantic's `Page[T]` is a class.
     is_open = typing.get_origin(annotation) or hasattr(annotation, "__pydantic_generic_metadata__")
     variables = getattr(annotation, "__parameters__", ()) if is_open else ()
-    if any(each in scope.variables for each in variables):
-        return annotation[tuple(scope.variables.get(each, each) for each in variables)]
+    if any(each in site.variables for each in variables):
+        return annotation[tuple(site.variables.get(each, each) for each in variables)]
     return annotation
 
 
-def resolve_all(annotation: Any, scope: Scope, sources: Sources) -> Any:
-    """Like `resolve`, but for text at any depth, so that the result can leave its scope."""
-    annotation = resolve(annotation, scope, sources)
+def resolve_all(annotation: Any, site: Site, sources: Sources) -> Any:
+    """Like `resolve`, but for text at any depth, so that the result can leave its site."""
+    annotation = resolve(annotation, site, sources)
     inner = [each for each in parts(annotation) if is_postponed(each)]
     if not inner:
         return annotation
     for each in inner:
-        _evaluate(each, scope, sources)  # This notes its sources, and words any error.
+        _evaluate(each, site, sources)  # This notes its sources, and words any error.
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
-    hints = typing.get_type_hints(holder, scope.module, dict(scope.local), include_extras=True)
-    return resolve(hints["hint"], scope, sources)
+    hints = typing.get_type_hints(holder, site.module, dict(site.local), include_extras=True)
+    return resolve(hints["hint"], site, sources)
 
 
 def parts(annotation: Any) -> Iterator[Any]:
@@ -116,16 +116,16 @@ def parts(annotation: Any) -> Iterator[Any]:
             yield from parts(argument)
 
 
-def _evaluate(annotation: Any, scope: Scope, sources: Sources) -> Any:
+def _evaluate(annotation: Any, site: Site, sources: Sources) -> Any:
     text = getattr(annotation, "__forward_arg__", annotation)
-    module = scope.module
+    module = site.module
     if getattr(annotation, "__forward_module__", None) in sys.modules:
         module = vars(sys.modules[annotation.__forward_module__])
     _watch_names(text, module, sources)
     try:
         if hasattr(annotation, "evaluate"):  # From Python 3.14, it may know more than its text.
-            return annotation.evaluate(globals=module, locals=dict(scope.local))
-        return eval(text.strip(), module or {}, scope.local)  # As `typing.get_type_hints` does.
+            return annotation.evaluate(globals=module, locals=dict(site.local))
+        return eval(text.strip(), module or {}, site.local)  # As `typing.get_type_hints` does.
     except Exception as error:
         raise InvalidRequest(
             f"the annotation {text!r} cannot be resolved ({error}); "
@@ -149,12 +149,8 @@ def _watch_names(text: str, module: Mapping[str, Any], sources: Sources) -> None
 
 def is_special(thing: Any, *names: str) -> bool:
     """Whether this is one of the named forms of `typing`, or its twin in `typing_extensions`."""
-    if thing is None:
-        return False
-    for module in (typing, sys.modules.get("typing_extensions")):
-        if any(getattr(module, name, None) is thing for name in names):
-            return True
-    return False
+    modules = (typing, sys.modules.get("typing_extensions"))
+    return any(getattr(module, name, _NOTHING) is thing for module in modules for name in names)
 
 
 def unqualified(annotation: Any) -> Any:
@@ -174,14 +170,14 @@ def is_record(kind: type) -> bool:
 
 def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[Field]:
     """Return the fields of a class for which `is_record` is true."""
-    written: dict[str, tuple[Any, Scope]] = {}
-    for ancestor, scope in _ancestors(kind, arguments, sources):
+    written: dict[str, tuple[Any, Site]] = {}
+    for ancestor, site in _ancestors(kind, arguments, sources):
         annotations = inspect.get_annotations(ancestor, **_LAZY_CLASS)
-        # A TypedDict repeats the annotations of its bases, but only a base knows their scope.
+        # A TypedDict repeats the annotations of its bases, but only a base knows their site.
         repeats = hasattr(ancestor, "__required_keys__")
         for name, annotation in annotations.items():
             if not (repeats and name in written and written[name][0] == annotation):
-                written[name] = annotation, scope._replace(owner=kind)
+                written[name] = annotation, site._replace(owner=kind)
         for attribute in ("__annotations__", "__annotations_cache__"):  # The latter from 3.14.
             sources.watch(vars(ancestor), attribute)
             for name in vars(ancestor).get(attribute, ()):
@@ -198,14 +194,14 @@ def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[F
         ]
     if hasattr(kind, "__required_keys__"):
         return [
-            Field(name, annotation, scope, _is_required(kind, name, annotation, scope, sources))
-            for name, (annotation, scope) in written.items()
+            Field(name, annotation, site, _is_required(kind, name, annotation, site, sources))
+            for name, (annotation, site) in written.items()
         ]
     fields = []
     for name in kind._fields:
-        annotation, scope = written.get(name, (Any, Scope({})))
+        annotation, site = written.get(name, (Any, Site({})))
         default = kind._field_defaults.get(name, NO_DEFAULT)
-        fields.append(Field(name, annotation, scope, default is NO_DEFAULT, default))
+        fields.append(Field(name, annotation, site, default is NO_DEFAULT, default))
     return fields
 
 
@@ -217,27 +213,27 @@ def _default(field: dataclasses.Field[Any]) -> Any:
     return NO_DEFAULT
 
 
-def _ancestors(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[tuple[Any, Scope]]:
-    """Return a class and its bases, each after those that it overrides, with their scopes."""
-    scopes: dict[Any, Scope] = {}
+def _ancestors(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[tuple[Any, Site]]:
+    """Return a class and its bases, each after those that it overrides, with their sites."""
+    sites: dict[Any, Site] = {}
 
     def visit(child: Any, given: tuple[Any, ...]) -> None:
-        scope = scope_of(child, given)
+        site = site_of(child, given)
         for base in vars(child).get("__orig_bases__", child.__bases__):
             origin = typing.get_origin(base) or base
-            if isinstance(origin, type) and origin not in scopes:
-                passed = [resolve_all(each, scope, sources) for each in typing.get_args(base)]
+            if isinstance(origin, type) and origin not in sites:
+                passed = [resolve_all(each, site, sources) for each in typing.get_args(base)]
                 visit(origin, tuple(passed))
-        scopes[child] = scope
+        sites[child] = site
 
     visit(kind, arguments)
-    order = scopes if hasattr(kind, "__required_keys__") else reversed(kind.__mro__)
-    return [(each, scopes[each]) for each in order if each in scopes and is_record(each)]
+    order = sites if hasattr(kind, "__required_keys__") else reversed(kind.__mro__)
+    return [(each, sites[each]) for each in order if each in sites and is_record(each)]
 
 
-def _is_required(kind: Any, name: str, annotation: Any, scope: Scope, sources: Sources) -> bool:
+def _is_required(kind: Any, name: str, annotation: Any, site: Site, sources: Sources) -> bool:
     # `__required_keys__` overlooks Required and NotRequired in an annotation that is text.
-    annotation = resolve(annotation, scope, sources)
+    annotation = resolve(annotation, site, sources)
     while True:
         origin = typing.get_origin(annotation)
         if is_special(origin, "Required", "NotRequired"):

@@ -21,93 +21,62 @@ BLANKS = "$blanks"  # By key, the value that stands in for a property that the m
 
 
 class Mender:
-    """Mends what stands at one place in a value, given the schemas that could apply there.
+    """Mends the values of one schema: their blanks and, if `numbers` is set, their numbers."""
 
-    There is more than one inside a union. The places below it are worked out when first reached.
-    """
+    def __init__(self, root: Json, *, numbers: bool = True) -> None:
+        self._root, self._numbers = root, numbers
+        self._alternatives: dict[int, list[Json]] = {}  # Of each part of the root, by its id.
 
-    def __init__(self, root: Json, schemas: list[Json], known: dict[Any, Mender]) -> None:
-        self._root, self._schemas = root, schemas
-        self._known = known  # All the menders of one root, so that a recursive type has an end.
-        self._objects = [one for one in schemas if "properties" in one or "object" in types_of(one)]
-        self._blanks: Json = self._objects[0].get(BLANKS, {}) if self._objects else {}
-        self._keys = {key for one in schemas for key in one.get("properties", ())}
-        self._prefix = max((len(one.get("prefixItems", ())) for one in schemas), default=0)
-        self._types = {
-            name for one in schemas for name in ([DECIMAL] if DECIMAL in one else types_of(one))
-        }
-        self._below: dict[str | int | None, Mender] = {}
+    def mend(self, value: Any, parts: list[Any] | None = None) -> Any:
+        """Return a mended copy of the whole value, or of one that these parts may apply to."""
+        schemas: list[Json] = []
+        for part in [self._root] if parts is None else parts:
+            if id(part) not in self._alternatives:
+                self._alternatives[id(part)] = list(alternatives(part, self._root))
+            schemas += self._alternatives[id(part)]
+        if len(schemas) > 1:  # A recursive union reaches one schema in ever more ways.
+            schemas = list({id(each): each for each in schemas}.values())
 
-    @classmethod
-    def of(cls, root: Json) -> Mender:
-        """Return the mender of a whole value."""
-        return cls(root, list(alternatives(root, root)), {})
-
-    def mend(self, value: Any, numbers: bool) -> Any:
-        """Return a copy of the value with its blanks filled in and, if asked, its numbers typed."""
+        items: Iterable[tuple[Any, Any]]
         if type(value) is list:
-            return self._mend_items(value.copy(), enumerate(value), numbers)
-        if type(value) is dict:
-            here = self._narrowed(value) if len(self._objects) > 1 else self
-            return here._mend_items({**here._blanks, **value}, value.items(), numbers)
-        return self._number(value) if numbers and type(value) in NUMBERS else value
-
-    def _mend_items(self, mended: Any, items: Iterable[tuple[Any, Any]], numbers: bool) -> Any:
+            mended, items = value.copy(), enumerate(value)
+        elif type(value) is dict:
+            schemas = _narrowed(value, schemas) if len(schemas) > 1 else schemas
+            blanks = schemas[0].get(BLANKS, {}) if schemas else {}
+            mended, items = {**blanks, **value}, value.items()
+        else:
+            return _number(value, schemas) if self._numbers and type(value) in NUMBERS else value
         for step, item in items:
-            if type(item) is not str:
-                try:
-                    mended[step] = (self._below.get(step) or self._step(step)).mend(item, numbers)
-                except Mismatch as mismatch:
-                    mismatch.inside(step)
-                    raise
+            if type(item) is str or (type(item) is int and abs(item) < EXACT_INTEGERS):
+                continue  # Nothing could change it.
+            try:
+                mended[step] = self.mend(item, _schemas_for(step, schemas))
+            except Mismatch as mismatch:
+                mismatch.inside(step)
+                raise
         return mended
 
-    def _narrowed(self, value: Json) -> Mender:
-        """In a union of objects, keep those that the value's keys and tags allow."""
-        possible = [each for each in self._objects if _could_be(value, each)]
-        # The one that knows the most of the value's keys comes first.
-        possible.sort(key=lambda each: len(value.keys() - each.get("properties", ())))
-        return self._mender(possible or self._objects)
 
-    def _step(self, step: str | int | None) -> Mender:
-        # All items past a tuple's own share one mender, and so do all keys that are not listed.
+def _schemas_for(step: str | int, schemas: list[Json]) -> list[Any]:
+    """Return the schemas that may apply at an index or a key."""
+    inners = []
+    for schema in schemas:
         if isinstance(step, int):
-            step = min(step, self._prefix)
-        elif step not in self._keys:
-            step = None
-        if step not in self._below:
-            inners = [inner for one in self._schemas for inner in _schemas_for(step, one)]
-            plain = [each for inner in inners for each in alternatives(inner, self._root)]
-            self._below[step] = self._mender(plain)
-        return self._below[step]
-
-    def _mender(self, schemas: list[Json]) -> Mender:
-        by_id = {id(each): each for each in schemas}
-        if tuple(by_id) not in self._known:
-            self._known[tuple(by_id)] = Mender(self._root, list(by_id.values()), self._known)
-        return self._known[tuple(by_id)]
-
-    def _number(self, number: Any) -> Any:
-        types = self._types
-        if type(number) is int and ("integer" in types or abs(number) < EXACT_INTEGERS):
-            return number
-        if DECIMAL in types:
-            return _for_decimal(number, types)
-        if "number" in types:
-            return to_float(number)
-        # Pydantic itself refuses 3.5 for an int, unless the application's validator takes it.
-        if "integer" in types and to_float(number).is_integer():
-            return to_int(number)
-        return to_plain(number)
+            inners += schema.get("prefixItems", [])[step : step + 1] or [schema.get("items")]
+        elif step in schema.get("properties", ()):
+            inners.append(schema["properties"][step])
+        else:
+            inners.append(schema.get("additionalProperties"))
+            inners += schema.get("patternProperties", {}).values()
+    return inners
 
 
-def _schemas_for(step: str | int | None, schema: Json) -> list[Any]:
-    """Return the schemas that may apply at an index, at a key, or for None at any other key."""
-    if isinstance(step, int):
-        return schema.get("prefixItems", [])[step : step + 1] or [schema.get("items")]
-    if step in schema.get("properties", ()):
-        return [schema["properties"][step]]
-    return [schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()]
+def _narrowed(value: Json, schemas: list[Json]) -> list[Json]:
+    """In a union, keep the objects that the value's keys and tags allow."""
+    objects = [each for each in schemas if "properties" in each or "object" in types_of(each)]
+    possible = [each for each in objects if _could_be(value, each)] or objects
+    # The one that knows the most of the value's keys comes first.
+    return sorted(possible, key=lambda each: len(value.keys() - each.get("properties", ())))
 
 
 def _could_be(value: Json, schema: Json) -> bool:
@@ -119,6 +88,22 @@ def _could_be(value: Json, schema: Json) -> bool:
             if tags is not None and value[key] not in tags:
                 return False
     return True
+
+
+def _number(number: Any, schemas: list[Json]) -> Any:
+    types = {
+        name for each in schemas for name in ([DECIMAL] if DECIMAL in each else types_of(each))
+    }
+    if type(number) is int and "integer" in types:
+        return number
+    if DECIMAL in types:
+        return _for_decimal(number, types)
+    if "number" in types:
+        return to_float(number)
+    # Pydantic itself refuses 3.5 for an int, unless the application's validator takes it.
+    if "integer" in types and to_float(number).is_integer():
+        return to_int(number)
+    return to_plain(number)
 
 
 def _for_decimal(number: Any, types: set[str]) -> float | str:

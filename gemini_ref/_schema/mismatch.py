@@ -9,14 +9,14 @@ from .._errors import ToolError
 MAX_PROBLEMS = 8  # More would help nobody, and the model pays to read them.
 
 
-class Problem(NamedTuple):
+class Misfit(NamedTuple):
     """One way in which a value does not fit."""
 
     text: str  # Such as "must be a list".
     path: str = ""  # Such as ".rows[3]".
     private: str = ""  # The message of an exception in the application's code.
 
-    def inside(self, step: str | int) -> Problem:
+    def inside(self, step: str | int) -> Misfit:
         """Return the problem as seen from the object or list that has this key or index."""
         is_name = isinstance(step, str) and step.isidentifier()
         return self._replace(path=(f".{step}" if is_name else f"[{step!r}]") + self.path)
@@ -28,9 +28,9 @@ class Mismatch(ValueError):
     On its way out it collects the path to the value, and `about` then puts it into words.
     """
 
-    def __init__(self, *problems: Problem | str) -> None:
+    def __init__(self, *problems: Misfit | str) -> None:
         super().__init__(*problems)
-        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+        self.problems = [Misfit(each) if isinstance(each, str) else each for each in problems]
 
     def inside(self, step: str | int) -> None:
         """Add a key or an index to the start of each path."""
@@ -49,8 +49,8 @@ class Mismatch(ValueError):
         self.args = ("; ".join(lines),)
 
 
-def refusal(error: BaseException) -> Problem:
+def refusal(error: BaseException) -> Misfit:
     """Return the problem that the application's own check raised. RESULT-2: it may be private."""
     if isinstance(error, ToolError):
-        return Problem(f"is not valid: {error}")
-    return Problem(f"is not valid ({type(error).__name__})", private=str(error))
+        return Misfit(f"is not valid: {error}")
+    return Misfit(f"is not valid ({type(error).__name__})", private=str(error))

@@ -7,32 +7,28 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from .digits import EXACT_INTEGERS, WrittenNumber, digits_of, keep_digits
+from .digits import EXACT_INTEGERS, WrittenNumber, copied, digits_of, keep_digits
 from .mismatch import Mismatch
 
 NUMBERS = frozenset((int, float, WrittenNumber))
 _MAX_EXPONENT = 4300  # Python's own limit on the digits of an integer.
 
 
-def parse(text: str, parse_float: Callable[[str], float] = keep_digits) -> Any:
+def parse(text: str, *, with_digits: bool = True) -> Any:
     """Return the value that JSON text holds, or raise `Mismatch`."""
+    parse_float = keep_digits if with_digits else _finite_float
     try:
         return json.loads(text, parse_float=parse_float, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise Mismatch(f"is not JSON ({error})") from None
-    except OverflowError:
-        raise Mismatch("holds a number that is out of range") from None
 
 
-def finite_float(digits: str) -> float:
-    """Read a number as `json.loads` does, but never as infinity. This is for `parse`."""
-    number = float(digits)
-    if math.isinf(number):
-        raise OverflowError
+def _finite_float(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise ValueError("one of its numbers is out of range")
     return number
 
 
@@ -82,8 +78,4 @@ def to_decimal(value: Any) -> Decimal:
 
 def to_plain(value: Any) -> Any:
     """Return a value as `json.loads` would have given it. This is the conversion for `Any`."""
-    if type(value) is dict:
-        return {key: to_plain(item) for key, item in value.items()}
-    if type(value) is list:
-        return [to_plain(item) for item in value]
-    return to_float(value) if isinstance(value, float) else value
+    return copied(value, lambda each: to_float(each) if isinstance(each, float) else each)

@@ -24,7 +24,7 @@ from .converters import Converter, Member
 from .digits import EXACT_INTEGERS, as_parsed
 from .hints import NO_DEFAULT
 from .mending import DECIMAL, Mender
-from .mismatch import Mismatch, Problem, refusal
+from .mismatch import Misfit, Mismatch, refusal
 from .number_rules import parse
 from .subschemas import walk
 
@@ -46,7 +46,7 @@ def converter(annotation: Any, sources: Sources) -> Converter:
         schema = as_parsed(adapter.json_schema(schema_generator=generator))
     except Exception as error:  # A type describes itself with any code that it likes.
         raise _undescribable(error) from error
-    mender = Mender.of(schema)
+    mender = Mender(schema)
     # In pydantic 2.7, 3.0 does not match the 3 of a Literal or an enum.
     listed = [each for _, part in walk(schema) for each in part.get("enum", [part.get("const")])]
     minds_spelling = generator.minds_spelling or int in map(type, listed)
@@ -60,7 +60,7 @@ def converter(annotation: Any, sources: Sources) -> Converter:
             raise Mismatch(refusal(error)) from error
 
     def convert(value: Any) -> Any:
-        return validate(json.dumps(mender.mend(value, numbers=True)))
+        return validate(json.dumps(mender.mend(value)))
 
     def read(text: str) -> Any:
         return convert(parse(text)) if _needs_mending(text, minds_spelling) else validate(text)
@@ -119,11 +119,11 @@ def _generator(sources: Sources) -> Any:
     return Generator
 
 
-def _problem(detail: Any) -> Problem:
+def _problem(detail: Any) -> Misfit:
     raised = detail.get("ctx", {}).get("error")
-    problem = Problem(f"is not valid: {detail['msg']}")
+    problem = Misfit(f"is not valid: {detail['msg']}")
     if detail["type"] == "json_invalid":
-        problem = Problem(f"is not JSON ({raised})")
+        problem = Misfit(f"is not JSON ({raised})")
     elif isinstance(raised, BaseException):
         problem = refusal(raised)
     for step in reversed(detail["loc"]):
@@ -157,7 +157,7 @@ def member(name: str, annotation: Any, default: Any, sources: Sources) -> Member
         try:
             return vars(convert_model({key: value}))[_FIELD]
         except Mismatch as mismatch:
-            own_step = Problem("").inside(key).path  # The record that holds it adds this again.
+            own_step = Misfit("").inside(key).path  # The record that holds it adds this again.
             mismatch.problems = [
                 each._replace(path=each.path.removeprefix(own_step)) for each in mismatch.problems
             ]

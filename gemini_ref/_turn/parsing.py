@@ -10,7 +10,6 @@ from .._schema import keep_digits
 MAX_DEPTH = 256
 
 
-
 def parse(text: str, redactor: Redactor) -> Any:
     """Return the value that `text` holds, or raise `ProtocolError`."""
     text = text.strip()
@@ -27,15 +26,6 @@ def parse(text: str, redactor: Redactor) -> Any:
     except RecursionError:
         problem = f"nests deeper than {MAX_DEPTH} levels"
     raise ProtocolError(f"the response {problem}")  # Not chained: the cause holds the whole text.
-
-
-def copied(value: Any) -> Any:
-    """Return a JSON value that shares no dict or list with `value`. Quicker than `deepcopy`."""
-    if isinstance(value, dict):
-        return {key: item if type(item) is str else copied(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [copied(item) for item in value]
-    return value
 
 
 def _number(text: str) -> float:

@@ -13,10 +13,10 @@ from .. import _schema
 from .._errors import InvalidRequest, ProtocolError, SchemaError, StopError
 from .._rules.bills import Bill
 from .._rules.tables import BUNDLED, Tables
+from .._schema.digits import copied
 from ..pricing import Cost
 from ..response import Json, answer_text, judge
 from . import citations, saved
-from .parsing import copied
 from .usage import Usage, summed
 
 _T = TypeVar("_T")

@@ -13,10 +13,10 @@ from .. import _errors
 from .._errors import GeminiError, InvalidRequest
 from .._rules.bills import Bill, Terms
 from .._rules.tables import Tables
+from .._schema.digits import copied
 from ..pricing import Cost
 from ..response import Json
 from .citations import Citation, Source
-from .parsing import copied
 
 if TYPE_CHECKING:
     from .reply import Reply
