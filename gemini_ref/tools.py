@@ -102,7 +102,7 @@ def declaration(function: Callable[..., Any]) -> Json:
     The dict is yours to read or change. As an entry of `tools=` it only declares the function, and
     the calls come back unchecked. Raises `InvalidRequest` if the signature cannot be described.
     """
-    return copy.deepcopy(_schema.Function(function).declaration)
+    return copy.deepcopy(_schema.functions.Function(function).declaration)
 
 
 def from_schema(declaration: Mapping[str, Any], function: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,7 +112,7 @@ def from_schema(declaration: Mapping[str, Any], function: Callable[..., Any]) ->
     or `parameters`. Arguments that fit it are passed by keyword. Raises `InvalidRequest` if the
     schema cannot be checked.
     """
-    return _schema.with_declaration(declaration, function)
+    return _schema.declarations.with_declaration(declaration, function)
 
 
 def manual(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -123,4 +123,4 @@ def manual(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
     """
     if not callable(function):
         raise InvalidRequest("manual() takes a function; the calls of a dict are manual already")
-    return _schema.marked(function, manual=True)
+    return _schema.wrappers.marked(function, manual=True)

@@ -138,7 +138,7 @@ class _ResultWriter:
             is_for_the_model = isinstance(value, ToolError)
             return _text(str(value) if is_for_the_model else kind.__name__)
         if kind not in self._dumpers:  # RESULT-4
-            self._dumpers[kind] = "pydantic" in sys.modules and _schema.dumper_for(kind)
+            self._dumpers[kind] = "pydantic" in sys.modules and _schema.delegation.dumper_for(kind)
         if not self._dumpers[kind]:
             return self._json(_simpler(value), depth)
         self._model = value

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from .. import _schema
 from .._errors import InvalidRequest, ToolError
 from .._http.session import log
 from .._request import tool_entries
+from .._schema.mismatch import Mismatch
 from .._turn.events import ToolResult
 from .._turn.reply import ToolCall
 from ..wire import Json
@@ -61,7 +61,7 @@ class Toolbox:
             )
         try:
             ready = self._functions[call.name].bind(call.args)
-        except _schema.Mismatch as mismatch:
+        except Mismatch as mismatch:
             if any(problem.private for problem in mismatch.problems):
                 log.warning("a check of the arguments of %r raised", call.name, exc_info=True)
             raise ToolError(

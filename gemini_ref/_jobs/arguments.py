@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from decimal import Decimal
 from typing import Any
 
-from .. import _schema
 from .._errors import InvalidRequest
 from .._http.session import Session
 from .._request import prepare, tool_entries
 from .._resources.by_content import Made
+from .._schema.checker import Checker
 from .results import JobProgress
 
 MAX_CONCURRENCY = 1000  # Each is a thread and a connection.
@@ -55,7 +55,7 @@ class Arguments:
         self._check_options()
         self.schema = options.get("response_schema")  # What `reply.json` is to read.
         if isinstance(self.schema, Mapping):
-            self.schema = _schema.Checker(self.schema)  # JOB-2: it refuses what it cannot check.
+            self.schema = Checker(self.schema)  # JOB-2: it refuses what it cannot check.
         if self.batch:
             self._check_batch()
         elif not self.wait:

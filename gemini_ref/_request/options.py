@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from .._errors import InvalidRequest
-from .._schema import builtin_number
+from .._schema.digits import builtin_number
 
 Level = Literal[
     "off", "minimal", "low", "medium", "high", "xhigh", "max",

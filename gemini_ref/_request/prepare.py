@@ -157,7 +157,8 @@ def _wire_arguments(
     if "tools" in arguments:
         arguments["tools"], _ = tool_entries.declare(arguments["tools"])
     if not isinstance(arguments.get("response_schema", {}), Mapping):
-        arguments["response_schema"] = _schema.describe(arguments["response_schema"]).schema
+        converter = _schema.describer.describe(arguments["response_schema"])
+        arguments["response_schema"] = converter.schema
     if "cached_content" in arguments:
         name = resource_name(arguments["cached_content"])
         arguments["cached_content"] = endpoint.resource_name("cachedContents", name)

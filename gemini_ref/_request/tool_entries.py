@@ -27,14 +27,14 @@ _HOSTED = (
 )
 
 
-def declare(entries: Iterable[Any]) -> tuple[list[Any], dict[str, _schema.Function]]:
+def declare(entries: Iterable[Any]) -> tuple[list[Any], dict[str, _schema.functions.Function]]:
     """Return the tools with a declaration for each Python function, and those functions by name."""
     declared = list(entries)
     functions = {}
     for index, entry in enumerate(declared):
         if callable(entry):
             _refuse_uncalled_helper(entry)
-            function = _schema.Function(entry)
+            function = _schema.functions.Function(entry)
             functions[function.name] = function
             declared[index] = function.declaration
 

@@ -12,47 +12,22 @@ There are three ways in: `answers` (JSON output), `functions` (a tool's signatur
 goes to `describer`, which reads it with `hints` and builds on `converters`, `constraints` and
 `pydantic_adapter`. `cycles` and `dialect` make its schema one that Google takes.
 
-Other folders use `digits` and the names below. Each of those is loaded when it is first used, since
-most programs need few of them, and `inspect` is slow to import. Nothing here does I/O, and pydantic
-is imported only for a type that uses it.
+Most programs need few of these files, and `inspect` is slow to import. So those below are loaded
+when first used, as in `_schema.answers.read_answer`. Nothing here does I/O, and pydantic is
+imported only for a type that uses it.
 """
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+_LATE = ("answers", "checker", "declarations", "delegation", "describer", "functions", "wrappers")
+
 if TYPE_CHECKING:
-    from .answers import read_answer as read_answer
-    from .checker import UNCHECKED as UNCHECKED
-    from .checker import Checker as Checker
-    from .declarations import with_declaration as with_declaration
-    from .delegation import dumper_for as dumper_for
-    from .describer import describe as describe
-    from .digits import builtin_number as builtin_number
-    from .digits import keep_digits as keep_digits
-    from .digits import write_json as write_json
-    from .functions import Function as Function
-    from .mismatch import Mismatch as Mismatch
-    from .subschemas import resolve as resolve
-    from .subschemas import types_of as types_of
-    from .subschemas import walk as walk
-    from .wrappers import marked as marked
+    from . import answers, checker, declarations, delegation, describer, functions, wrappers
 else:
-    _OFFERED = {
-        "answers": "read_answer",
-        "checker": "Checker UNCHECKED",
-        "declarations": "with_declaration",
-        "delegation": "dumper_for",
-        "describer": "describe",
-        "digits": "builtin_number keep_digits write_json",
-        "functions": "Function",
-        "mismatch": "Mismatch",
-        "subschemas": "resolve types_of walk",
-        "wrappers": "marked",
-    }
 
     def __getattr__(name: str) -> object:
-        for module, names in _OFFERED.items():
-            if name in names.split():
-                globals()[name] = getattr(import_module(f".{module}", __name__), name)
-                return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f".{name}", __name__)

@@ -63,6 +63,7 @@ LIMITS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
     "minProperties": ("object", lambda fields, n: len(fields) >= n, "have at least {} fields"),
     "maxProperties": ("object", lambda fields, n: len(fields) <= n, "have at most {} fields"),
 }
+_OF_ANY_VALUE = {*LIMITS, *HOLDS_LIST, "pattern", "$ref", "const", "enum", "not", "if"}
 # Takes a wrong word and those that would be right, and returns " (did you mean ...?)" or "".
 Suggest = Callable[[Any, Iterable[Any]], str]
 
@@ -129,7 +130,7 @@ class _Check:
             return []
         if not _has_its_type(value, schema):
             return [Misfit(f"must be of type {' or '.join(types_of(schema))}, not {_brief(value)}")]
-        found = list(self._any_value(schema, value))
+        found = [] if _OF_ANY_VALUE.isdisjoint(schema) else list(self._any_value(schema, value))
         if type(value) is dict:
             found += self._object(schema, value)
         elif type(value) is list:

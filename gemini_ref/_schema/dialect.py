@@ -112,17 +112,12 @@ def _split_enum(schema: Json) -> None:
 def _with_keywords(schema: Json, keywords: frozenset[str]) -> Json:
     kept, notes = {}, []
     for keyword, value in schema.items():
-        if keyword in _NOT_FOR_THE_MODEL:
-            continue
-        if keyword in keywords and keyword not in ("default", "minimum", "maximum"):
-            kept[keyword] = value
-            continue
         try:
             written = json.dumps(value, ensure_ascii=False, allow_nan=False)
         except (TypeError, ValueError):  # Such as a default of infinity.
             continue
         if keyword in keywords:
             kept[keyword] = value
-        elif value is not None:
+        elif value is not None and keyword not in _NOT_FOR_THE_MODEL:
             notes.append(f"{keyword}: {value if keyword == 'pattern' else written}")
     return with_note(kept, f"({', '.join(notes)})") if notes else kept

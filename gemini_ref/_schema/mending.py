@@ -37,6 +37,7 @@ class Mender:
         if len(schemas) > 1:  # A recursive union reaches one schema in ever more ways.
             schemas = list({id(each): each for each in schemas}.values())
 
+        mended: Any
         items: Iterable[tuple[Any, Any]]
         if type(value) is list:
             mended, items = value.copy(), enumerate(value)
@@ -59,7 +60,7 @@ class Mender:
 
 def _schemas_for(step: str | int, schemas: list[Json]) -> list[Any]:
     """Return the schemas that may apply at an index or a key."""
-    inners = []
+    inners: list[Any] = []
     for schema in schemas:
         if isinstance(step, int):
             inners += schema.get("prefixItems", [])[step : step + 1] or [schema.get("items")]
@@ -91,10 +92,8 @@ def _could_be(value: Json, schema: Json) -> bool:
 
 
 def _number(number: Any, schemas: list[Json]) -> Any:
-    types = {
-        name for each in schemas for name in ([DECIMAL] if DECIMAL in each else types_of(each))
-    }
-    if type(number) is int and "integer" in types:
+    types = {name for one in schemas for name in ([DECIMAL] if DECIMAL in one else types_of(one))}
+    if type(number) is int and ("integer" in types or abs(number) < EXACT_INTEGERS):
         return number
     if DECIMAL in types:
         return _for_decimal(number, types)

@@ -136,11 +136,10 @@ def member(name: str, annotation: Any, default: Any, sources: Sources) -> Member
 
     It is made the only field of a model, so that its alias and default mean what they do there.
     """
-    definition: dict[str, Any] = {_FIELD: (annotation, default)}
-    if default is NO_DEFAULT:  # Unlike `...`, this leaves a default in `Annotated` in force.
-        definition = {_FIELD: (annotation, PydanticUndefined)}
+    # Unlike `...`, `PydanticUndefined` leaves a default in `Annotated` in force.
+    fields: Any = {_FIELD: (annotation, PydanticUndefined if default is NO_DEFAULT else default)}
     try:
-        model = pydantic.create_model("Arguments", **definition)
+        model = pydantic.create_model("Arguments", **fields)
     except Exception as error:
         raise _undescribable(error) from error
     whole, convert_model, _ = converter(model, sources)

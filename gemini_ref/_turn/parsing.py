@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from .._errors import ProtocolError, Redactor
-from .._schema import keep_digits
+from .._schema.digits import keep_digits
 
 MAX_DEPTH = 256
 

@@ -14,6 +14,7 @@ from .._errors import InvalidRequest, ProtocolError, SchemaError, StopError
 from .._rules.bills import Bill
 from .._rules.tables import BUNDLED, Tables
 from .._schema.digits import copied
+from .._schema.mismatch import Mismatch
 from ..pricing import Cost
 from ..response import Json, answer_text, judge
 from . import citations, saved
@@ -233,8 +234,8 @@ class Reply:
         """
         self.raise_for_stop()
         try:
-            return _schema.read_answer(self.text, into)
-        except _schema.Mismatch as mismatch:
+            return _schema.answers.read_answer(self.text, into)
+        except Mismatch as mismatch:
             problem = str(mismatch)
         if self.tool_calls:
             problem += " (the reply calls a tool)"

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._errors import GeminiError, InvalidRequest
 from .._jobs.results import JobResult
-from .._schema import keep_digits, write_json
+from .._schema.digits import keep_digits, write_json
 from .._turn.saved import error_as_json
 from ..wire import Json
 from . import _failures as failures

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from .._errors import InvalidRequest
 from .._request import media
 from .._rules.tables import without_repeats
-from .._schema import keep_digits
+from .._schema.digits import keep_digits
 from . import _attachments as attachments
 from . import _terminal as terminal
 from ._arguments import STANDARD_INPUT

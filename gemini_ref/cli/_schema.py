@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import _schema
 from .._errors import SchemaError
+from .._schema.mismatch import Mismatch
 from .._turn.reply import Reply, Stop, as_failure
 from ..wire import Json
 
@@ -13,15 +14,15 @@ class AnswerCheck:
 
     def __init__(self, options: Json) -> None:
         schema = options.get("response_schema")
-        self._checker = None if schema is None else _schema.Checker(schema)
+        self._checker = None if schema is None else _schema.checker.Checker(schema)
 
     def misfit(self, reply: Reply | None, text: str) -> SchemaError | None:
         """Return the error if `reply` finishes an answer, `text`, that does not fit."""
         if self._checker is None or reply is None or reply.stop is not Stop.STOP:
             return None
         try:
-            _schema.read_answer(text, self._checker)
-        except _schema.Mismatch as mismatch:
+            _schema.answers.read_answer(text, self._checker)
+        except Mismatch as mismatch:
             error = SchemaError(f"--schema is not met: {mismatch}")
             error.partial = as_failure(reply, str(error))
             return error

@@ -9,7 +9,7 @@ import unicodedata
 from typing import Any
 
 from .._errors import InvalidRequest
-from .._schema import write_json
+from .._schema.digits import write_json
 
 Row = dict[str, Any]
 

@@ -7,7 +7,7 @@ import pytest
 from support import FLASH
 
 import gemini_ref as g
-from gemini_ref._schema import Checker
+from gemini_ref._schema.checker import Checker
 
 NAMES = ["a", "b", "ab"]
 SCALARS = [None, True, False, 0, 1, 1.0, 2, -3, 2.5, 10**30, "", "a", "ab", "b1", "é😀"]

@@ -4,7 +4,7 @@ import copy
 import json
 import pickle
 
-from gemini_ref._schema import keep_digits, write_json
+from gemini_ref._schema.digits import keep_digits, write_json
 
 
 def test_numbers_are_written_as_they_were_read():

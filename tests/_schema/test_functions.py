@@ -19,8 +19,10 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 import gemini_ref as g
-from gemini_ref._schema import Function, Mismatch, describe
-from gemini_ref._schema import read_answer as read
+from gemini_ref._schema.answers import read_answer as read
+from gemini_ref._schema.describer import describe
+from gemini_ref._schema.functions import Function
+from gemini_ref._schema.mismatch import Mismatch
 
 
 def properties(tool):

@@ -29,8 +29,11 @@ from pydantic import BaseModel, Field
 from support import FLASH, chunk, events
 
 import gemini_ref as g
-from gemini_ref._schema import Function, Mismatch, describe, dialect, subschemas
-from gemini_ref._schema import read_answer as read
+from gemini_ref._schema import dialect, subschemas
+from gemini_ref._schema.answers import read_answer as read
+from gemini_ref._schema.describer import describe
+from gemini_ref._schema.functions import Function
+from gemini_ref._schema.mismatch import Mismatch
 
 T = TypeVar("T")
 ID = "123e4567-e89b-42d3-a456-426614174000"

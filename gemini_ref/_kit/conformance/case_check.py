@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._rules.tables import spec_files
-from ..._schema import Checker
+from ..._schema.checker import Checker
 from ..simulator.call import Json
 from ..simulator.fields import within
 from .patterns import show

@@ -6,7 +6,7 @@ import graphlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..._schema import resolve, walk
+from ..._schema.subschemas import resolve, walk
 from .call import Call, Finding, Json
 from .fields import TABLE
 from .server import Path

@@ -17,7 +17,8 @@ from collections.abc import Container
 from fractions import Fraction
 from typing import Any
 
-from ..._schema import UNCHECKED, Checker, types_of, walk
+from ..._schema.checker import UNCHECKED, Checker
+from ..._schema.subschemas import types_of, walk
 from .call import Json
 from .patterns import likely_match
 from .server import Refusal

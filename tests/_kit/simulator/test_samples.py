@@ -18,7 +18,7 @@ from support import FLASH
 
 from gemini_ref._kit.simulator.samples import sample
 from gemini_ref._kit.simulator.server import Refusal
-from gemini_ref._schema import Checker
+from gemini_ref._schema.checker import Checker
 
 PATTERNS = {
     r"^[A-Z]{3}-\d+$": "ABC-12",
