@@ -251,6 +251,13 @@ def test_a_closed_pipe_stops_the_buying(gemini, run):
     assert bought < 200 and f"{bought} reused" in run("map", "{text}", rows, "--dry-run")[1]
 
 
+def test_a_pipe_gets_the_exact_rows_and_only_the_journal_is_left(run):
+    command = [sys.executable, "-m", "gemini_ref", "map", "{text}", saved('text\n"é\n😀"\nb\n')]
+    output = subprocess.run(command, capture_output=True, timeout=60, check=True).stdout
+    assert b"\r" not in output and [row["text"] for row in objects(output)] == ["é\n😀", "b"]
+    assert sorted(os.listdir()) == [".rows.csv.gemini-map.db", "rows.csv"]
+
+
 def test_a_terminal_shows_a_bar_with_the_cost_and_the_time_left(run, monkeypatch):
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda self: self is sys.stderr)
     errors = run("map", "{text}", stdin=b"a\n")[2]

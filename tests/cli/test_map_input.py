@@ -171,8 +171,15 @@ def test_an_input_past_the_limit_is_refused(ask, monkeypatch):
 # Generated input. The pieces are those that a reader could take for structure.
 
 PIECES = ["a", "é", "text", "id", " ", ",", ";", "\t", "|", '"', '"', "\n", "[", '{"', "\x0c"]
-CELLS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 EXTENSIONS = {"csv": ".csv", "tsv": ".tsv", "raw-tsv": ".tsv", "json": ".json", "lines": ".txt"}
+
+
+@st.composite
+def cells(draw, without=""):
+    """Return a cell. One that must do `without` some characters has no spaces around it either."""
+    pieces = draw(st.lists(st.sampled_from(PIECES), max_size=4))
+    text = "".join(piece for piece in pieces if piece not in without)
+    return text.strip() if without else text
 
 
 @pytest.fixture(scope="module")
@@ -195,15 +202,16 @@ TOLD_BY = st.sampled_from(["extension", "flag", "nothing"])
 
 
 @st.composite
-def tables(draw, cells):
+def tables(draw, cell):
     """Return a header, the names that a template uses, and rows that are not the header again."""
     header = draw(st.permutations(["text", "id", "note"][: draw(st.integers(1, 3))]))
     names = ["text", "id"] if "id" in header and draw(st.booleans()) else ["text"]
-    row = st.lists(cells, min_size=len(header), max_size=len(header))
-    return header, names, draw(st.lists(row.filter(lambda r: any(r) and r != header), max_size=4))
+    row = st.lists(cell, min_size=len(header), max_size=len(header))
+    rows = draw(st.lists(row, max_size=4))
+    return header, names, [cells for cells in rows if any(cells) and cells != header]
 
 
-@given(tables(CELLS), st.sampled_from(",;\t|"), st.booleans(), st.booleans(), TOLD_BY)
+@given(tables(cells()), st.sampled_from(",;\t|"), st.booleans(), st.booleans(), TOLD_BY)
 def test_a_table_gives_the_rows_that_were_written(read, table, separator, title, crlf, told_by):
     header, names, rows = table
     text = "Open tickets\n\n" if title else ""
@@ -219,7 +227,7 @@ def test_a_table_gives_the_rows_that_were_written(read, table, separator, title,
     assert found == written or (found is None and not is_certain)
 
 
-@given(tables(CELLS.map(lambda cell: re.sub("[\t\n]", "", cell).strip())), TOLD_BY)
+@given(tables(cells(without="\t\n")), TOLD_BY)
 def test_tabs_with_no_quoting_lose_no_row(read, table, told_by):
     header, names, rows = table
     found = read("\n".join(map("\t".join, [header, *rows])), names, "raw-tsv", told_by)
@@ -236,14 +244,14 @@ def test_tabs_with_no_quoting_lose_no_row(read, table, told_by):
         assert found == written or found is None
 
 
-@given(st.lists(CELLS.map(lambda cell: cell.replace("\n", "").strip()), max_size=6), TOLD_BY)
+@given(st.lists(cells(without="\n"), max_size=6), TOLD_BY)
 def test_a_list_gives_the_lines_that_were_written(read, lines, told_by):
     found = read("\n".join(lines), ["text"], "lines", told_by)
     written = [{"text": line} for line in lines if line]
     assert found == written or (found is None and told_by != "flag")
 
 
-@given(tables(CELLS), st.sampled_from([None, 2]), st.booleans(), TOLD_BY)
+@given(tables(cells()), st.sampled_from([None, 2]), st.booleans(), TOLD_BY)
 def test_json_gives_the_records_that_were_written(read, table, indent, as_array, told_by):
     header, names, rows = table
     written = [dict(zip(header, cells, strict=True)) for cells in rows]
