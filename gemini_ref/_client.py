@@ -231,9 +231,12 @@ class Client:
         can raise `JobStopped` itself.
         """
         given = dict(locals())
-        from ._jobs.job import start  # It needs sqlite3 and threads, which most programs do not.
+        # Not at the top: they need sqlite3 and threads, which most programs do not.
+        from ._jobs.batch.batches import Batches
+        from ._jobs.workers import Workers
 
-        return start(self._job_arguments(given))
+        arguments = self._job_arguments(given)
+        return Batches(arguments) if arguments.batch else Workers(arguments)
 
     def plan(
         self,

@@ -53,6 +53,7 @@ class Arguments:
         self.wait: bool = take("wait", _is_flag, "True or False")
 
         self._check_options()
+        self.policy = session.policy(options)
         self.schema = options.get("response_schema")  # What `reply.json` is to read.
         if isinstance(self.schema, Mapping):
             self.schema = Checker(self.schema)  # JOB-2: it refuses what it cannot check.
@@ -104,7 +105,7 @@ class Arguments:
 
 
 def _is_rows(items: object) -> bool:
-    if hasattr(type(items), "columns"):
+    if hasattr(items, "columns") and not callable(items.columns):  # SQLAlchemy's is a method.
         raise InvalidRequest(
             "a DataFrame gives its columns when it is iterated, and not its rows",
             option="items",

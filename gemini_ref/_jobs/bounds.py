@@ -29,6 +29,10 @@ class Bound(NamedTuple):
     output_tokens: int
     has_media: bool
 
+    def of_hop(self) -> Bound:
+        """Return the bound of a later hop, which is billed for the answer so far as input."""
+        return self._replace(input_tokens=self.input_tokens + self.output_tokens)
+
 
 class Bounds:
     """Works out the bounds of one job's requests, and prices them."""
@@ -43,6 +47,12 @@ class Bounds:
         tier = options.get("service_tier") or field(options.get("extra_body"), "serviceTier")
         self.tier = "batch" if arguments.batch else str(tier or "standard")
         self._prices: dict[Bound, Decimal] = {}
+        self._is_capped = arguments.max_cost is not None
+        try:
+            self.reservation(Bound(1, 1, has_media=False), hop=False)
+        except InvalidRequest as error:
+            problem = f"a cap on cost needs a model with a price: {error.problem}"
+            raise InvalidRequest(problem, option=error.option, advice=error.advice) from None
 
     def room(self, request: Request, body: Json) -> Room:
         """Return what the answer is allowed. With no budget, that is all that the model has."""
@@ -58,9 +68,9 @@ class Bounds:
         output = room.output_tokens * (candidates if type(candidates) is int else 1)
         return Bound(self._window if has_media else len(request.body), output, has_media)
 
-    def of_hop(self, first: Bound) -> Bound:
-        """Return the bound of a later hop, which is billed for the answer so far as input."""
-        return first._replace(input_tokens=first.input_tokens + first.output_tokens)
+    def reservation(self, first: Bound, *, hop: bool) -> int:
+        """Return what a request of a row reserves, in `units`. With no cap, that is nothing."""
+        return units(self.price(first.of_hop() if hop else first)) if self._is_capped else 0
 
     def price(self, bound: Bound) -> Decimal:
         """Return a bound in dollars. Raises `InvalidRequest` if the model has no price."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 
 from .._errors import APIError, GeminiError, InvalidRequest, JobStopped, NetworkError
+
+log = logging.getLogger("gemini_ref.jobs")  # For what the user of a job should see.
 
 LONG_RUN = 20  # So many rows that fail with no answer between them are no coincidence.
 LONGEST_PAUSE = 600  # A 429 that asks for more seconds than this is no per-minute limit.
@@ -12,7 +15,7 @@ LONGEST_PAUSE = 600  # A 429 that asks for more seconds than this is no per-minu
 _CREDENTIAL_REASONS = ("API_KEY_", "ACCESS_TOKEN_", "CREDENTIALS_", "CONSUMER_", "SERVICE_DISABLED")
 
 
-def why_all_would_fail(error: GeminiError) -> str | None:
+def why_all_fail(error: GeminiError) -> str | None:
     """Return why no row could succeed after this error, or None if it may be one row's own."""
     if isinstance(error, InvalidRequest):
         return "nothing can be sent"

@@ -1,15 +1,21 @@
 """The gate that each of a job's requests waits at, until the cap and the rate limits let it by.
 
 It is what a job's threads share: the scheduler and the pacer, the lock for both, and the stop.
+Invariant: a request passes only when both of those allow it, and is counted by both in that step.
 """
 
 from __future__ import annotations
 
+import math
 import queue
 import threading
+import time
 
 from .._http.waiting import NAP, Scope
-from .pacing import Pacer, guess_tokens
+from ..pricing import Cost
+from .arguments import Arguments
+from .bounds import units, unreported
+from .pacing import Pacer
 from .rows import Row
 from .scheduler import Scheduler
 
@@ -21,14 +27,19 @@ class Halted(Exception):
 
 
 class Gate:
-    """The shared state of one run. Once `scope` is closed, nobody waits here any more."""
+    """The shared state of one run, after earlier ones have `spent` so much."""
 
-    def __init__(self, scheduler: Scheduler[Row], pacer: Pacer, scope: Scope) -> None:
-        self.scheduler, self.pacer = scheduler, pacer
+    def __init__(self, arguments: Arguments, spent: Cost, scope: Scope) -> None:
+        cap = math.inf if arguments.max_cost is None else units(arguments.max_cost)
+        before = units(spent.total), unreported(spent)
+        self.scheduler: Scheduler[Row] = Scheduler(arguments.concurrency, cap, *before)
+        rates = arguments.requests_per_minute, arguments.tokens_per_minute
+        self.pacer = Pacer(*rates, arguments.policy.backoff, time.monotonic)
         self.lock = threading.RLock()  # For those two. A signal's handler may cancel the job.
         self.why_stopped: BaseException | None = None
+        self.was_held_back = False  # The cap has kept a row from running beside the others.
         self.news: queue.SimpleQueue[None] = queue.SimpleQueue()  # Wakes the caller's thread.
-        self._scope = scope
+        self.scope = scope
         self._front = threading.Lock()  # Held by the worker whose request is the next to go.
 
     def stop(self, why: BaseException | None) -> None:
@@ -36,33 +47,36 @@ class Gate:
         with self.lock:
             self.scheduler.stop()
             self.why_stopped = self.why_stopped or why
-        self._scope.close()
+        self.scope.close()
         self.news.put(None)
 
-    def next_row(self) -> tuple[Row, int, float] | None:
-        """Wait for the next row's turn. Return it, its tokens and the time; None if none can go."""
+    def next_row(self) -> Row | None:
+        """Wait for the next row's turn, and return it. Return None if no row can start."""
         with self._front:
             while True:
                 with self.lock:
-                    if self._scope.closed or not self.scheduler.can_start():
+                    if self.scope.closed or not self.scheduler.can_start():
                         return None
-                    body = self.scheduler.waiting[0].request.body
-                    tokens = self.pacer.estimate(guess_tokens(body))
-                    delay = self.pacer.delay(tokens)
+                    row = self.scheduler.waiting[0]
+                    row.tokens = self.pacer.estimate(row.guess)
+                    delay = self.pacer.delay(row.tokens)
                     if not delay:
-                        return self.scheduler.start(), tokens, self.pacer.send(tokens)
-                self._scope.sleep(min(delay, NAP))  # An answer may shorten the delay.
+                        row.sent_at = self.pacer.send(row.tokens)
+                        return self.scheduler.start()
+                self.scope.sleep(min(delay, NAP))  # An answer may shorten the delay.
 
-    def repeat(self, row: Row, tokens: int, most: int, after: float) -> float:
-        """Wait `after` seconds, and then for the turn of a retry or a hop. Return the time."""
-        self._scope.sleep(after)
+    def repeat(self, row: Row, most: int) -> None:
+        """Wait for the turn of a retry or a hop, which can cost `most`."""
         with self._front:
             while True:
                 with self.lock:
-                    if self._scope.closed or self.scheduler.stopped or self.scheduler.is_spent():
+                    if self.scope.closed or self.scheduler.stopped or self.scheduler.is_spent():
                         raise Halted
-                    delay = self.pacer.delay(tokens) if self.scheduler.can_repeat() else _LOOK_AGAIN
+                    delay = _LOOK_AGAIN
+                    if self.scheduler.can_repeat():
+                        delay = self.pacer.delay(row.tokens)
                     if not delay:
+                        row.sent_at = self.pacer.send(row.tokens)
                         self.scheduler.repeat(row, most)
-                        return self.pacer.send(tokens)
-                self._scope.sleep(min(delay, NAP))
+                        return
+                self.scope.sleep(min(delay, NAP))

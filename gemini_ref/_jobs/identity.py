@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from .._errors import GeminiError, NetworkError
+from .._http.session import Session
 from .._request.encoding import serialize
 from .._request.endpoints import Endpoint
 from .._request.names import is_loopback
@@ -43,6 +45,17 @@ def old_digest(endpoint: Endpoint, model: str, request: Request) -> str:
 def is_local(endpoint: Endpoint) -> bool:
     """Whether the server is on this machine."""
     return is_loopback(str(urlsplit(endpoint.origin).hostname))
+
+
+def is_simulator(session: Session) -> bool:
+    """Whether the server is a simulator. Another server may since have taken a simulator's port."""
+    try:
+        if not session.simulated and is_local(session.endpoint):
+            once = {"max_retries": 0, "timeout": 10}
+            session.call("OPTIONS", session.endpoint.base_url + "/", None, once)
+    except GeminiError as error:
+        return isinstance(error, NetworkError) and not error.sent  # Nobody has taken it.
+    return session.simulated
 
 
 def hidden(name: str) -> str:

@@ -1,27 +1,35 @@
-"""A job as its caller sees it: `Job`, and `start`, which makes one."""
+"""A job as its caller sees it, and which job holds which journal.
+
+One job at a time holds a journal. In a notebook, that is often one that nobody will go on with:
+its cell has failed, or is being run again. So a new job in the same process ends an idle one,
+waits for its rows in flight, and takes the journal over (JOB-12).
+"""
 
 from __future__ import annotations
 
+import abc
+import contextlib
+import os
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from .._errors import InvalidRequest, JobStopped
+from .._http.waiting import Scope
 from ..pricing import Cost
-from .arguments import MAX_CONCURRENCY, Arguments
-from .batch.batches import Batches
-from .bounds import Bound, Bounds
+from .arguments import MAX_CONCURRENCY as MAX_CONCURRENCY
+from .arguments import Arguments
+from .bounds import Bounds
+from .journal import Journal
 from .results import JobProgress, JobResult
 from .rows import Rows
-from .runner import Runner, take_journal
-from .workers import Workers
-
-__all__ = ["MAX_CONCURRENCY", "Job", "JobProgress", "JobResult", "start"]
 
 _Item = TypeVar("_Item")
+_holders: weakref.WeakValueDictionary[tuple[int, str], Job[Any]] = weakref.WeakValueDictionary()
 
 
-class Job(Generic[_Item]):
+class Job(abc.ABC, Generic[_Item]):
     """Many prompts being answered. Iterate over it, once, for a `JobResult` of each item in order.
 
     `Client.map` makes one. Iterating raises `JobStopped` if the job cannot reach its last row.
@@ -29,52 +37,79 @@ class Job(Generic[_Item]):
     that they are saved. A batch goes on at Google until `cancel`.
     """
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self._rows = runner.rows
-        self._iterated = False
+    def __init__(self, arguments: Arguments) -> None:
+        self._arguments, self._session = arguments, arguments.session
+        self._total = arguments.total  # The number of items, once that is known.
+        self._scope = Scope("job", arguments.session.scope)
+        self._cancelled = False  # The caller wants no more results.
+        self._taken_over = False
+        self._busy = True  # The caller is waiting: for the job to be made, or for a result.
+        self._reader: threading.Thread | None = None  # The thread that iterates over the job.
+        self._rows = Rows(arguments, Bounds(arguments), self._take_journal(arguments.journal))
+
+    @abc.abstractmethod
+    def _results(self) -> Iterator[JobResult[Any] | None]:
+        """Yield each result in order, and None whenever the counts may have changed."""
+
+    @abc.abstractmethod
+    def _cancel(self, give_up: bool) -> int:
+        """Do what `cancel` says, but for releasing the journal. Any thread may call it."""
+
+    @abc.abstractmethod
+    def _close(self, *, interrupted: bool = False) -> None:
+        """Start nothing more, and release the journal. `interrupted` says that Ctrl-C came."""
 
     def __iter__(self) -> Iterator[JobResult[_Item]]:
-        if self._iterated:
+        if self._reader is not None:
             raise InvalidRequest(
                 "a job can be iterated only once",
                 advice="keep its results with list(job), or call client.map again",
             )
-        self._iterated = True
+        self._reader = threading.current_thread()
         # The job keeps no reference to this generator, so `break` closes it at once.
-        return self._results()
+        return self._deliver()
 
-    def _results(self) -> Iterator[JobResult[_Item]]:
-        runner, progress = self._runner, self._rows.arguments.progress
-        runner.reader, runner.busy = threading.current_thread(), True
-        interrupted = False
-        reported = None
-        delivered = 0
-        try:
-            for result in runner.results():
+    def _deliver(self) -> Iterator[JobResult[_Item]]:
+        progress, reported, delivered = self._arguments.progress, None, 0
+        with self, self._working():
+            for result in self._results():
                 if progress is not None and reported != self._rows.counts:
                     reported = self._rows.counts
-                    progress(JobProgress(*reported, self.cost(), _total(runner)))
+                    progress(JobProgress(*reported, self.cost(), self._total))
                 if result is not None:
-                    runner.busy = False
+                    self._busy = False
                     delivered += 1
                     yield result
-                    runner.busy = True
-            if runner.taken_over and delivered != _total(runner):
+                    self._busy = True
+            if self._taken_over and delivered != self._total:
                 raise JobStopped("another job has taken over the journal", option="journal")
-        except KeyboardInterrupt:
-            interrupted = True
-            raise
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        """Surround work that the caller waits for. If it stops, say what is spent and left."""
+        self._busy = True
+        try:
+            yield
         except JobStopped as stopped:
-            _explain(stopped, runner)
+            if not hasattr(stopped, "spent"):  # Or it is another job's, which supplies the items.
+                self._add_figures(stopped)
             raise
         finally:
-            runner.busy = False
-            runner.close(interrupted=interrupted)
+            self._busy = False
+
+    def _add_figures(self, stopped: JobStopped) -> None:
+        stopped.spent = self.cost()
+        stopped.rows_done = done = self._rows.counts[0]
+        left = f"at least {self._rows.read - done:,}"
+        if self._total is not None:
+            stopped.rows_left = self._total - done
+            left = f"{stopped.rows_left:,}"
+        figures = f"Spent: {stopped.spent}. Rows done: {done:,}. Left: {left}"
+        stopped.args = (f"{stopped.problem.rstrip('.')}. {figures}{'' if stopped.advice else '.'}",)
 
     def cost(self) -> Cost:
         """Return the list price of all that the journal holds: every run, and every attempt."""
-        return self._rows.journal.cost()
+        return self._journal.cost()
 
     def cancel(self, *, give_up: bool = False) -> int:
         """Start nothing more, end the loop over the job with no error, and release the journal.
@@ -83,70 +118,54 @@ class Job(Generic[_Item]):
         there were. If Google refuses, that error is raised, and the batch stays in the journal.
         `give_up` forgets it all the same: it may still be billed, and its rows are bought again.
         """
+        self._cancelled = True
         try:
-            return self._runner.cancel(give_up)
+            return self._cancel(give_up)
         finally:
-            if not self._runner.busy:  # Or else the loop ends by itself, and does this.
-                self._runner.close()
+            if not self._busy:  # Or else the loop ends by itself, and does this.
+                self._close()
 
     def __enter__(self) -> Job[_Item]:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._runner.close(interrupted=kind is not None and issubclass(kind, KeyboardInterrupt))
+        self._close(interrupted=kind is KeyboardInterrupt)
 
     def __repr__(self) -> str:
-        model, done = self._rows.arguments.model, self._rows.counts[0]
+        model, done = self._arguments.model, self._rows.counts[0]
         return f"<Job on {model}: {done:,} rows done, {self.cost()}>"
 
-
-def start(arguments: Arguments) -> Job[Any]:
-    """Open the journal, and return the job.
-
-    A batch is handed to Google here. Any other job sends nothing until it is iterated.
-    """
-    if not arguments.batch:
-        at_once = min(arguments.concurrency, arguments.total or arguments.concurrency)
-        arguments.session.check_descriptors(at_once)
-    if arguments.max_cost is not None:
-        try:
-            Bounds(arguments).price(Bound(1, 1, has_media=False))
-        except InvalidRequest as error:  # JOB-7
-            problem = f"a cap on cost needs a model with a price: {error.problem}"
-            raise InvalidRequest(problem, option=error.option, advice=error.advice) from None
-    journal = take_journal(arguments.journal, arguments)
-    try:
-        rows = Rows(arguments, journal)
-        if not arguments.batch:
-            return Job(Workers(rows))
-        batches = Batches(rows)
-        try:
-            batches.submit()
-        except JobStopped as stopped:
-            _explain(stopped, batches)
-            raise
-        return Job(batches)
-    except BaseException:
-        journal.close()
-        raise
+    def _take_journal(self, path: str | os.PathLike[str] | None) -> Journal:
+        if path is not None and (holder := _holder_of(path)):
+            reader = holder._reader
+            is_left = reader in (None, threading.current_thread()) or not reader.is_alive()
+            if holder._busy or not (is_left or holder._cancelled):
+                problem = f"{os.fspath(path)} is in use by a job that is running in this process"
+                raise InvalidRequest(problem, option="journal")
+            holder._taken_over = not holder._cancelled
+            holder._close()
+        self._journal = Journal(path, self._session)
+        if path is not None:
+            _holders[_place(path)] = self
+        return self._journal
 
 
-def _total(runner: Runner) -> int | None:
-    return runner.rows.read if runner.exhausted else runner.rows.arguments.total
+def looking_at_journal(arguments: Arguments) -> contextlib.AbstractContextManager[Journal]:
+    """Give the journal to one who only looks. No file is made, and no job is ended (JOB-21)."""
+    path = arguments.journal
+    if path is None or not os.path.exists(path) or not os.path.getsize(path):
+        path = None
+    elif holder := _holder_of(path):
+        if not holder._cancelled or holder._busy:
+            return contextlib.nullcontext(holder._journal)
+        holder._close()  # It has ended, but for its rows in flight.
+    return contextlib.closing(Journal(path, arguments.session, looking=True))
 
 
-def _explain(stopped: JobStopped, runner: Runner) -> None:
-    """Add what was spent and what is left to the error."""
-    if hasattr(stopped, "spent"):
-        return  # It comes from another job, which supplies this one's items.
-    rows, total = runner.rows, _total(runner)
-    stopped.spent = rows.journal.cost()
-    stopped.rows_done = done = rows.counts[0]
-    if total is None:
-        left = f"at least {rows.read - done:,}"
-    else:
-        stopped.rows_left = total - done
-        left = f"{total - done:,}"
-    reason = stopped.problem.rstrip(".")
-    end = "" if stopped.advice else "."
-    stopped.args = (f"{reason}. Spent: {stopped.spent}. Rows done: {done:,}. Left: {left}{end}",)
+def _holder_of(path: str | os.PathLike[str]) -> Job[Any] | None:
+    holder = _holders.get(_place(path))
+    return None if holder is None or holder._journal.closed else holder
+
+
+def _place(path: str | os.PathLike[str]) -> tuple[int, str]:
+    return os.getpid(), os.path.normcase(os.path.realpath(path))  # A forked child holds nothing.

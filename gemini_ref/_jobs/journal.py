@@ -8,6 +8,7 @@ spec/jobs.md describes the format.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -20,13 +21,16 @@ from typing import Any, NamedTuple
 from .. import _files
 from .._errors import GeminiError, InvalidRequest
 from .._http.session import Session
-from .._turn.reply import Reply
+from .._turn.reply import Reply, essentials
 from .._turn.saved import error_as_json, error_from_json
 from ..pricing import Cost, Item
 from . import identity, layout
-from .saved import Room, Saved, is_answer
+from .saved import NO_ROOM, Room, Saved, is_answer
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+# A simulator's try at a row stands in for the real one, and includes its cost.
+_COSTS = """SELECT cost FROM rows WHERE key LIKE '%' || :here
+    OR (key NOT LIKE '%@%' AND key || :here NOT IN (SELECT key FROM rows))"""
 
 
 class JournalError(GeminiError):
@@ -64,6 +68,7 @@ class Journal:
         self._session = session
         # JOB-9: this ends the key of a row that was answered here, if this is a simulator.
         self._here = "@" + identity.hidden(session.endpoint.origin)
+        self._is_simulator = functools.cache(lambda: identity.is_simulator(session))
         self._lock = threading.RLock()
         self._readers = itertools.count()
         self._costs: list[Item] = []  # Of all the rows. Items of one kind are joined now and then.
@@ -78,12 +83,13 @@ class Journal:
                 )
                 resources.callback(self._db.close)
                 layout.set_up(self._db, self.name, temporary=path is None)
-                ours = "SELECT cost FROM rows WHERE key NOT LIKE '%@%' OR key LIKE '%' || ?"
-                for (text,) in self._db.execute(ours, (self._here,)):
+                has_trial = self._query("SELECT 1 FROM rows WHERE key LIKE ?", f"%{self._here}")
+                here = self._here if has_trial and self._is_simulator() else "@nowhere"
+                for (text,) in self._db.execute(_COSTS, {"here": here}):
                     self._count(layout.read_cost(text))
                 if not looking:
                     self._db.commit()
-            except (sqlite3.Error, layout.Damaged) as error:
+            except (sqlite3.Error, JournalError, layout.Damaged) as error:
                 raise InvalidRequest(f"cannot open the journal {self.name}: {error}") from None
             self._release = weakref.finalize(self, resources.pop_all().close)
 
@@ -101,7 +107,7 @@ class Journal:
 
     def has(self, table: str, *, old: bool = False) -> bool:
         """Whether `table` has any record or, if `old`, any under a key of format 1."""
-        where = "WHERE output_tokens IS NULL" if old else ""
+        where = "WHERE output_tokens = 0" if old else ""
         return bool(self._query(f"SELECT 1 FROM {table} {where} LIMIT 1"))
 
     def new_reader(self) -> int:
@@ -118,22 +124,26 @@ class Journal:
 
     def load(self, key: str) -> tuple[Saved | None, int]:
         """Return what is saved of a row, if anything, and the size of its reply."""
-        found = self._query("SELECT * FROM rows WHERE key IN (?, ?)", key, key + self._here)
-        if not found:
-            return None, 0
-        stored_key, settled, cost, reply_text, error_text, *room = max(found)  # This server's.
-        reply = error = None
-        try:
-            if reply_text is not None:
-                reply = Reply.from_dict(json.loads(reply_text), tables=self._session.tables)
-            if error_text is not None:
-                error = error_from_json(json.loads(error_text), reply)
-            cost = layout.read_cost(cost)
-        except (ValueError, TypeError, LookupError, AttributeError) as cause:
-            raise JournalError(f"row {key} of {self.name} is damaged: {cause}") from None
-        answered = bool(settled) and is_answer(reply, error)  # Format 1 settled some refusals.
-        had = None if room[0] is None else Room(*room)
-        return Saved(answered, cost, reply, error, had, stored_key != key), len(reply_text or "")
+        found = "SELECT * FROM rows WHERE key IN (?, ?) ORDER BY key DESC"  # The simulator's first.
+        for stored_key, settled, cost, reply_text, error_text, *room in self._query(
+            found, key, key + self._here
+        ):
+            reply = error = None
+            try:
+                if reply_text is not None:
+                    reply = Reply.from_dict(json.loads(reply_text), tables=self._session.tables)
+                if error_text is not None:
+                    error = error_from_json(json.loads(error_text), reply)
+                cost = layout.read_cost(cost)
+            except (ValueError, TypeError, LookupError, AttributeError) as cause:
+                raise JournalError(f"row {key} of {self.name} is damaged: {cause}") from None
+            had, simulated = Room(*room), stored_key != key
+            if had == NO_ROOM and reply is not None:  # Format 1 has only the simulator's own mark.
+                simulated |= str(reply.raw.get("responseId")).startswith("simulated-")
+            if not simulated or self._is_simulator():
+                answered = bool(settled) and is_answer(reply, error)  # Format 1 settled refusals.
+                return Saved(answered, cost, reply, error, had, simulated), len(reply_text or "")
+        return None, 0
 
     def save(self, key: str, saved: Saved, spent: Cost, *, under_way: bool = False) -> int:
         """Store a row, and return the size of its reply.
@@ -141,26 +151,25 @@ class Journal:
         `spent` is the part of its cost that its latest turn has added. A turn that is `under_way`
         will be saved again.
         """
-        reply_text = error_text = None
-        if saved.reply is not None:
-            reply_text = _encode(saved.reply.to_dict())
-        if saved.error is not None:
-            error_text = _encode(error_as_json(saved.error, whole=True))
-        stored_key = key + self._here if saved.simulated or self._session.simulated else key
-        values = (stored_key, saved.answered, _encode(saved.cost.to_dict()), reply_text, error_text)
         with self._lock:
             self._under_way[key] = spent  # It was spent, even if it cannot be written down.
             if not under_way:
                 self._count(self._under_way.pop(key))
-            room = saved.room or (None, None)
-            self._change("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", *values, *room)
-        return len(reply_text or "")
+        return self._write(key, saved, saved.simulated or self._session.simulated)
 
     def move(self, old_key: str, key: str, saved: Saved) -> None:
         """Store a row of format 1 under its present key, and no longer under its old one."""
         with self.transaction():
             self._change("DELETE FROM rows WHERE key IN (?, ?)", old_key, old_key + self._here)
-            self.save(key, saved, Cost())
+            self._write(key, saved, saved.simulated)
+
+    def _write(self, key: str, saved: Saved, simulated: bool) -> int:
+        reply = saved.reply and _encode(essentials(saved.reply))
+        error = saved.error and _encode(error_as_json(saved.error, whole=True))
+        stored_key = key + self._here if simulated else key
+        values = (stored_key, saved.answered, _encode(saved.cost.items), reply, error, *saved.room)
+        self._change("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
+        return len(reply or "")
 
     def note_content(self, name: str, content: str) -> None:
         """Remember what an upload or a cache holds, for a run that has only its name."""
@@ -187,9 +196,10 @@ class Journal:
         found = self._query("SELECT * FROM batches WHERE ended = ? ORDER BY sent_at", ended)
         return [Batch(*values) for values in found]
 
-    def is_pending(self, key: str) -> bool:
-        """Whether a batch has yet to answer a row."""
-        return bool(self._query("SELECT 1 FROM pending WHERE key = ? AND answers = 0", key))
+    def answers(self, key: str) -> int | None:
+        """Return how many answers a row's batch has given it, or None if it is in no batch."""
+        found = self._query("SELECT answers FROM pending WHERE key = ?", key)
+        return int(found[0][0]) if found else None
 
     def begin_upload(self, label: str) -> None:
         """Note that a file of this display name may come to exist, and must then be deleted."""
@@ -212,13 +222,13 @@ class Journal:
     def name_batch(self, label: str, name: str) -> None:
         self._change("UPDATE batches SET name = ? WHERE label = ?", name, label)
 
-    def pending(self, label: str, line: str) -> tuple[str, Room | None, int] | None:
+    def pending(self, label: str, line: str) -> tuple[str, Room, int] | None:
         """Return the key and room of the row that a batch knows as `line`, and its answers."""
         found = self._query("SELECT * FROM pending WHERE batch = ? AND line = ?", label, line)
         if not found:
             return None
         key, _, answers, _, *room = found[0]
-        return key, None if room[0] is None else Room(*room), answers
+        return key, Room(*room), answers
 
     def note_answer(self, key: str) -> None:
         self._change("UPDATE pending SET answers = answers + 1 WHERE key = ?", key)
@@ -229,9 +239,12 @@ class Journal:
         return [line for (line,) in found]
 
     def end_batch(self, label: str) -> None:
-        """Free a batch's rows. Call it inside a transaction."""
-        self._change("DELETE FROM pending WHERE batch = ?", label)
-        self._change("UPDATE batches SET ended = 1 WHERE label = ?", label)
+        """Free a batch's rows. Those that it answered stay noted until the last batch has ended."""
+        with self.transaction():
+            self._change("UPDATE batches SET ended = 1 WHERE label = ?", label)
+            self._change("DELETE FROM pending WHERE batch = ? AND answers = 0", label)
+            if not self.batches(ended=False):
+                self._change("DELETE FROM pending")
 
     def forget_batch(self, label: str) -> None:
         self._change("DELETE FROM batches WHERE label = ?", label)

@@ -26,11 +26,11 @@ _STEPS = (
     CREATE TABLE pending (key TEXT PRIMARY KEY, batch TEXT NOT NULL, answers INTEGER NOT NULL);
     """,
     """
-    ALTER TABLE rows ADD output_tokens INTEGER;
-    ALTER TABLE rows ADD response_bytes INTEGER;
+    ALTER TABLE rows ADD output_tokens INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE rows ADD response_bytes INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE pending ADD line TEXT;
-    ALTER TABLE pending ADD output_tokens INTEGER;
-    ALTER TABLE pending ADD response_bytes INTEGER;
+    ALTER TABLE pending ADD output_tokens INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE pending ADD response_bytes INTEGER NOT NULL DEFAULT 0;
     UPDATE pending SET line = key;
     CREATE INDEX pending_by_line ON pending (batch, line);
     CREATE TABLE contents (name TEXT PRIMARY KEY, content TEXT NOT NULL);
@@ -78,14 +78,11 @@ def set_up(database: sqlite3.Connection, name: str, *, temporary: bool) -> None:
 
 
 def read_cost(text: str) -> Cost:
-    """Return a row's cost. Format 1 has a list of items, each of them a list too."""
+    """Return a row's cost, which is stored as a list of items, each of them a list too."""
     try:
-        data = json.loads(text)
-        if isinstance(data, dict):
-            return Cost.from_dict(data)
         return Cost(
             Item(name, quantity, unit, rate and Decimal(rate), amount and Decimal(amount))
-            for name, quantity, unit, rate, amount in data
+            for name, quantity, unit, rate, amount in json.loads(text)
         )
     except (ValueError, TypeError, ArithmeticError) as cause:
         raise Damaged(f"a cost in it is damaged: {cause}") from None

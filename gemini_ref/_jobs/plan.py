@@ -13,10 +13,10 @@ from .._errors import InvalidRequest, JobStopped
 from .._rules.bills import Bill
 from .._turn.reply import bills_of
 from .arguments import Arguments
-from .bounds import EXACT, Bound
+from .bounds import EXACT, Bound, Bounds
+from .job import looking_at_journal
 from .results import JobResult, Plan
 from .rows import Row, Rows
-from .runner import looking_at_journal
 from .saved import Saved
 
 _SAMPLE = 1000  # The expected cost rests on so many answers at most.
@@ -28,8 +28,9 @@ def plan(arguments: Arguments, each: Callable[[JobResult[Any]], object] | None) 
     to_buy: collections.Counter[Bound] = collections.Counter()
     sample: list[Bill] = []
     has_fees = False
+    bounds = Bounds(arguments)
     with looking_at_journal(arguments) as journal:
-        rows = Rows(arguments, journal, looking=True)
+        rows = Rows(arguments, bounds, journal, looking=True)
         for item in arguments.items:
             row = rows.make(item)
             if row.result is not None:
@@ -37,7 +38,7 @@ def plan(arguments: Arguments, each: Callable[[JobResult[Any]], object] | None) 
             elif row.waits:
                 kinds["waiting"] += 1
             else:
-                to_buy[row.bound] += 1
+                to_buy[row.bound.of_hop() if row.resumes else row.bound] += 1
                 has_fees |= bool(row.request.hosted_tools)
             if len(sample) < _SAMPLE and row.earlier and row.earlier.answered and row.earlier.reply:
                 sample.append(bills_of(row.earlier.reply)[0])
@@ -47,7 +48,7 @@ def plan(arguments: Arguments, each: Callable[[JobResult[Any]], object] | None) 
     count = to_buy.total()
     with localcontext(EXACT):
         highest = None if has_fees else _highest(rows, to_buy)
-        expected = _expected(sample, rows.bounds.tier, count)
+        expected = _expected(sample, bounds.tier, count)
     if expected and highest:
         expected = min(expected, highest)  # The budget may be lower than it was.
     return Plan(
@@ -77,7 +78,7 @@ def _highest(rows: Rows, to_buy: collections.Counter[Bound]) -> Decimal | None:
             if hop_limit and not rows.arguments.batch:
                 each_hop = hop_limit["unary" if rows.arguments.options.get("unary") else "streamed"]
                 hops = math.ceil(bound.output_tokens / each_hop)
-            last = bounds.of_hop(bound) if hops > 1 else bound
+            last = bound.of_hop() if hops > 1 else bound
             input_again = bounds.price(last._replace(output_tokens=0))
             total += count * (bounds.price(last) + (hops - 1) * input_again)
     except InvalidRequest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _Item = TypeVar("_Item")
 
 
+@dataclass(eq=False, repr=False)
 class JobResult(Generic[_Item]):
     """What came of one item of a job.
 
@@ -23,24 +25,12 @@ class JobResult(Generic[_Item]):
     from the journal, and cost nothing this time.
     """
 
-    __slots__ = ("cost", "error", "index", "item", "reply", "reused")
-
-    def __init__(
-        self,
-        item: _Item,
-        index: int,
-        reply: Reply | None,
-        error: GeminiError | None,
-        cost: Cost,
-        reused: bool,
-    ) -> None:
-        self.item = item
-        self.index = index
-        # Any, so that a type checker accepts `result.reply.text` once `result.ok` has been tested.
-        self.reply: Reply | Any = reply
-        self.error = error
-        self.cost = cost
-        self.reused = reused
+    item: _Item
+    index: int
+    reply: Reply | Any  # Any, so that a type checker takes `reply.text` once `ok` has been tested.
+    error: GeminiError | None
+    cost: Cost
+    reused: bool
 
     @property
     def ok(self) -> bool:

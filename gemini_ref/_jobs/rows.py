@@ -12,6 +12,7 @@ from . import identity
 from .arguments import Arguments
 from .bounds import Bound, Bounds
 from .journal import Journal
+from .pacing import guess_tokens
 from .results import JobResult
 from .saved import NO_COST, Room, Saved
 from .scheduler import Scheduled
@@ -24,19 +25,21 @@ class Row(Scheduled):
     with its `request`. `earlier` is what the journal held of it when it was read.
     """
 
+    key = ""
+    earlier: Saved | None = None
+    result: JobResult[Any] | None = None
+    waits = False
     request: Request
     room: Room
     bound: Bound
+    resumes: bool  # It goes on from a checkpoint.
+    guess: int  # Of its input tokens, by its size.
+    tokens: int  # The same, as the pacer has corrected and counted it.
+    sent_at: float  # When its latest request went out.
+    answered: bool | None = None  # Whether this run got an answer, if it sent the row.
 
     def __init__(self, index: int, item: Any) -> None:
-        super().__init__()
-        self.index = index
-        self.item = item
-        self.key = ""
-        self.waits = False
-        self.answered: bool | None = None  # Whether this run got an answer, if it sent the row.
-        self.earlier: Saved | None = None
-        self.result: JobResult[Any] | None = None
+        self.index, self.item = index, item
 
 
 class Rows:
@@ -45,10 +48,10 @@ class Rows:
     If it is only `looking`, it writes nothing to the journal (JOB-21).
     """
 
-    def __init__(self, arguments: Arguments, journal: Journal, *, looking: bool = False) -> None:
-        self.arguments = arguments
-        self.journal = journal
-        self.bounds = Bounds(arguments)
+    def __init__(
+        self, arguments: Arguments, bounds: Bounds, journal: Journal, *, looking: bool = False
+    ) -> None:
+        self.arguments, self.bounds, self.journal = arguments, bounds, journal
         self.read = 0
         self.counts = (0, 0, 0)  # Done, failed and reused.
         self._looking = looking
@@ -62,21 +65,20 @@ class Rows:
     def make(self, item: Any) -> Row:
         """Return the next row. It has its result if it is invalid, or its answer is reused."""
         row, prompt = Row(self.read, item), self.arguments.prompt
+        self.read += 1
         try:
             messages = messages_in(item if prompt is None else prompt(item))
             request = self._request(messages, self.arguments.options)
         except InvalidRequest as error:
-            self.read += 1
             row.result = self.judge(row, Saved(error=error.with_traceback(None)))
             return row
-        self.read += 1
         body = json.loads(request.body)
         digest = identity.digest(self._model_id, body, self._content_of)
         repeat = self.journal.repeats(self._reader, digest)
         row.key, row.room = f"{digest}.{repeat}", self.bounds.room(request, body)
         if self._has_rows:
             row.earlier, row.size = self.journal.load(row.key)
-        row.waits = self._has_pending and self.journal.is_pending(row.key)
+        row.waits = self._has_pending and self.journal.answers(row.key) == 0
         if self._has_old:
             self._find_old(row, repeat, request, messages)
 
@@ -86,8 +88,9 @@ class Rows:
             if result.ok or not self.arguments.retry_failed:  # JOB-3
                 row.result = result
                 return row
-        row.request, row.size = request, len(request.body)
+        row.request, row.size, row.guess = request, len(request.body), guess_tokens(request.body)
         row.bound = self.bounds.of(request, body, row.room)
+        row.resumes = earlier is not None and earlier.resumes(row.room)
         return row
 
     def _request(self, messages: list[Json], options: Any) -> Request:
@@ -122,13 +125,12 @@ class Rows:
             old, _ = self.journal.load(old_key)
             if old is not None and (row.earlier is None or old.is_whole):
                 cost = old.cost + (row.earlier.cost if row.earlier else NO_COST)
-                simulated = old.simulated or _is_from_simulator(old)
-                row.earlier = old._replace(cost=cost, room=room, simulated=simulated)
+                row.earlier = old._replace(cost=cost, room=room)
                 if not self._looking:
                     self.journal.move(old_key, row.key, row.earlier)
             if row.earlier and row.earlier.is_whole:
                 return
-            if self._has_pending and self.journal.is_pending(old_key):
+            if self._has_pending and self.journal.answers(old_key) == 0:
                 row.waits = True
                 if not self._looking:
                     self.journal.move_pending(old_key, row.key, room)
@@ -150,8 +152,3 @@ class Rows:
     def count(self, result: JobResult[Any]) -> None:
         done, failed, reused = self.counts
         self.counts = (done + 1, failed + (not result.ok), reused + result.reused)
-
-
-def _is_from_simulator(old: Saved) -> bool:
-    """Whether a row of format 1 bears the mark that the simulator gives its responses."""
-    return old.reply is not None and str(old.reply.raw.get("responseId")).startswith("simulated-")

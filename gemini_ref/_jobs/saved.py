@@ -19,18 +19,21 @@ class Room(NamedTuple):
     response_bytes: int
 
 
+NO_ROOM = Room(0, 0)  # Format 1 does not say what an answer was allowed.
+
+
 class Saved(NamedTuple):
     """What has come of a row. `cost` is that of all its tries, in every run.
 
     If it is not `answered`, `error` says why, and `reply` is what there is of an answer. `room` is
-    what the answer was allowed, and is None in a row that 0.2.0 saved.
+    what the answer was allowed.
     """
 
     answered: bool = False
     cost: Cost = NO_COST
     reply: Reply | None = None
     error: GeminiError | None = None
-    room: Room | None = None
+    room: Room = NO_ROOM
     simulated: bool = False  # It came from a simulator, and holds for no other server.
 
     @property
@@ -45,11 +48,10 @@ class Saved(NamedTuple):
 
     def ran_out_below(self, room: Room) -> bool:
         """Whether the answer ran into a limit, and `room` has raised that limit."""
-        had = self.room or room
         if _is_over_limit(self.error):
-            return room.response_bytes > had.response_bytes
+            return room.response_bytes > self.room.response_bytes
         ran_out = self.reply is not None and self.reply.stop is Stop.LENGTH
-        return ran_out and room.output_tokens > had.output_tokens
+        return ran_out and room.output_tokens > self.room.output_tokens
 
     def resumes(self, room: Room) -> bool:
         """Whether the next try goes on from the checkpoint. A refused answer starts afresh."""
@@ -59,7 +61,7 @@ class Saved(NamedTuple):
         return not self.answered or paused or self.ran_out_below(room)
 
     def after(
-        self, reply: Reply | None, error: GeminiError | None, spent: Cost, room: Room | None
+        self, reply: Reply | None, error: GeminiError | None, spent: Cost, room: Room
     ) -> Saved:
         """Return what to hold after a try that `spent` so much, and ended like this.
 

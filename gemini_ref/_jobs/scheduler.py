@@ -34,11 +34,10 @@ WINDOW_BYTES = 64 * 1024 * 1024  # The same, in the size of requests and answers
 class Scheduled:
     """What the scheduler knows of a row."""
 
-    def __init__(self) -> None:
-        self.size = 0  # The bytes that it holds in memory.
-        self.reserved = 0  # The most that its request can cost.
-        self.sending = False  # That request is under way.
-        self.finished = False
+    size = 0  # The bytes that it holds in memory.
+    reserved = 0  # The most that its request can cost.
+    sending = False  # That request is under way.
+    finished = False
 
 
 _Row = TypeVar("_Row", bound=Scheduled)

@@ -1,6 +1,7 @@
-"""Whole jobs under kills, faults, 429s and changed inputs, against the server's own books."""
+"""Whole jobs against the server's own books: the six rules, whatever happens between the runs."""
 
 import collections
+import copy
 import itertools
 import shutil
 import subprocess
@@ -13,78 +14,130 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from job_support import WAIT
 from support import FLASH, chunk, counts, document, events
 
 import gemini_ref as g
+from gemini_ref._kit.simulator.server import Server
 
-PROMPTS = "abcdefgh"
-FAULTS = ["ok"] * 6 + ["503", "429", "drop", "drop", "length", "400", "401"]
+# A prompt "w" needs a budget of 2,000, "h" takes three hops, and "v" comes with a video.
+PROMPTS = "abcwhhv"
+WORDS = ["API key not valid.", "Try again later.", "The model is not found.", "Invalid argument."]
+REFUSALS = st.tuples(st.sampled_from([400, 401, 403, 404, 413, 429, 503]), st.sampled_from(WORDS))
+FAULTS = st.sampled_from(["none"] * 3 + ["dear", "drop", "empty"]) | st.just("none") | REFUSALS
+VIDEO_TOKENS = 4000
+UNIT = g.cost(FLASH, counts(0, 300)).total
 
 
-class Server:
-    """Answers with the next of `faults`, and keeps the bill. Each answer is unique."""
+def contents(prompt):
+    return [g.part("https://example.com/a.mp4"), prompt] if prompt == "v" else prompt
+
+
+class Books:
+    """What the server has done."""
+
+    def __init__(self):
+        self.bill = []  # The cost of each request that got a 200.
+        self.whole = collections.Counter()  # Whole answers, by prompt.
+        self.answers = collections.Counter()  # Those, and answers that are not ok.
+        self.hops = collections.Counter()  # Finished hops, by the token that was sent.
+        self.begun = self.refused_tokens = self.drops = 0
+
+
+class Gemini:
+    """Answers with the next of `faults`, and keeps the books. Each answer is unique."""
 
     def __init__(self):
         self.lock = threading.Lock()
-        self.faults = iter(())
-        self.requests = 0
-        self.billed = []  # The prompt and the cost of each request that got a 200.
-        self.settled = collections.Counter()  # Final answers, by prompt.
+        self.books, self.faults, self.requests = Books(), iter(()), 0
         self.on_request = None
 
     def answer(self, request):
+        if request.path.endswith(":countTokens"):
+            return document({"totalTokens": VIDEO_TOKENS})
         with self.lock:
             if self.on_request:
                 self.on_request()
             self.requests += 1
-            fault = next(self.faults, "ok")
-            self.settled[request.prompt] += fault in ("ok", "length", "400")
-            if fault.isdecimal():
-                return document({"error": {"code": int(fault)}}, int(fault))
-            usage = counts(100 + self.requests, 7 * self.requests)
-            self.billed.append((request.prompt, g.cost(FLASH, usage).total))
-            finish = {"ok": "STOP", "length": "MAX_TOKENS", "drop": None}[fault]
-            answer = chunk(f"{request.prompt} {self.requests}", finish, usage)
-            return events(answer, end="finish" if finish else "drop")
+            return self.generate(request, next(self.faults, "none"), self.books)
+
+    def generate(self, request, fault, books):
+        prompt, token = request.prompt, request.body.get("continuationToken")
+        if isinstance(fault, tuple):
+            books.refused_tokens += token is not None
+            return document({"error": {"code": fault[0], "message": fault[1]}}, fault[0])
+        budget = request.body.get("generationConfig", {}).get("maxOutputTokens", 3000)
+        hop = int(token.split()[1]) if token else 0
+        output = budget - 40 if fault == "dear" else 1 + self.requests % 7
+        finish, next_token, text = "STOP", None, f"{prompt} {self.requests} "
+        if fault == "drop":
+            finish = None
+            books.drops += 1
+        elif prompt == "w" and budget < 2000:
+            finish, output = "MAX_TOKENS", budget
+        elif prompt == "h" and hop < 2:
+            finish, output, next_token = "CONTINUATION", 20, f"{self.requests} {hop + 1}"
+            books.begun += not hop
+        elif fault == "empty" and prompt != "h":
+            text = ""
+        usage = counts((VIDEO_TOKENS if prompt == "v" else 10) + 20 * hop, output)
+        books.bill.append(g.cost(FLASH, usage).total)
+        books.hops[token] += bool(token and finish)
+        books.answers[prompt] += finish in ("STOP", "MAX_TOKENS")
+        books.whole[prompt] += finish == "STOP" and bool(text)
+        return events(chunk(text, finish, usage, next_token), end="finish" if finish else "drop")
 
 
-def test_each_row_is_delivered_once_in_order_and_the_journal_equals_the_bill(gemini, client):
+def test_the_six_rules_hold_by_the_servers_own_bill():
     happened = collections.Counter()
+    current = []
 
     class Jobs(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
             self.folder = Path(tempfile.mkdtemp())
-            self.journal = self.folder / "0" / "job.db"
-            self.journal.parent.mkdir()
-            self.server = Server()
-            gemini.answer_with(self.server.answer)
-            self.known = {}  # What was delivered for good, by prompt and repeat.
-            self.unrecorded = 0  # What kills have kept out of the journal.
+            self.journal = Path(tempfile.mkdtemp(dir=self.folder)) / "job.db"
+            self.gemini = Gemini()
+            current[:] = [self.gemini]
+            self.known = {}  # Each answer that was delivered and its budget, by prompt and repeat.
+            self.repeats = collections.Counter()  # The most of each prompt that a run has had.
+            self.unrecorded = 0  # The dollars that kills have kept out of the journal.
+            self.lost = 0  # How many requests they may have kept out.
 
         def teardown(self):
-            shutil.rmtree(self.folder)
+            """Whatever went wrong has passed, so one run mends every row."""
+            try:
+                self.run(list(self.repeats.elements()), [], 4, 3000, True, "whole", 0, "standard")
+                assert all(ok for ok, *_ in self.known.values())
+            finally:
+                shutil.rmtree(self.folder)
 
         @rule(
             items=st.lists(st.sampled_from(PROMPTS), min_size=4, max_size=14),
-            faults=st.lists(st.sampled_from(FAULTS), min_size=4, max_size=16),
+            faults=st.lists(FAULTS, min_size=4, max_size=16),
             concurrency=st.integers(1, 4),
-            ending=st.sampled_from(["whole", "whole", "break", "cap", "kill", "kill"]),
+            budget=st.sampled_from([100, 300, 3000]),
+            retry_failed=st.sampled_from([False, False, True]),
+            ending=st.sampled_from(["whole", "break", "cap", "cap", "kill"]),
             moment=st.integers(0, 5),
+            label=st.sampled_from(["x", "y"]),
         )
-        def run(self, items, faults, concurrency, ending, moment):
-            server = self.server
-            server.faults = iter(faults)
-            cap = None
-            if ending == "cap":
-                cap = self.bill() - self.unrecorded + moment * g.cost(FLASH, counts(300)).total
-            job = client.map(FLASH, items, None, self.journal, concurrency, max_cost=cap)
-            killed = []
+        def run(self, items, faults, concurrency, budget, retry_failed, ending, moment, label):
+            gemini, before = self.gemini, copy.deepcopy(self.gemini.books)
+            gemini.faults = iter(faults)
+            self.repeats |= collections.Counter(items)
+            cap = self.spent() + moment * UNIT / 4 if ending == "cap" else None
+            arguments = (FLASH, items, contents, self.journal, concurrency)
+            options = {"max_output_tokens": budget, "labels": {"run": label}}
+            options.update(max_cost=cap, retry_failed=retry_failed)
+            requests = gemini.requests
+            plan = client.plan(*arguments, **options)
+            assert gemini.requests == requests and plan.rows == len(items)  # Rule 6
+
+            job, killed, results = client.map(*arguments, **options), [], []
             if ending == "kill":
                 countdown = itertools.count(moment, -1)
-                server.on_request = lambda: next(countdown) or killed.append(self.freeze(job))
-            before = server.settled.copy()
-            results = []
+                gemini.on_request = lambda: next(countdown) or killed.append(self.freeze(job))
             try:
                 for result in job:
                     results.append(result)
@@ -92,61 +145,83 @@ def test_each_row_is_delivered_once_in_order_and_the_journal_equals_the_bill(gem
                         break
                 else:
                     assert len(results) == len(items)
-            except g.JobStopped as stopped:
+                    assert sum(result.reused for result in results) == plan.reused + plan.failed
+            except g.JobStopped as stopped:  # Rule 3
                 assert stopped.error.code == 401 if stopped.error else stopped.spent.total >= cap
-                happened["stopped"] += 1
-            server.on_request = None
+                happened["refused" if stopped.error else "capped"] += 1
+            gemini.on_request = None
 
             assert [(r.index, r.item) for r in results] == list(enumerate(items))[: len(results)]
-            assert job.cost().total == self.bill() - self.unrecorded
-            for prompt, bought in (server.settled - before).items():  # Nothing is bought twice.
-                assert bought <= sum(
-                    (prompt, n) not in self.known for n in range(items.count(prompt))
-                )
-            self.compare(results, remember=not killed)
+            assert job.cost().total == self.spent()  # Rule 1
+            self.check_books(before, plan, cap)
+            self.compare(results, budget, retry_failed, remember=not killed)
             if killed:
                 self.recover(*killed[0], concurrency)
 
-        def compare(self, results, remember):
-            repeats, texts = collections.Counter(), []
-            for result in results:
-                key = result.item, repeats[result.item]
-                repeats[result.item] += 1
-                text = result.reply.text if result.reply else None
-                assert text is None or text.startswith(result.item) or not result.ok
-                texts += [text] if result.ok else []
-                outcome = (result.ok, text, str(result.error), result.cost)
-                if key in self.known:
-                    assert result.reused and outcome == self.known[key]
-                    happened["reused"] += 1
-                elif remember and not (result.error and result.error.retryable):
-                    self.known[key] = outcome
-            assert len(set(texts)) == len(texts)
+        def spent(self):
+            return sum(self.gemini.books.bill) - self.unrecorded
 
-        def bill(self):
-            return sum(cost for _, cost in self.server.billed)
+        def check_books(self, before, plan, cap):
+            books = self.gemini.books
+            billed = books.bill[len(before.bill) :]
+            assert (books.answers - before.answers).total() <= plan.to_buy
+            if books.drops == before.drops and books.refused_tokens == before.refused_tokens:
+                assert sum(billed) <= plan.highest_cost + 2 * plan.to_buy * UNIT / 10  # With hops.
+            if billed and cap is not None:
+                assert self.spent() - max(billed) < cap  # Rule 4
+            assert (books.whole - self.repeats).total() <= self.lost  # Rule 2
+            # Rule 5: no hop is bought twice, and no answer begun anew unless its token is refused.
+            assert sum(max(count - 1, 0) for count in books.hops.values()) <= self.lost
+            assert books.begun <= self.repeats["h"] + books.refused_tokens + self.lost
+
+        def compare(self, results, budget, retry_failed, remember):
+            seen, texts = collections.Counter(), []
+            for result in results:
+                key = result.item, seen[result.item]
+                seen[result.item] += 1
+                if result.ok:
+                    texts.append(result.reply.text)
+                    hops = 3 if result.item == "h" else 1
+                    assert result.reply.text.split()[::2] == [result.item] * hops
+                is_answer = result.ok or isinstance(result.error, g.StopError)
+                assert is_answer or not result.reused  # Rule 1
+                if key in self.known:
+                    ok, text, had = self.known[key]
+                    is_raised = not ok and result.item == "w" and had < min(budget, 2000)
+                    if ok or not (retry_failed or is_raised):
+                        # A run that was left early may have mended a row that it never delivered.
+                        assert result.reused and (not ok or result.reply.text == text)
+                        happened["reused"] += 1
+                    elif not result.reused:
+                        happened["mended"] += result.ok
+                if is_answer and remember and (not result.reused or result.ok):
+                    self.known[key] = result.ok, result.reply.text, budget
+            assert len(set(texts)) == len(texts)
 
         def freeze(self, job):
             """Copy the files as `kill -9` would leave them now, and the server's books too."""
-            copy = Path(tempfile.mkdtemp(dir=self.folder))
-            with job._rows.journal._lock:  # A copy takes time, and a kill takes none.
-                shutil.copytree(self.journal.parent, copy, dirs_exist_ok=True)
-            return copy, list(self.server.billed), self.server.settled.copy(), job.cost()
+            folder = Path(tempfile.mkdtemp(dir=self.folder))
+            with job._journal._lock:  # A copy takes time, and a kill takes none.
+                for path in self.journal.parent.glob("job.db*"):
+                    shutil.copy(path, folder)
+            return folder, copy.deepcopy(self.gemini.books)
 
-        def recover(self, copy, billed, settled, seen_by_then, concurrency):
+        def recover(self, folder, books, concurrency):
             """Go on from the kill, as if nothing after it had happened."""
-            self.journal = copy / "job.db"
-            self.server.billed, self.server.settled = billed, settled
+            self.journal, self.gemini.books = folder / "job.db", books
             with client.map(FLASH, [], journal=self.journal) as job:
-                lost = self.bill() - self.unrecorded - job.cost().total
-            # Each row in flight may have made up to three billed attempts.
-            dearest = sorted(cost for _, cost in billed)[-3 * concurrency :]
-            assert 0 <= lost <= sum(dearest) and job.cost().total <= seen_by_then.total
+                lost = self.spent() - job.cost().total
+            assert 0 <= lost <= sum(sorted(books.bill)[-concurrency:])  # Rule 5
             self.unrecorded += lost
+            self.lost += concurrency if lost else 0
             happened["killed"] += 1
 
-    run_state_machine_as_test(Jobs, settings=settings(max_examples=12, stateful_step_count=5))
-    assert min(happened[what] for what in ("killed", "stopped", "reused")) > 0, happened
+    with (
+        Server(lambda request: current[0].answer(request)) as server,
+        g.Client("dummy", server.url, backoff=0) as client,
+    ):
+        run_state_machine_as_test(Jobs, settings=settings(max_examples=15, stateful_step_count=5))
+    assert all(happened[what] for what in ("killed", "refused", "capped", "reused", "mended"))
 
 
 CHILD = """
@@ -159,7 +234,7 @@ for result in client.map("gemini-3.8-flash", items, journal=sys.argv[2], concurr
 
 
 def test_kill_9_loses_only_the_rows_in_flight(gemini, client, tmp_path):
-    server, journal = Server(), tmp_path / "job.db"
+    server, journal = Gemini(), tmp_path / "job.db"
     gemini.answer_with(server.answer)
     printed, kills = set(), (17, 55)
     for kill_at in kills:
@@ -167,7 +242,7 @@ def test_kill_9_loses_only_the_rows_in_flight(gemini, client, tmp_path):
         server.on_request = lambda at=kill_at, due=due: server.requests >= at and due.set()
         command = [sys.executable, "-c", CHILD, gemini.url, journal]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-            assert due.wait(60)
+            assert due.wait(WAIT)
             with server.lock:  # The child cannot finish meanwhile.
                 if server.requests < 80:
                     with pytest.raises(g.InvalidRequest, match="in use"):
@@ -178,6 +253,6 @@ def test_kill_9_loses_only_the_rows_in_flight(gemini, client, tmp_path):
     results = list(job)
     assert [result.reply.text.split()[0] for result in results] == list(map(str, range(90)))
     assert printed <= {result.reply.text for result in results if result.reused}
-    assert len(server.billed) <= 90 + 4 * len(kills)
+    assert len(server.books.bill) <= 90 + 4 * len(kills)
     kept = {int(result.reply.text.split()[1]) for result in results}
-    assert job.cost().total == sum(c for n, (_, c) in enumerate(server.billed, 1) if n in kept)
+    assert job.cost().total == sum(c for n, c in enumerate(server.books.bill, 1) if n in kept)

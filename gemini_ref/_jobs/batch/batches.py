@@ -7,19 +7,21 @@ A batch leaves the journal only when Google says that it has ended, or when the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..._errors import APIError, GeminiError, JobStopped, ProtocolError
+from ..._errors import APIError, GeminiError, InvalidRequest, JobStopped, ProtocolError
 from ..._http.waiting import NAP
 from .. import faults, identity
+from ..arguments import Arguments
+from ..job import Job
 from ..journal import Batch, JournalError
 from ..results import JobResult
-from ..rows import Row, Rows
-from ..runner import Runner, log, take_journal
+from ..rows import Row
 from .results import Collector
 from .sender import Sender
 from .service import BatchService, Status
@@ -40,89 +42,105 @@ class _Item(NamedTuple):
     invalid: JobResult[Any] | None
 
 
-class Batches(Runner):
-    """One run of a job on the Batch service."""
+class Batches(Job[Any]):
+    """One run of a job on the Batch service. Making it hands the rows to Google."""
 
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(rows)
-        self._session = rows.arguments.session
-        self._service = BatchService(self._session, rows.arguments.options)
-        self._sender = Sender(rows, self._service)
+    def __init__(self, arguments: Arguments) -> None:
+        super().__init__(arguments)
+        self._service = BatchService(arguments.session, arguments.options)
+        self._sender = Sender(self._rows, self._service)
         self._items: deque[_Item] = deque()
         self._failed_polls = 0  # In a row.
         self._succeeded: dict[str, float] = {}  # Since when a batch's results have been due.
         self._lock = threading.RLock()  # `cancel` may come from another thread.
-
-    def submit(self) -> None:
-        """Read every item, and send those that the journal has neither answered nor sent."""
-        self.busy = True
         try:
-            for item in self.rows.arguments.items:
-                if not self._items:  # A job with no items is for cancelling, and must not fail.
-                    with _stopping_the_job():
-                        for batch in self._unfinished():
-                            self._sender.confirm(batch)
-                row = self.rows.make(item)
-                if row.result is None and not row.waits:
-                    self._sender.add(row)
-                reused = row.result is not None and row.result.reused
-                self._items.append(_Item(item, row.key, reused, None if reused else row.result))
-            self.exhausted = True
-            with _stopping_the_job():
-                self._sender.send()
+            with self._working():
+                self._submit()
         except BaseException:
-            self.close()
+            self._close()
             raise
-        finally:
-            self.busy = False
+
+    def _submit(self) -> None:
+        """Read every item, and send those that the journal has neither answered nor sent."""
+        for item in self._arguments.items:
+            if not self._items:  # A job with no items is for cancelling, and must not fail.
+                with _stopping_the_job():
+                    self._for_each_batch(self._sender.confirm)
+            row = self._rows.make(item)
+            if row.result is None and not row.waits and not self._has_had_its_try(row):
+                self._sender.add(row)
+            reused = row.result is not None and row.result.reused
+            self._items.append(_Item(item, row.key, reused, None if reused else row.result))
+        self._total = self._rows.read
+        with _stopping_the_job():
+            self._sender.send()
+
+    def _has_had_its_try(self, row: Row) -> bool:
+        """JOB-23: whether a row has failed in one of the batches that the caller is polling.
+
+        If each call sent such rows again, some would always be waiting, and no call would finish.
+        """
+        return not self._arguments.wait and self._journal.answers(row.key) is not None
+
+    def _for_each_batch(self, *steps: Callable[[Batch], object]) -> None:
+        """Take each step with every unfinished batch. One's error does not keep the others back."""
+        errors: dict[str, GeminiError] = {}
+        for step in steps:
+            for batch in self._unfinished():
+                try:
+                    if batch.label not in errors:
+                        step(batch)
+                except GeminiError as error:
+                    errors[batch.label] = _kept(batch, error)
+        if errors:
+            raise next(iter(errors.values()))
 
     def _unfinished(self) -> list[Batch]:
-        return self.rows.journal.batches(ended=False)
+        return self._journal.batches(ended=False)
 
     # Waiting
 
-    def results(self) -> Iterator[JobResult[Any] | None]:
+    def _results(self) -> Iterator[JobResult[Any] | None]:
         began, has_polled = time.monotonic(), False
         while self._items:
             with self._alone():
-                if self.cancelled:
+                if self._cancelled:
                     return
                 with _stopping_the_job():
                     if not has_polled:
                         self._poll()
                     has_polled = True
                     result = self._next_result()
-            if result is None and not self.rows.arguments.wait:
+            if result is None and not self._arguments.wait:
                 raise self._still_waiting()
             if result is not None:
                 self._items.popleft()
-                self.rows.count(result)
+                self._rows.count(result)
             yield result
             if result is None:
-                self.scope.sleep(self._pause(time.monotonic() - began))
+                self._scope.sleep(self._pause(time.monotonic() - began))
                 has_polled = False
         with self._alone():
-            if not self.cancelled:
+            if not self._cancelled:
                 self._sender.clear_away()
 
     def _pause(self, waited: float) -> float:
         """Return the seconds until the next look. A test's server need not be spared."""
-        backoff = self._session.policy(self.rows.arguments.options).backoff
-        if not backoff and identity.is_local(self._session.endpoint):
+        if not self._arguments.policy.backoff and identity.is_local(self._session.endpoint):
             return _SHORTEST_POLL
         return min(max(waited / 4, _SHORTEST_POLL), _LONGEST_POLL)
 
     def _waits(self, entry: _Item) -> bool:
-        return entry.key in self._sender.unsent or self.rows.journal.is_pending(entry.key)
+        return entry.key in self._sender.unsent or self._journal.answers(entry.key) == 0
 
     def _next_result(self) -> JobResult[Any] | None:
         """Return the first item's result, or None while its batch has not been collected."""
         entry = self._items[0]
         if entry.invalid is not None or self._waits(entry):
             return entry.invalid
-        saved, _ = self.rows.journal.load(entry.key)
+        saved, _ = self._journal.load(entry.key)
         assert saved is not None
-        return self.rows.judge(Row(self.rows.counts[0], entry.item), saved, reused=entry.reused)
+        return self._rows.judge(Row(self._rows.counts[0], entry.item), saved, reused=entry.reused)
 
     def _still_waiting(self) -> JobStopped:
         count = sum(map(self._waits, self._items))
@@ -132,18 +150,17 @@ class Batches(Runner):
 
     def _poll(self) -> None:
         """Collect the batches that have ended, and send more."""
-        for batch in self._unfinished():
-            try:
-                self._look_at(batch)
-            except GeminiError as error:
-                self._failed_polls += 1
-                # A wait of a day must outlast a bad minute of the network's or of Google's.
-                passing = error.retryable or faults.passes_in_minutes(error)
-                if passing and self.rows.arguments.wait and self._failed_polls < _MAX_FAILED_POLLS:
-                    return
-                raise _kept(batch, error) from None
-        self._failed_polls = 0
-        self._sender.send()
+        try:
+            self._for_each_batch(self._look_at)
+        except GeminiError as error:
+            self._failed_polls += 1
+            # A wait of a day must outlast a bad minute of the network's or of Google's.
+            passing = error.retryable or faults.passes_in_minutes(error)
+            if not (passing and self._arguments.wait and self._failed_polls < _MAX_FAILED_POLLS):
+                raise
+        else:
+            self._failed_polls = 0
+            self._sender.send()
 
     def _look_at(self, batch: Batch) -> None:
         assert batch.name is not None
@@ -156,34 +173,29 @@ class Batches(Runner):
                 raise ProtocolError("the batch has succeeded, but names no file of results")
 
     def _collect(self, batch: Batch, status: Status) -> None:
-        Collector(self.rows, self._service, batch, status).collect()
+        Collector(self._rows, self._service, batch, status).collect()
         self._sender.is_full = False
         self._sender.clear_away()
 
     # Ending
 
-    def cancel(self, give_up: bool) -> int:
+    def _cancel(self, give_up: bool) -> int:
         """Cancel every unfinished batch of the journal, and keep what Google has answered."""
-        self.cancelled = True
-        self.scope.close()
+        self._scope.close()
         with self._alone():
-            if self.rows.journal.closed:
-                self.rows.journal = take_journal(self.rows.journal.path, self.rows.arguments)
-            count, deadline = len(self._unfinished()), time.monotonic() + _CANCEL_SECONDS
-            refused: dict[str, GeminiError] = {}
-            # All are asked before any is waited for, and one refusal does not spare the others.
-            for step in (self._ask_to_cancel, lambda batch: self._see_out(batch, deadline)):
-                for batch in self._unfinished():
-                    try:
-                        if batch.label not in refused:
-                            step(batch)
-                    except GeminiError as error:
-                        refused[batch.label] = _kept(batch, error)
-            if refused and not give_up:
-                raise next(iter(refused.values()))
+            if self._journal.closed:
+                self._rows.journal = self._take_journal(self._journal.path)
+            count = len(self._unfinished())
+            see_out = functools.partial(self._see_out, deadline=time.monotonic() + _CANCEL_SECONDS)
+            try:
+                # All are asked before any is waited for.
+                self._for_each_batch(self._ask_to_cancel, see_out)
+            except GeminiError:
+                if not give_up:
+                    raise
             for batch in self._unfinished() if give_up else ():
                 name = batch.name or batch.label
-                log.warning("%s is given up, and Google may still bill it", name)
+                faults.log.warning("%s is given up, and Google may still bill it", name)
                 self._collect(batch, Status(name, "CANCELLED", None, ""))
         return count
 
@@ -207,13 +219,13 @@ class Batches(Runner):
         if status.ended:
             self._collect(batch, status)
 
-    def close(self, *, interrupted: bool = False) -> None:
+    def _close(self, *, interrupted: bool = False) -> None:
         """Let go of the journal. The batches go on at Google."""
-        self.cancelled = True
-        self.scope.close()
+        self._cancelled = True
+        self._scope.close()
         with self._alone():
             self._sender.close()
-            self.rows.journal.close()
+            self._journal.close()
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -238,7 +250,7 @@ def _stopping_the_job() -> Iterator[None]:
 
 def _kept(batch: Batch, error: GeminiError) -> GeminiError:
     """Return an error that also says that its batch, which may be paid for, is not forgotten."""
-    if isinstance(error, JournalError) or error.option is not None:
+    if isinstance(error, (JournalError, InvalidRequest)) or error.option is not None:
         return error
     remedy = "try again later"
     if isinstance(error, APIError) and error.code in (403, 404):

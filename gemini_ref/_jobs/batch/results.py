@@ -17,9 +17,9 @@ from ..._turn.parsing import parse
 from ..._turn.reply import Reply, as_failure
 from ...pricing import Cost, Item
 from ...wire import Json
+from ..faults import log
 from ..journal import Batch
 from ..rows import Rows
-from ..runner import log
 from ..saved import NO_COST, Saved, price
 from .service import BatchService, Status
 
@@ -53,7 +53,7 @@ class Collector:
         with journal.transaction():
             for line in missing:
                 self._save(line, 1, None, *self._why_missing())
-            journal.end_batch(self._label)
+        journal.end_batch(self._label)
 
     def _save_download(self, pieces: Iterable[list[bytes]], delimited: bool) -> list[str]:
         """Match the lines to the rows by key, since their order means nothing. Return the rest."""

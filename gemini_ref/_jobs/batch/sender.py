@@ -23,10 +23,9 @@ from typing import NamedTuple
 from ..._errors import APIError, GeminiError
 from ..._http.session import may_have_acted
 from .. import faults
+from ..faults import log
 from ..journal import Batch
-from ..pacing import guess_tokens
 from ..rows import Row, Rows
-from ..runner import log
 from ..saved import NO_COST, Room, Saved
 from .service import BatchService
 
@@ -68,7 +67,7 @@ class Sender:
         self.is_full = False  # Google takes no more until one of our batches ends.
         self._rows, self._service = rows, service
         self._session = rows.arguments.session
-        self._policy = self._session.policy(rows.arguments.options)
+        self._policy = rows.arguments.policy
         self._parts: deque[_Part] = deque()
         self._hosted_tools = ""
         self._failures = faults.Failures()
@@ -76,7 +75,7 @@ class Sender:
 
     def add(self, row: Row) -> None:
         """Take a row that is to be bought."""
-        start, tokens = self._requests.tell(), guess_tokens(row.request.body)
+        start, tokens = self._requests.tell(), row.guess
         self._requests.write(b'{"key":"%b","request":%b}\n' % (row.key.encode(), row.request.body))
         line = _Line(row.index, row.key, row.room, start, self._requests.tell())
         last = self._parts[-1] if self._parts else None
@@ -134,7 +133,8 @@ class Sender:
             while left := end - start - lines.tell():
                 lines.write(self._requests.read(min(left, 1024 * 1024)))
             lines.seek(0)
-            return self._service.upload(lines, label)
+            upload = self._service.files.upload
+            return str(upload(lines, mime_type="application/jsonl", display_name=label)["name"])
 
     def _after_refusal(self, part: _Part, error: GeminiError) -> None:
         """JOB-18: after a request that made no batch, wait for room, try again, halve, or raise."""
@@ -142,7 +142,7 @@ class Sender:
         if code == 429 and self._rows.journal.batches(ended=False):
             self._wait_for_room()
             return
-        if faults.why_all_would_fail(error):
+        if faults.why_all_fail(error):
             raise error
         # A 429 has been reported with nothing waiting, so one does not show a batch too large.
         tries_again = (code == 429 or may_have_acted(error)) and (
@@ -195,13 +195,14 @@ class Sender:
                 self._rows.journal.name_batch(batch.label, name)
                 return name
             if last_look:
+                # Another project's list lacks it too. Only this project can see the batch's input.
+                self._service.files.get(batch.file)
                 self._withdraw(batch)
                 return None
             self._session.sleep(patience / 12)
 
     def _withdraw(self, batch: Batch) -> None:
-        with self._rows.journal.transaction():
-            self._rows.journal.end_batch(batch.label)
+        self._rows.journal.end_batch(batch.label)
         self.clear_away()
 
     def clear_away(self) -> None:

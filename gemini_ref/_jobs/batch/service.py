@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..._errors import APIError, ProtocolError
 from ..._http.session import Session
@@ -84,23 +84,18 @@ class BatchService:
     def __init__(self, session: Session, options: Mapping[str, Any]) -> None:
         self._session = session
         self._options = options
-        self._files = Files(session, options, {})
+        self.files = Files(session, options, {})
         self.redactor = session.redactor(options)
-
-    def upload(self, lines: IO[bytes], label: str) -> str:
-        """Upload a batch's input, and return the file's name."""
-        file = self._files.upload(lines, mime_type="application/jsonl", display_name=label)
-        return str(file["name"])
 
     def delete_input(self, name: str, label: str) -> None:
         """Delete a batch's input. If its `name` never reached us, it is found by its label."""
         if not name:
-            for file in self._files.list():
+            for file in self.files.list():
                 if file.get("displayName") == label:
-                    self._files.delete(file)
+                    self.files.delete(file)
             return
         try:
-            self._files.delete(name)
+            self.files.delete(name)
         except APIError as error:
             if error.code not in (403, 404):  # It has expired, or we have deleted it before.
                 raise

@@ -4,18 +4,21 @@ import gc
 import json
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
 import urllib3
-from support import FLASH, ROOT, counts, document
+from job_support import outcomes, until_stopped
+from support import FLASH, ROOT, chunk, counts, document, events
 
 import gemini_ref as g
+from gemini_ref._jobs import faults
 from gemini_ref._jobs.batch import batches as batch_module
 from gemini_ref._jobs.batch import sender
 from gemini_ref._jobs.batch.service import read_status
 from gemini_ref._jobs.journal import Journal
-from gemini_ref.testing import DUMMY_KEY, Simulator
+from gemini_ref.testing import DUMMY_KEY, Replay, Response, Simulator, record
 
 USAGE = counts(1000, 200)
 HALF = g.cost(FLASH, USAGE).total / 2
@@ -38,9 +41,9 @@ def batches(gemini):
 
 
 @pytest.fixture
-def start(client, tmp_path):
+def start(client, journal):
     def start(items, model=FLASH, **options):
-        return client.map(model, list(items), journal=tmp_path / "job.db", batch=True, **options)
+        return client.map(model, list(items), journal=journal, batch=True, **options)
 
     return start
 
@@ -87,7 +90,7 @@ def test_each_row_is_judged(gemini, batches, start):
         (503, "UNAVAILABLE"),
     ]
     list(start("abcdef", response_schema={"type": "array"}))
-    assert sent(batches)[1:] == ["f"]
+    assert sent(batches)[1:] == ["ef"]
 
 
 def test_a_row_that_ends_in_continuation_keeps_its_token(gemini, client, batches, start):
@@ -119,7 +122,7 @@ def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, c
 
 
 @pytest.mark.parametrize(
-    "faults",
+    "fault",
     [
         {"late_results": 2},
         {"cut_downloads": 4},
@@ -130,8 +133,8 @@ def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, c
     ],
     ids=str,
 )
-def test_a_passing_fault_neither_loses_nor_doubles_anything(gemini, batches, start, faults):
-    vars(batches.faults).update(faults)
+def test_a_passing_fault_neither_loses_nor_doubles_anything(gemini, batches, start, fault):
+    vars(batches.faults).update(fault)
     job = start("abcde")
     assert texts(job) == "ABCDE" and sent(batches) == ["abcde"]
     assert job.cost().total == 5 * HALF and not gemini.store.files
@@ -240,8 +243,10 @@ def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(ba
     job = start("ab")
     with pytest.raises(g.JobStopped, match="use the key that created it"):
         list(job)
-    assert not batches.made
-    job.cancel()
+    with pytest.raises(g.APIError, match="stays in the journal") as caught:
+        job.cancel()
+    assert caught.value.option == "give_up" and not batches.made
+    assert job.cancel(give_up=True) == 1
     assert texts(start("ab")) == "AB"
 
 
@@ -257,7 +262,7 @@ def test_a_download_that_is_not_the_results_does_not_lose_them(batches, start, p
 
 
 @pytest.mark.parametrize("results", ["expired", "never named", "garbled"])
-def test_results_that_cannot_be_had_stop_the_job_until_it_is_cancelled(
+def test_results_that_cannot_be_had_stop_the_job_until_it_is_given_up(
     gemini, batches, start, monkeypatch, results
 ):
     monkeypatch.setattr(batch_module, "_RESULTS_SECONDS", 0)
@@ -269,9 +274,9 @@ def test_results_that_cannot_be_had_stop_the_job_until_it_is_cancelled(
         batches.faults.late_results = 10**6
     else:
         batches.faults.edit_results = lambda rows: [b"?"]
-    with pytest.raises(g.JobStopped, match="cancel the job to give it up"):
+    with pytest.raises(g.JobStopped, match=r"job.cancel\(give_up=True\)"):
         list(job)
-    job.cancel()
+    job.cancel(give_up=True)
     assert len(batches.made) == 1 and not gemini.store.files
     start("ab")
     assert sent(batches) == ["ab", "ab"]
@@ -308,7 +313,7 @@ def test_a_large_job_is_split_and_waits_for_room(gemini, batches, start, monkeyp
     assert not gemini.store.files
 
 
-@pytest.mark.parametrize("codes", [[404], [400], [429] * 3, [500] * 3])
+@pytest.mark.parametrize("codes", [[404], [401], [500] * 3])
 def test_a_refused_batch_stops_the_job_and_leaves_nothing_behind(gemini, batches, start, codes):
     batches.faults.refused_creates = list(codes)
     with pytest.raises(g.JobStopped) as caught:
@@ -332,7 +337,7 @@ def test_a_batch_keeps_neither_requests_nor_replies(batches, start):
 def test_what_a_batch_cannot_do_is_refused(gemini, client, start, tmp_path):
     with gemini.vertex_client() as vertex, pytest.raises(g.InvalidRequest, match="Developer API"):
         vertex.map(FLASH, ["a"], journal=tmp_path / "job.db", batch=True)
-    with pytest.raises(g.InvalidRequest, match="needs journal"):
+    with pytest.raises(g.InvalidRequest, match="needs a journal"):
         client.map(FLASH, ["a"], batch=True)
     for name, value in {"max_cost": 5, "service_tier": "flex"}.items():
         with pytest.raises(g.InvalidRequest, match=name):
@@ -342,9 +347,216 @@ def test_what_a_batch_cannot_do_is_refused(gemini, client, start, tmp_path):
 
 def test_a_journal_of_format_1_remembers_its_batch(gemini, batches, start, tmp_path):
     shutil.copy(ROOT / "tests" / "stored" / "journal-1-batch.db", tmp_path / "job.db")
-    with pytest.raises(g.JobStopped, match=r"batches/b0+1 is not visible"):
+    with pytest.raises(g.JobStopped, match=r"batches/b0+1 stays in the journal"):
         list(start("ab"))
     assert not batches.made
+
+
+def test_a_row_keeps_the_cost_of_its_earlier_tries(gemini, client, batches, start, journal):
+    gemini.raw(events(chunk("Hal", usage=USAGE), end="drop"))
+    list(client.map(FLASH, ["a"], journal=journal, max_retries=0))
+    gemini.reply("cu", finish_reason="MAX_TOKENS", usage=USAGE)
+    assert [result.cost.total for result in start("a", max_tokens=100)] == [3 * HALF]
+    assert outcomes(start("a", max_tokens=100)) == "f"
+    gemini.error(400)
+    [result] = start("a", retry_failed=True)
+    assert result.reply.text == "cu"  # A refusal does not replace what was paid for.
+    job = start("a", max_tokens=200)
+    assert [(r.reply.text, r.cost.total) for r in job] == [("A", 4 * HALF)]
+    assert job.cost().total == 4 * HALF
+
+
+def test_a_batch_is_on_the_disk_before_it_is_created(batches, start, journal, monkeypatch):
+    """A power cut can lose the log beside the journal, so the file itself must have the batch."""
+    create, copy = batches._create, journal.with_name("copy.db")
+
+    def copy_and_create(*arguments):
+        shutil.copy(journal, copy)
+        return create(*arguments)
+
+    monkeypatch.setattr(batches, "_create", copy_and_create)
+    start("ab")
+    database = sqlite3.connect(copy)
+    assert database.execute("SELECT count(*) FROM pending").fetchall() == [(2,)]
+    database.close()
+
+
+def test_another_projects_list_does_not_show_that_a_batch_is_lost(
+    gemini, batches, start, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Journal, "name_batch", lambda *_: (_ for _ in ()).throw(Killed))
+        start("a")
+    with monkeypatch.context() as other_project:
+        other_project.setattr(batches, "made", {})
+        other_project.setattr(gemini.store, "files", {})
+        with pytest.raises(g.JobStopped, match="use the key that created it"):
+            start("a")
+    assert texts(start("a")) == "A" and sent(batches) == ["a"]
+
+
+def test_one_batch_that_is_out_of_reach_does_not_keep_back_the_others(client, batches, start):
+    start("a"), start("b")
+    del batches.made[next(iter(batches.made))]
+    for _ in range(2):
+        until_stopped(start("b"))
+    assert client.plan(FLASH, list("ab"), journal=start("")._journal.path)[:4] == (2, 1, 0, 1)
+
+
+@pytest.mark.parametrize("code", [400, 403, 500])
+def test_a_cancel_that_is_refused_is_reported(batches, start, monkeypatch, code):
+    batches.faults.hold, respond = True, batches.respond
+    job = start("ab")
+
+    def refuse(request, url):
+        return document({"error": {}}, code) if "cancel" in request.path else respond(request, url)
+
+    monkeypatch.setattr(batches, "respond", refuse)
+    with pytest.raises(g.APIError, match="stays in the journal") as caught:
+        job.cancel()
+    assert caught.value.code == code
+    batches.faults.hold = False
+    assert job.cancel() == 1  # It has ended meanwhile, so there was nothing to refuse.
+    assert outcomes(start("ab")) == "rr" and len(batches.made) == 1
+
+
+def test_a_batch_that_is_slow_to_be_cancelled_stays_in_the_journal(batches, start, monkeypatch):
+    batches.faults.hold, respond = True, batches.respond
+    monkeypatch.setattr(batch_module, "_CANCEL_SECONDS", 0.01)
+    monkeypatch.setattr(
+        batches, "respond", lambda r, url: document({}) if "cancel" in r.path else respond(r, url)
+    )
+    assert start("ab").cancel() == 1
+    batches.faults.hold = False
+    assert texts(start("ab")) == "AB" and len(batches.made) == 1
+
+
+@pytest.mark.parametrize("framing", ["close", "length"])
+@pytest.mark.parametrize("where", ["after a line", "after a brace", "in a line"])
+def test_a_download_that_ends_early_is_fetched_again(batches, start, monkeypatch, framing, where):
+    download = batches._download
+
+    def cut(batch):
+        monkeypatch.setattr(batches, "_download", download)
+        [data] = download(batch).steps
+        mark = {"after a line": b"\n", "after a brace": b"}", "in a line": b":"}[where]
+        return Response([data[: data.index(mark, len(data) // 2) + 1]], framing=framing)
+
+    monkeypatch.setattr(batches, "_download", cut)
+    job = start("abcdef")
+    assert texts(job) == "ABCDEF" and job.cost().total == 6 * HALF and len(batches.made) == 1
+
+
+@pytest.mark.parametrize("framing", ["close", "length"])
+def test_a_download_that_is_always_cut_frees_no_row(batches, start, monkeypatch, framing):
+    download = batches._download
+
+    def cut(batch):
+        first = download(batch).steps[0].partition(b"\n")[0]
+        return Response([first + (b"\n" if framing == "close" else b'\n{"a')], framing=framing)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(batches, "_download", cut)
+        assert type(until_stopped(start("abc"))[1].error) is g.NetworkError
+    assert texts(start("abc")) == "ABC" and len(batches.made) == 1
+
+
+def test_a_line_over_the_size_limit_keeps_its_batch(gemini, batches, start):
+    gemini.reply("x" * 200_000)
+    stopped = until_stopped(start("a", max_response_bytes=5000))[1]
+    assert stopped.option == "max_response_bytes"
+    assert outcomes(start("a")) == "+" and len(batches.made) == 1
+
+
+def refuse_creates(gemini, monkeypatch, code_for):
+    """Refuse a batch with the code, if any, that `code_for` gives for its prompts."""
+    batches, create = gemini.store.batches, gemini.store.batches._create
+
+    def checking(request, model):
+        lines = batches._read_file(request.body["batch"]["inputConfig"]["fileName"]).splitlines()
+        rows = [json.loads(line)["request"]["contents"][0]["parts"][0]["text"] for line in lines]
+        code = code_for(rows)
+        return document({"error": {}}, code) if code else create(request, model)
+
+    monkeypatch.setattr(batches, "_create", checking)
+
+
+@pytest.mark.parametrize("code", [400, 413, 429])
+def test_a_batch_that_is_too_large_is_halved(gemini, batches, start, monkeypatch, code):
+    refuse_creates(gemini, monkeypatch, lambda rows: len(rows) > 2 and code)
+    assert texts(start("abcdefg")) == "ABCDEFG" and sent(batches) == ["a", "bc", "de", "fg"]
+    assert not gemini.store.files
+
+
+@pytest.mark.parametrize("code", [400, 429])
+def test_a_row_that_spoils_every_batch_fails_alone(gemini, batches, start, monkeypatch, code):
+    with monkeypatch.context() as patch:
+        refuse_creates(gemini, patch, lambda rows: "c" in rows and code)
+        results = list(start("abcde"))
+    assert texts(results) == "AB-DE" and results[2].error.code == code
+    assert outcomes(start("abcde")) == "rr+rr"
+
+
+def test_when_every_row_is_refused_the_halving_ends_but_not_for_good(
+    gemini, batches, start, monkeypatch
+):
+    monkeypatch.setattr(faults, "LONG_RUN", 3)
+    refuse_creates(gemini, monkeypatch, lambda rows: rows != ["f"] and 400)
+    with pytest.raises(g.JobStopped) as caught:
+        start("abcdef")
+    assert caught.value.rows == (0, 1, 2) and not gemini.store.files
+    assert texts(start("abcdef")) == "-----F"
+
+
+def test_with_no_waiting_each_call_hands_over_collects_and_returns(gemini, client, batches, start):
+    batches.faults.hold = True
+    for items, waiting in [("ab", 2), ("abc", 3), ("abc", 3)]:
+        results, stopped = until_stopped(start(items, wait=False))
+        assert not results and stopped.rows_waiting == waiting and stopped.error is None
+    batches.faults.hold = False
+    results, stopped = until_stopped(start("abdc", wait=False))
+    assert (texts(results), stopped.rows_waiting) == ("AB", 1)
+    assert texts(start("abdc", wait=False)) == "ABDC" and sent(batches) == ["ab", "c", "d"]
+
+
+def test_with_no_waiting_rows_that_always_fail_do_not_keep_the_job_going(gemini, batches, start):
+    gemini.answer_with(lambda request: gemini.reply("", usage=USAGE))
+    options = {"wait": False, "retry_failed": True}
+    until_stopped(start("a", **options))
+    until_stopped(start("ab", **options))  # The first batch ends while the second runs.
+    assert texts(start("ab", **options)) == "--" and sent(batches) == ["a", "b"]
+    until_stopped(start("ab", **options))
+    assert sent(batches)[2:] == ["ab"]
+
+
+def test_a_wait_outlasts_a_bad_minute_but_a_look_does_not(batches, start, monkeypatch):
+    start("a")
+    respond, codes = batches.respond, [503] * 3 + [429, 503] * 4
+
+    def failing(request, url):
+        return document({"error": {}}, codes.pop(0)) if codes else respond(request, url)
+
+    monkeypatch.setattr(batches, "respond", failing)
+    assert until_stopped(start("a", wait=False))[1].error.code == 503 and len(codes) == 8
+    assert texts(start("a", max_retries=0)) == "A"
+
+
+def test_a_plan_touches_no_batch(gemini, client, batches, start, journal):
+    start("ab")
+    gemini.requests.clear()
+    shown = []
+    plan = client.plan(FLASH, list("abc"), journal=journal, batch=True, each=shown.append)
+    assert plan[:5] == (3, 0, 0, 2, 1) and not gemini.requests
+    assert [result.error.rows_waiting for result in shown] == [1, 1, 0]
+
+
+def test_a_recorded_batch_replays_on_another_server(client, batches, start, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, record(client, tmp_path / "tape.json"):
+        patch.setattr("gemini_ref._jobs.identity.is_loopback", lambda host: False)
+        assert texts(start("aba")) == "ABA"
+    with Replay(tmp_path / "tape.json") as replay, replay.client() as other:
+        job = other.map(FLASH, list("aba"), journal=tmp_path / "other.db", batch=True)
+        assert texts(job) == "ABA"
 
 
 # Recorded exchanges

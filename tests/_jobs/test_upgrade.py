@@ -1,0 +1,89 @@
+"""Journals that release 0.2.0 made open whole, and nothing in them is bought again (JOB-22)."""
+
+import json
+import runpy
+import shutil
+
+import pytest
+from job_support import ROW_COST, USAGE, asked, gateway, outcomes
+from support import FLASH, ROOT, chunk, events
+
+import gemini_ref as g
+from gemini_ref._kit.simulator.batches import Batch
+from gemini_ref.testing import DUMMY_KEY
+
+STORED = ROOT / "tests" / "stored" / "journals-0.2.0"
+
+
+@pytest.fixture
+def stored(journal):
+    return lambda name: shutil.copy(STORED / name, journal)
+
+
+@pytest.mark.parametrize("backend", ["client", "vertex_client"])
+def test_every_kind_of_row_and_option_is_found(gemini, stored, journal, backend):
+    made = runpy.run_path(str(STORED / "make.py"))
+    stored("options.db")
+    with getattr(gemini, backend)() as client:
+        cost = client.map(FLASH, [], journal=journal).cost()
+        for items in (made["ITEMS"][2:4], made["ITEMS"], made["ITEMS"][::-1]):
+            for options in made["OPTIONS"]:
+                job = client.map(**{"model": FLASH, "items": items, "journal": journal, **options})
+                assert outcomes(job) == "r" * len(items), options
+        assert not gemini.requests and client.map(FLASH, [], journal=journal).cost() == cost
+
+
+def test_a_plan_finds_the_rows_and_leaves_the_format(client, stored, journal):
+    stored("faults.db")
+    plan = client.plan(FLASH, ["a", "cut", "refused", "hop"], journal=journal)
+    assert plan[:5] == (4, 1, 1, 0, 2) and plan.expected_cost == 2 * ROW_COST
+    assert journal.read_bytes() == (STORED / "faults.db").read_bytes()
+
+
+def test_a_budget_or_label_that_is_given_only_now_buys_nothing(client, stored, journal):
+    stored("faults.db")
+    options = {"max_output_tokens": 100, "labels": {"team": "a"}, "service_tier": "flex"}
+    assert outcomes(client.map(FLASH, ["a", "cut"], journal=journal, **options)) == "rf"
+    assert outcomes(client.map(FLASH, ["a", "cut"], journal=journal, max_tokens=200)) == "rf"
+
+
+def test_its_failures_are_mended_by_the_six_rules(gemini, client, script, stored, journal):
+    stored("faults.db")
+    gemini.raw(events(chunk("two", "STOP", USAGE)))
+    [result] = client.map(FLASH, ["hop"], journal=journal)
+    assert result.reply.text == "one two" and gemini.requests[0].body["continuationToken"] == "dG9r"
+    items = ["a", "cut", "refused"]
+    assert outcomes(client.map(FLASH, items, journal=journal)) == "rf+"
+    job = client.map(FLASH, items, journal=journal, retry_failed=True)
+    assert outcomes(job) == "r+r" and len(asked(gemini)) == 3
+    assert job.cost().total == 6 * ROW_COST
+    with gateway() as (url, _), g.Client(DUMMY_KEY, url) as real:  # That was only a trial.
+        assert outcomes(real.map(FLASH, items, journal=journal)) == "rf+"
+
+
+def test_its_simulators_answers_hold_only_for_a_simulator(client, stored, journal):
+    stored("simulated.db")
+    assert outcomes(client.map(FLASH, ["a"], journal=journal)) == "r"
+    with gateway() as (url, _), g.Client(DUMMY_KEY, url) as real:
+        assert outcomes(real.map(FLASH, ["a", "b"], journal=journal)) == "++"
+
+
+@pytest.mark.parametrize("first", ["abcbd", "cb", "a", "x"])
+def test_its_unfinished_batch_is_collected_whichever_rows_come_first(
+    gemini, client, script, stored, journal, first
+):
+    stored("batch.db")
+    held = json.loads((STORED / "batch.json").read_bytes())
+    made = gemini.store.batches.made
+    made[held["name"]] = Batch(**held, headers={"x-goog-api-key": DUMMY_KEY})
+    next(gemini.store.batches._numbers)
+    options = {"journal": journal, "batch": True, "max_output_tokens": 500}
+    assert client.plan(FLASH, list("abcbdx"), **options)[:5] == (6, 1, 0, 4, 1)
+
+    assert all(result.ok for result in client.map(FLASH, list(first), **options))
+    job = client.map(FLASH, list("abcbdx"), **options)
+    assert "".join(result.reply.text for result in job) == "{}BCBDX"
+    assert [len(batch.rows) for batch in made.values()] == [4, 1]
+    assert job.cost().complete and len(made) == 2
+    options.update(batch=False, max_output_tokens=900)
+    assert outcomes(client.map(FLASH, list("abcbdx"), **options)) == "r" * 6
