@@ -184,3 +184,12 @@ def test_a_complete_cost_of_an_answer_misses_no_token(parts, left_out):
 def test_a_reply_is_complete_only_if_its_input_and_output_were_told(gemini, client, usage, gap):
     gemini.reply("Hi", usage=usage)
     assert client.generate(FLASH, "Hi").cost().unpriced == ((gap,) if gap else ())
+
+
+def test_a_saved_quantity_is_not_negative():
+    def saved(quantity):
+        return pricing.Cost([pricing.Item("input", quantity, "tokens", None, None)]).to_dict()
+
+    assert pricing.Cost.from_dict(saved(0)).unpriced == ("input",)
+    with pytest.raises(pricing.PricingError):
+        pricing.Cost.from_dict(saved(-1))

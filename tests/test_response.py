@@ -141,3 +141,133 @@ def test_a_bad_usage_is_judged_alike_however_the_text_is_split(usage, finish):
                 assembled(stream)
         else:  # An interim count is no reason to lose the answer.
             assert (assembled(stream).text, assembled(stream).usage_metadata) == ("ab", {})
+
+
+# The details of merging.
+
+
+def fed(*chunks):
+    assembler = response.Assembler(OUTCOMES)
+    for each in chunks:
+        assembler.add(each)
+    return assembler
+
+
+def test_raw_is_what_a_unary_call_would_have_returned():
+    others = [{"index": 1, "content": {"parts": [{"text": text}]}} for text in "xy"]
+    first = {**chunk([{"text": "A"}, {"thought": False}], token="t"), "modelVersion": "m"}
+    last = chunk("B", "STOP", counts(1, 2), citationMetadata="no object")
+    first["candidates"].append(others[0])
+    last["candidates"].append(others[1])
+    content = {"role": "model", "parts": [{"text": "AB"}]}
+    assert fed(first, last).finish().raw == {
+        "candidates": [{"content": content, "finishReason": "STOP"}, *others],
+        "modelVersion": "m",
+        "usageMetadata": counts(1, 2),
+    }
+
+
+def test_a_cut_answer_is_an_error_with_no_finish_reason_and_no_counts():
+    early_stop = chunk([{"executableCode": {}}], "STOP", {"trafficType": "ON_DEMAND"})
+    with pytest.raises(response.ResponseError) as caught:
+        fed(early_stop).finish(dropped=True)
+    partial = caught.value.partial
+    assert (partial.stop, partial.error_message) == ("error", str(caught.value))
+    assert partial.raw == {"candidates": [{"content": partial.message}]}
+    assert fed(early_stop).is_whole() and fed(early_stop).finish().ok
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [
+        (chunk(None, "OTHER", finishMessage="Its words"), "OTHER"),
+        ({"promptFeedback": {"blockReason": "SPII", "blockReasonMessage": "Its words"}}, "SPII"),
+    ],
+)
+def test_the_error_message_has_the_reason_and_the_servers_words(last, said):
+    message = fed(last).finish().error_message
+    assert message.startswith(f"{said}: ") and message.endswith(". Its words")
+
+
+def test_a_count_is_exact_in_a_float():
+    assert fed(chunk("A", "STOP", counts(2**53 - 1))).usage_metadata == counts(2**53 - 1)
+    with pytest.raises(response.ResponseError, match="promptTokenCount"):
+        fed(chunk("A", "STOP", counts(2**53)))
+
+
+def piece(*items, **call):
+    return chunk([{"functionCall": {**call, "partialArgs": list(items)}}])
+
+
+@pytest.mark.parametrize("item", ["$.a", {}, {"jsonPath": "a"}])
+def test_a_streamed_argument_needs_a_path(item):
+    with pytest.raises(response.ResponseError, match="jsonPath"):
+        fed(piece(item, name="f"))
+
+
+def test_streamed_arguments_fill_one_item_of_a_list_and_mark_its_end():
+    items = [
+        {"jsonPath": "$.a[0].x", "numberValue": 1},
+        {"jsonPath": "$.a[0].y", "numberValue": "no number"},
+        {"jsonPath": "$.b", "stringValue": "s", "willContinue": True},
+        {"jsonPath": "$.b[]"},
+    ]
+    answer = fed(piece(*items, name="f"), chunk(None, "STOP")).finish()
+    args = {"a": [{"x": 1, "y": None}], "b": "s"}
+    assert answer.ok and answer.message["parts"] == [{"functionCall": {"name": "f", "args": args}}]
+
+
+def test_arguments_that_belong_to_no_call_are_no_success():
+    stray = chunk([{"text": "A"}, {"functionCall": {"args": {"a": 1}}}], "STOP")
+    assert fed(stray).finish().stop == "error"
+
+
+def test_an_unfinished_argument_can_be_completed_by_the_next_hop():
+    begun = [{"jsonPath": "$.a", "stringValue": text, "willContinue": True} for text in "xy"]
+    head = response.join_parts(fed(piece(*begun, name="f")).parts)
+    assert head[0]["functionCall"]["willContinue"] is True
+    rest = fed(piece({"jsonPath": "$.a", "stringValue": "z"})).snapshot()
+    merged = response.merge([response.Snapshot.of_parts(head), rest], "STOP")
+    whole = {"functionCall": {"name": "f", "args": {"a": "xyz"}}}
+    assert merged["candidates"][0]["content"]["parts"] == [whole]
+
+
+def grounded(parts, segment, indices=(0,)):
+    support = {"segment": segment, "groundingChunkIndices": list(indices)}
+    metadata = {"groundingChunks": [{"web": {}}], "groundingSupports": [support]}
+    return chunk(parts, groundingMetadata=metadata)
+
+
+def supports_of(*hops):
+    merged = response.merge([fed(*hop).snapshot() for hop in hops], "STOP")
+    return merged["candidates"][0]["groundingMetadata"]["groundingSupports"]
+
+
+def test_the_supports_of_later_hops_refer_to_the_whole_answer():
+    supports = supports_of(
+        [grounded("é\ud83d", {"endIndex": 2})],
+        [grounded("ab", {"endIndex": 2, "text": "ab"}, [0, -1, "x"])],  # From the hop's start.
+        [grounded("cd", {"startIndex": 6, "endIndex": 7, "text": "d"})],  # From the answer's.
+        [grounded("ef", {"startIndex": 1, "endIndex": 2, "text": "f"})],
+        [grounded("gh", {"startIndex": 9, "endIndex": 10, "text": "absent"})],
+    )
+    assert [each["groundingChunkIndices"] for each in supports] == [[0], [1], [2], [3], [4]]
+    places = [(each["segment"].get("startIndex"), each["segment"]["endIndex"]) for each in supports]
+    assert places == [(None, 2), (3, 5), (6, 7), (8, 9), (9, 10)]
+
+
+def test_a_part_index_counts_in_its_chunk_or_in_the_joined_parts():
+    code = {"executableCode": {}}
+    in_chunk = grounded([{"text": "cd"}, {"text": "ef"}], {"partIndex": 1, "endIndex": 2})
+    in_joined = grounded([code, {"text": "gh"}], {"partIndex": 2, "endIndex": 2, "text": "gh"})
+    supports = supports_of([chunk("ab"), in_chunk, in_joined])
+    assert [each["segment"] for each in supports] == [
+        {"startIndex": 4, "endIndex": 6},
+        {"startIndex": 6, "endIndex": 8, "text": "gh"},
+    ]
+
+
+@pytest.mark.parametrize(("kind", "tool"), [("GOOGLE_MAPS", "googleMaps"), ("NEW", "other")])
+def test_a_hosted_tools_own_call_names_it(kind, tool):
+    answer = fed(chunk([{"toolCall": {"toolType": kind}}], "STOP")).finish()
+    assert answer.pricing_options["hosted_tools"] == [tool]

@@ -129,3 +129,29 @@ def test_numpys_numbers_become_pythons():
     assert repr(config["generationConfig"]) == "{'temperature': 0.5, 'topP': 1, 'seed': 5}"
     with pytest.raises(wire.WireError, match="whole number"):
         wire.encode_options(seed=np.bool_(True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({name: 7} for name in ("thinking_config", "response_schema", "cached_content", "tools")),
+        *({name: 7} for name in ("generation_config", "extra_body", "labels")),
+        {"tools": [{"functionDeclarations": 7}]},
+        {"labels": {"a": "b"}, "extra_body": {"labels": {"a": "c"}}},
+        {"seed": 1, "generation_config": {"seed": 2}},
+    ],
+)
+def test_an_error_names_the_option_to_mend(options):
+    with pytest.raises(wire.WireError) as caught:
+        wire.encode_request("Hi", **options)
+    assert caught.value.option == list(options)[-1]
+
+
+def test_a_system_turn_is_mended_by_the_option():
+    with pytest.raises(wire.WireError) as caught:
+        wire.encode_request([{"role": "system", "parts": ["Hi"]}])
+    assert caught.value.option == "system"
+
+
+def test_a_native_field_of_none_is_passed_over_alone():
+    assert wire.merge({}, {"a": None, "b": 1}) == {"b": 1}
