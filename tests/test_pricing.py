@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import json
+import time
 from decimal import Decimal
 
 import pytest
@@ -193,3 +194,36 @@ def test_a_saved_quantity_is_not_negative():
     assert pricing.Cost.from_dict(saved(0)).unpriced == ("input",)
     with pytest.raises(pricing.PricingError):
         pricing.Cost.from_dict(saved(-1))
+
+
+@pytest.mark.parametrize(
+    ("usage", "gaps"),
+    [
+        ({"thoughtsTokenCount": 5}, [("unreported input", 1, "requests")]),
+        ({"promptTokenCount": 5}, [("unreported output", 1, "requests")]),
+        ({"promptTokenCount": 5, "totalTokenCount": 6}, [("unexplained tokens", 1, "tokens")]),
+        ({"promptTokenCount": 5, "totalTokenCount": 5}, []),
+        ({"thoughtsTokenCount": 5, "totalTokenCount": 6}, []),
+    ],
+)
+def test_what_an_answers_usage_leaves_untold(usage, gaps):
+    cost = pricing.calculate(PRICES, FLASH, usage, at=DAY, answered=True)
+    assert [item[:3] for item in cost.items if item.amount is None] == gaps
+
+
+def test_a_row_is_the_developer_apis_by_default_and_a_missing_one_is_named():
+    assert pricing.find_row(PRICES, "gemini-3.5-flash", at=DAY)[0] == "gemini-3.6-flash"
+    with pytest.raises(pricing.PricingError) as caught:
+        pricing.find_row(PRICES, "models/New", at=DAY)
+    assert caught.value.unpriced == "new"
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="cannot set the machine's time zone")
+def test_the_machines_time_zone_does_not_move_the_day(monkeypatch):
+    last_second = datetime.datetime(2026, 12, 31, 23, 59, 59, tzinfo=datetime.timezone.utc)
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EAST-12")
+        time.tzset()
+        _, row = pricing.find_row(PRICES, FLASH, at=last_second)
+    time.tzset()
+    assert row["before"] == "2027-01-01"

@@ -120,3 +120,7 @@ def test_closing_empties_the_decoder():
 def test_json_too_deep_to_parse_is_handed_up():
     deep = b"[" * 200_000 + b"]" * 200_000
     assert [event.type for event in decode(deep)] == ["bare"]
+
+
+def test_bare_json_that_is_not_utf8_is_still_handed_up():
+    assert sse.Decoder().feed(b'{"a": "\xff"}\n') == [sse.Event('{"a": "\ufffd"}', "bare")]
