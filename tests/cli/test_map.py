@@ -95,6 +95,7 @@ def test_a_mistake_in_the_command(gemini, run, arguments):
 
 def test_a_row_with_nothing_to_ask_about_is_not_bought(gemini, run):
     status, output, errors = run("map", "Classify: {text}", saved("id,text\n1,a\nTotal,\n"))
+    assert "failed: 1" in run("map", "Classify: {text}", "rows.csv", "-q")[2]
     assert status == 1 and len(gemini.requests) == 1 and "1 could not be sent" in errors
     assert "'text' is empty" in objects(output)[1]["error"]["message"]
 
@@ -142,6 +143,16 @@ def test_a_journal_of_release_0_2_0_is_not_bought_again(gemini, run, command):
     status, output, _ = run("map", *command, "--journal", "journal.db")
     assert status == 0 and [row["reused"] for row in objects(output)] == [True, True]
     assert not gemini.requests
+
+
+def test_a_batch_that_knows_a_file_by_its_path_as_0_2_0_did_is_not_sent_again(gemini, client, run):
+    gemini.store.batches.faults.hold = True
+    path = os.path.join(".", saved(b"%PDF-1", "a.pdf"))
+    contents = [f"File: {path}\n", Path(path), "Sum up"]
+    with client.map("gemini-3.8-flash", [contents], journal="job.db", batch=True):
+        pass
+    command = ["map", "Sum up", "--each", path, "--journal", "job.db", "--batch", "--dry-run"]
+    assert "1 waiting, 0 to buy" in run(*command)[1]
 
 
 def test_concurrency_rows_are_in_flight_together(gemini, run):
@@ -278,7 +289,8 @@ def test_a_cancel_that_is_refused_keeps_the_batch_until_it_is_given_up(gemini, r
     batches = gemini.store.batches
     batches.faults.hold = True
     command = ["map", "{text}", saved(CLEAN), "--batch"]
-    assert run(*command, "--no-wait")[0] == 75
+    status, _, errors = run(*command, "--no-wait")
+    assert status == 75 and "yet to answer 2 " in errors
     for flag in "--cancel", "--give-up":
         assert run(*command, flag, "--dry-run")[0] == 2
     [batch] = batches.made.values()

@@ -138,6 +138,8 @@ def test_a_cell_that_excel_would_spill_is_cut_and_says_so(gemini, run):
     assert 32_760 < len(cell.encode("utf-16-le")) / 2 <= 32_767 and "cut to fit" in cell
     assert "cut to fit" in errors
     assert objects(run("map", "{text}", stdin=b"a")[1])[0]["text"] == "😀" * 20_000
+    run("map", "{text}", "--output", "out.csv", stdin=b"b" * 32_767)
+    assert table()[1][1] == "b" * 32_767
 
 
 def test_a_stopped_job_writes_every_row_with_every_answer_that_it_has(gemini, run):
