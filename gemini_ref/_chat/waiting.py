@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._errors import InvalidRequest
@@ -86,31 +86,30 @@ class WaitingCalls:
         A result goes to the call that it is marked with, or else to the one that gave it when it
         was run, or else by its id, or else in order.
         """
-        matched: list[Json | None] = [None] * len(self.calls)
-        ran = _queues((repr(result), place) for place, result in enumerate(self.results) if result)
-        unplaced = []
-        for result in results:
-            if call := call_behind(result):
-                if not _put(result, matched, collections.deque(self._places_of(call))):
-                    raise answers_no_call(result)
-            elif not ran or not _put(result, matched, ran[repr(result)]):
-                unplaced.append(result)
-
         # If a function has fewer results than calls, they are for those of its calls that wait.
         missing = collections.Counter(call.name for call in self.calls)
         missing.subtract(_name_and_id(result)[0] for result in results)
-        calls = sorted(
+        queues: dict[Hashable, collections.deque[int]] = collections.defaultdict(collections.deque)
+        for place, call in sorted(
             enumerate(self.calls),
             key=lambda each: missing[each[1].name] > 0 and not self.waits(each[0]),
-        )
-        by_name = _queues((call.name, place) for place, call in calls)
-        by_id = _queues(((call.name, str(call.id)), place) for place, call in calls)
+        ):
+            for key in (repr(self.results[place]), (call.name,), (call.name, str(call.id))):
+                queues[key].append(place)
+
+        matched: list[Json | None] = [None] * len(self.calls)
+        unplaced = []
+        for result in results:
+            if made_for := call_behind(result):
+                if not _put(result, matched, collections.deque(self._places_of(made_for))):
+                    raise answers_no_call(result)
+            elif not _put(result, matched, queues[repr(result)]):
+                unplaced.append(result)
         for result in unplaced:
             name, result_id = _name_and_id(result)
-            queues = [by_name[name]]
-            if result_id:  # Some clients make up an id for the result of a call that had none.
-                queues = [by_id[name, str(result_id)], by_id[name, str(None)]]
-            if not any(_put(result, matched, queue) for queue in queues):
+            # Some clients make up an id for the result of a call that had none.
+            keys = [(name, str(result_id)), (name, str(None))] if result_id else [(name,)]
+            if not any(_put(result, matched, queues[key]) for key in keys):
                 raise answers_no_call(result)
         return matched
 
@@ -148,13 +147,6 @@ def answers_no_call(result: Json) -> InvalidRequest:
 def _name_and_id(result: Json) -> tuple[str, object]:
     answer = field(result, "functionResponse")
     return str(field(answer, "name")), field(answer, "id")
-
-
-def _queues(places: Iterable[tuple[Hashable, int]]) -> dict[Hashable, collections.deque[int]]:
-    queues: dict[Hashable, collections.deque[int]] = collections.defaultdict(collections.deque)
-    for key, place in places:
-        queues[key].append(place)
-    return queues
 
 
 def _put(result: Json, matched: list[Json | None], places: collections.deque[int]) -> bool:

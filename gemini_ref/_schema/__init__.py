@@ -10,7 +10,7 @@
 There are three ways in: `answers` (JSON output), `functions` (a tool's signature, found with
 `wrappers` and `docstrings`) and `declarations` (a tool's dict). A dict goes to `checker`. A type
 goes to `describer`, which reads it with `hints` and builds on `converters`, `constraints` and
-`pydantic_adapter`. `cycles` and `dialect` make its schema one that Google takes.
+`pydantic_adapter`. `dialect` makes its schema one that Google takes.
 
 Most programs need few of these files, and `inspect` is slow to import. So those below are loaded
 when first used, as in `_schema.answers.read_answer`. Nothing here does I/O, and pydantic is

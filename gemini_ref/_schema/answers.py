@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .checker import Checker
-from .mismatch import Mismatch
-from .number_rules import parse
+from .digits import parse
+from .mismatch import Mismatch, about
 
 
 def read_answer(text: str, schema: Any = None) -> Any:
@@ -19,7 +19,8 @@ def read_answer(text: str, schema: Any = None) -> Any:
     """
     if isinstance(schema, Mapping):
         schema = Checker(schema)
-    try:
+    # This error is for the application, so it may quote the application's own exceptions.
+    with about("the answer", with_private=True):
         if schema is not None and not isinstance(schema, Checker):
             from .describer import describe  # It needs `inspect`, which is slow to import.
 
@@ -29,9 +30,3 @@ def read_answer(text: str, schema: Any = None) -> Any:
         if schema and (problems := schema.problems(value)):
             raise Mismatch(*problems)
         return value
-    except Mismatch as mismatch:
-        # This error is for the application, so it may quote the application's own exceptions.
-        mismatch.about("the answer", with_private=True)
-        raise
-    except RecursionError:
-        raise Mismatch("the answer nests too deeply") from None

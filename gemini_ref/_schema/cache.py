@@ -18,6 +18,8 @@ import typing
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
+from .._errors import InvalidRequest
+
 _T = TypeVar("_T")
 _ATTRIBUTE = "__gemini_ref_cache__"
 _MAX_ENTRIES = 256  # For one host. Past it the host starts again, which is simple and rare.
@@ -62,7 +64,10 @@ class Entries(dict[Hashable, Any]):
             if len(self) >= _MAX_ENTRIES:
                 self.clear()
             sources = Sources(facts)
-            entry = self[key] = make(sources), sources
+            try:
+                entry = self[key] = make(sources), sources
+            except RecursionError:
+                raise InvalidRequest("a type nests without end") from None
         return entry[0]
 
 

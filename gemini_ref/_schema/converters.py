@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from . import number_rules
-from .digits import as_parsed
+from . import digits
 from .mismatch import Misfit, Mismatch, refusal
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -88,14 +87,14 @@ def _duration(written: str) -> datetime.timedelta:
     return -length if written.startswith("-") else length
 
 
-ANYTHING = Converter({}, number_rules.to_plain)
+ANYTHING = Converter({}, digits.to_plain)
 SCALARS: dict[type, Converter] = {
     str: _exactly(str),
     bool: _exactly(bool),
     type(None): _exactly(type(None)),
-    int: Converter({"type": "integer"}, number_rules.to_int),
-    float: Converter({"type": "number"}, number_rules.to_float),
-    Decimal: Converter({"type": "number"}, number_rules.to_decimal),
+    int: Converter({"type": "integer"}, digits.to_int),
+    float: Converter({"type": "number"}, digits.to_float),
+    Decimal: Converter({"type": "number"}, digits.to_decimal),
     datetime.datetime: text(_iso(datetime.datetime), "date-time", "2027-01-31T09:30:00Z"),
     datetime.date: text(datetime.date.fromisoformat, "date", "2027-01-31"),
     datetime.time: text(_iso(datetime.time), "time", "09:30:00"),
@@ -120,7 +119,8 @@ def built(inner: Converter, build: Callable[[Any], Any]) -> Converter:
 
 def choice(options: Sequence[Any]) -> Converter:
     """One of a fixed set of values: a `Literal` or an enum."""
-    allowed = as_parsed([each.value if isinstance(each, enum.Enum) else each for each in options])
+    values = [each.value if isinstance(each, enum.Enum) else each for each in options]
+    allowed = digits.as_parsed(values)
     if not allowed or not all(map(is_json_scalar, allowed)):
         raise InvalidRequest("the values of an enum or a Literal must be strings or numbers")
     # Python takes True for 1, and JSON does not.
@@ -132,9 +132,9 @@ def choice(options: Sequence[Any]) -> Converter:
 
     def convert(value: Any) -> Any:
         if isinstance(value, float):
-            nearest = number_rules.to_float(value)
+            nearest = digits.to_float(value)
             is_for_an_int = nearest.is_integer() and nearest not in floats
-            value = number_rules.to_int(value) if is_for_an_int else nearest
+            value = digits.to_int(value) if is_for_an_int else nearest
         try:
             return table[type(value) is bool, value]
         except (KeyError, TypeError):
@@ -182,9 +182,9 @@ def union(converters: Sequence[Converter]) -> Converter:
 
 def _change(written: Any, number: Any) -> tuple[bool, bool]:
     """Rank a conversion: by whether it changes the number's value, and then its kind."""
-    if type(written) not in number_rules.NUMBERS or not Decimal(str(number)).is_finite():
+    if type(written) not in digits.NUMBERS or not Decimal(str(number)).is_finite():
         return False, False  # It comes from a validator of the application's.
-    other_value = number_rules.to_decimal(written) != Decimal(str(number))
+    other_value = digits.to_decimal(written) != Decimal(str(number))
     return other_value, (type(written) is int) != (type(number) is int)
 
 
@@ -260,7 +260,7 @@ def _as_key(converter: Converter) -> Converter:
             return converter.convert(name)
         except Mismatch as as_string:
             try:
-                parsed = number_rules.parse(name)
+                parsed = digits.parse(name)
             except Mismatch:
                 raise as_string from None
             return converter.convert(parsed)

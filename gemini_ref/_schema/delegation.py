@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import sys
 import typing
@@ -76,24 +77,19 @@ def dumper_for(kind: type) -> Callable[[Any], Any] | None:
         if hasattr(kind, "model_dump"):  # A model may have overridden it, to hide more.
             return lambda model: model.model_dump(mode="json")
         return functools.partial(serializer.to_python, mode="json")
-    is_dataclass = hasattr(kind, "__dataclass_fields__")
-    if _is_from_pydantic(kind) or (is_dataclass and any(map(_is_hidden, _fields(kind)))):
+    if _is_from_pydantic(kind) or (dataclasses.is_dataclass(kind) and _hides_a_field(kind)):
         return functools.partial(sys.modules["pydantic"].TypeAdapter(kind).dump_python, mode="json")
     return None
 
 
-def _fields(kind: type) -> list[hints.Field]:
-    try:
-        return hints.fields_of(kind, (), Sources())
-    except InvalidRequest:
-        return []
-
-
-def _is_hidden(field: hints.Field) -> bool:
-    """Whether pydantic would leave a field out of a dump, or write something else for it."""
-    extras = [field.default]
+def _hides_a_field(kind: type) -> bool:
+    """Whether pydantic would leave a dataclass's field out of a dump, or write something else."""
+    extras = []
     with contextlib.suppress(InvalidRequest):  # A name may exist only for type checkers.
-        extras += _extras(field, Sources())
+        for field in hints.fields_of(kind, (), Sources()):
+            extras.append(field.default)
+            with contextlib.suppress(InvalidRequest):
+                extras += _extras(field, Sources())
     is_excluded = any(is_pydantic_field(each) and each.exclude for each in extras)
     return is_excluded or any(type(each).__module__ == _SERIALIZERS for each in extras)
 

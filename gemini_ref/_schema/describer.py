@@ -14,9 +14,8 @@ from typing import Any
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from . import cache, constraints, converters, delegation, dialect, hints, number_rules
+from . import cache, constraints, converters, delegation, dialect, hints
 from .converters import Converter, Member
-from .cycles import open_cycles
 from .digits import builtin_number, copied
 from .hints import Field, Site
 from .mending import Mender
@@ -50,10 +49,7 @@ def describe(annotation: Any) -> Converter:
         return describer.finish(describer.converter(annotation, Site({})), dialect.ANSWER_KEYWORDS)
 
     entries, key = cache.slot_for(annotation)
-    try:
-        return entries.current(key, make)
-    except RecursionError:
-        raise InvalidRequest("the type nests without end") from None
+    return entries.current(key, make)
 
 
 class Describer:
@@ -62,15 +58,16 @@ class Describer:
     def __init__(self, sources: cache.Sources) -> None:
         self.sources = sources
         self._definitions: Json = {}  # What `$ref` can refer to.
-        self._known: list[_Named] = []  # The types that we are inside of, and the recursive ones.
+        # The types that we are inside of, and the recursive ones, each with a reference to it.
+        self._known: list[tuple[Any, Converter]] = []
 
     def finish(self, outermost: Converter, keywords: frozenset[str]) -> Converter:
         """Return the converter of the whole, with a schema that Google takes."""
         schema = outermost.schema
         if self._definitions:
             schema = {**schema, "$defs": self._definitions}
-        opened = open_cycles(schema)
-        if opened is None:
+        opened = dialect.open_cycles(schema)
+        if opened == schema:
             return outermost._replace(schema=dialect.translate(schema, keywords))
         fill = Mender(opened, numbers=False).mend
         return Converter(dialect.translate(opened, keywords), lambda v: outermost.convert(fill(v)))
@@ -163,24 +160,22 @@ class Describer:
             raise InvalidRequest(f"the alias {alias} cannot be resolved ({error})") from None
         return self._named(alias, given, lambda: self.converter(value, inner))
 
-    def _named(
-        self, named: Any, arguments: tuple[Any, ...], make: Callable[[], Converter]
-    ) -> Converter:
+    def _named(self, named: Any, arguments: Any, make: Callable[[], Converter]) -> Converter:
         """Describe a class or an alias: in place, or by `$ref` if it contains itself."""
-        for other in self._known:
-            if other.identity == (named, arguments):
-                if other.name is None:
-                    other.name = self._free_name(getattr(named, "__name__", "Type"))
-                    self._definitions[other.name] = {}
-                return other.reference()
-        this = _Named((named, arguments))
-        self._known.append(this)
-        this.converter = make()
-        if this.name is None:
-            self._known.remove(this)
-            return this.converter
-        self._definitions[this.name] = this.converter.schema
-        return this.reference()
+        for identity, reference in self._known:
+            if identity == (named, arguments):
+                if not reference.schema:  # Only now does it need a name.
+                    name = self._free_name(getattr(named, "__name__", "Type"))
+                    reference.schema["$ref"], self._definitions[name] = DEFINITIONS + name, {}
+                return reference
+        reference = Converter({}, lambda value: made.convert(value))
+        self._known.append(((named, arguments), reference))
+        made = make()
+        if not reference.schema:
+            self._known.remove(((named, arguments), reference))
+            return made
+        self._definitions[reference.schema["$ref"].removeprefix(DEFINITIONS)] = made.schema
+        return reference
 
     def _free_name(self, name: str, also_taken: abc.Container[str] = ()) -> str:
         free, number = name, 1
@@ -194,13 +189,9 @@ class Describer:
         members = []
         for field in fields:
             try:
-                member = self._member(field)
+                members.append(self._member(field))
             except InvalidRequest as error:
                 raise InvalidRequest(f"{field.name}: {error}") from error.__cause__
-            if field.description:
-                schema = dialect.with_note(member.converter.schema, field.description, first=True)
-                member = member._replace(converter=member.converter._replace(schema=schema))
-            members.append(member)
         return members
 
     def _member(self, field: Field) -> Member:
@@ -246,9 +237,8 @@ class Describer:
             if constraints.name_of(extra) in (None, "Timezone", "Unit")
             and not delegation.is_pydantic_extra(extra)
         ]
-        return constraints.apply(
-            converter._replace(schema=self._hoisted(converter.schema)), ignored
-        )
+        hoisted = converter._replace(schema=self._hoisted(converter.schema))
+        return constraints.apply(hoisted, ignored)
 
     def _self_describing(self, kind: Any) -> Converter:
         """Return the converter of a class with a `model_json_schema` of its own."""
@@ -258,7 +248,7 @@ class Describer:
             from . import pydantic_adapter
 
             return pydantic_adapter.converter(kind, self.sources)._replace(schema=schema)
-        plain = Converter(schema, number_rules.to_plain)
+        plain = converters.ANYTHING._replace(schema=schema)
         return converters.built(plain, getattr(kind, "model_validate", lambda value: value))
 
     def _hoisted(self, schema: Json) -> Json:
@@ -277,20 +267,6 @@ class Describer:
         for name, definition in schema.pop("$defs", {}).items():
             self._definitions[names.get(name, name)] = definition
         return schema
-
-
-class _Named:
-    """A class or an alias that is being described, and may turn out to contain itself."""
-
-    converter: Converter  # Set once its description is complete.
-
-    def __init__(self, identity: tuple[Any, tuple[Any, ...]]) -> None:
-        self.identity = identity
-        self.name: str | None = None  # Its name under `$defs`, once it needs one.
-
-    def reference(self) -> Converter:
-        schema = {"$ref": f"{DEFINITIONS}{self.name}"}
-        return Converter(schema, lambda value: self.converter.convert(value))
 
 
 def _stand_in(variable: Any) -> Any:

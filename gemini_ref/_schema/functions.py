@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from . import cache, converters, dialect, docstrings, hints
+from . import cache, constraints, converters, dialect, docstrings, hints
 from .delegation import has_validator
 from .describer import Describer
 from .digits import as_parsed, builtin_number
-from .mismatch import Mismatch
+from .mismatch import Mismatch, about
 from .wrappers import Unwrapped, is_data_class, is_model
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
@@ -50,13 +50,8 @@ class Function:
 
     def bind(self, args: Json) -> Callable[[], Any]:
         """Return the call, ready to run. TYPE-1: raises `Mismatch` if the arguments do not fit."""
-        try:
+        with about("the call"):
             arguments = self._signature.convert(as_parsed(args))
-        except Mismatch as mismatch:
-            mismatch.about("the call")
-            raise
-        except RecursionError:
-            raise Mismatch("the call nests too deeply") from None
         if self._signature.by_position is None:
             return lambda: arguments
         # TYPE-10: a declaration that the application wrote may allow any name.
@@ -84,8 +79,6 @@ def _signature_of(layers: Unwrapped) -> Signature:
         return entries.current(key, lambda sources: _describe(layers, sources), layers.facts)
     except InvalidRequest as error:
         raise InvalidRequest(f"{layers.name} cannot be a tool: {error}") from error.__cause__
-    except RecursionError:
-        raise InvalidRequest(f"{layers.name} cannot be a tool: a type nests without end") from None
 
 
 def _describe(layers: Unwrapped, sources: cache.Sources) -> Signature:
@@ -105,13 +98,13 @@ def _describe(layers: Unwrapped, sources: cache.Sources) -> Signature:
         converter = _model_converter(layers, describer)
     else:
         fields, by_position = _open_fields(layers, sources)
-        fields = [each._replace(description=notes.get(each.name, "")) for each in fields]
-        members = describer.members(fields)
-        if layers.validates:
-            members = [
-                _for_validate_call(member, has_validator(field, sources))
-                for member, field in zip(members, fields, strict=True)
-            ]
+        members = []
+        for member, field in zip(describer.members(fields), fields, strict=True):
+            if note := notes.get(field.name):
+                member = member._replace(converter=constraints.apply(member.converter, [note]))
+            if layers.validates:
+                member = _for_validate_call(member, has_validator(field, sources))
+            members.append(member)
         converter = converters.record(members, dict, null_is_default=True)
     converter = describer.finish(converter, dialect.PARAMETER_KEYWORDS)
 

@@ -21,11 +21,8 @@ _NOTHING: Mapping[Any, Any] = types.MappingProxyType({})
 
 # From Python 3.14 an annotation is evaluated when it is read, unless we ask for this format.
 _FORWARDREF = 3  # `annotationlib.Format.FORWARDREF`, whose value PEP 749 fixes.
-_LAZY_CLASS: dict[str, Any] = {}
-_LAZY_SIGNATURE: dict[str, Any] = {}
-if sys.version_info >= (3, 14):
-    _LAZY_CLASS = {"format": _FORWARDREF}
-    _LAZY_SIGNATURE = {"annotation_format": _FORWARDREF}
+_LAZY_CLASS: Any = {"format": _FORWARDREF} if sys.version_info >= (3, 14) else {}
+_LAZY_SIGNATURE: Any = {"annotation_format": _FORWARDREF} if _LAZY_CLASS else {}
 
 
 class Site(NamedTuple):
@@ -45,7 +42,6 @@ class Field(NamedTuple):
     site: Site
     required: bool
     default: Any = NO_DEFAULT
-    description: str = ""
 
 
 def parameters(function: Any) -> list[inspect.Parameter]:
@@ -183,34 +179,29 @@ def fields_of(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[F
             for name in vars(ancestor).get(attribute, ()):
                 sources.watch(vars(ancestor)[attribute], name)
 
-    if hasattr(kind, "__dataclass_fields__"):
-        # Unlike `dataclasses.fields`, the signature has every InitVar, and no field of init=False.
-        defaults = {each.name: each.default for each in parameters(kind.__init__)[1:]}
-        if not defaults.keys() <= written.keys():  # It has an `__init__` of its own.
-            defaults = {each.name: _default(each) for each in dataclasses.fields(kind) if each.init}
-        return [
-            Field(name, *written[name], default is NO_DEFAULT, default)
-            for name, default in defaults.items()
-        ]
     if hasattr(kind, "__required_keys__"):
         return [
             Field(name, annotation, site, _is_required(kind, name, annotation, site, sources))
             for name, (annotation, site) in written.items()
         ]
-    fields = []
-    for name in kind._fields:
-        annotation, site = written.get(name, (Any, Site({})))
-        default = kind._field_defaults.get(name, NO_DEFAULT)
-        fields.append(Field(name, annotation, site, default is NO_DEFAULT, default))
-    return fields
+    if issubclass(kind, tuple):
+        written = dict.fromkeys(kind._fields, (Any, Site({}))) | written
+        defaults = {name: kind._field_defaults.get(name, NO_DEFAULT) for name in kind._fields}
+    else:
+        # Unlike `dataclasses.fields`, the signature has every InitVar, and no field of init=False.
+        defaults = {each.name: each.default for each in parameters(kind.__init__)[1:]}
+        if not defaults.keys() <= written.keys():  # It has an `__init__` of its own.
+            defaults = {each.name: _default(each) for each in dataclasses.fields(kind) if each.init}
+    return [
+        Field(name, *written[name], default is NO_DEFAULT, default)
+        for name, default in defaults.items()
+    ]
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:
     """Return a field's default, or else its factory, which is enough to show that it has one."""
-    for default in (field.default, field.default_factory):
-        if default is not dataclasses.MISSING:
-            return default
-    return NO_DEFAULT
+    default = field.default_factory if field.default is dataclasses.MISSING else field.default
+    return NO_DEFAULT if default is dataclasses.MISSING else default
 
 
 def _ancestors(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[tuple[Any, Site]]:
@@ -233,11 +224,7 @@ def _ancestors(kind: Any, arguments: tuple[Any, ...], sources: Sources) -> list[
 
 def _is_required(kind: Any, name: str, annotation: Any, site: Site, sources: Sources) -> bool:
     # `__required_keys__` overlooks Required and NotRequired in an annotation that is text.
-    annotation = resolve(annotation, site, sources)
-    while True:
-        origin = typing.get_origin(annotation)
-        if is_special(origin, "Required", "NotRequired"):
-            return is_special(origin, "Required")
-        if not is_special(origin, "Annotated", "ReadOnly"):
-            return name in kind.__required_keys__
-        annotation = typing.get_args(annotation)[0]
+    for part in parts(resolve(annotation, site, sources)):
+        if is_special(typing.get_origin(part), "Required", "NotRequired"):
+            return is_special(typing.get_origin(part), "Required")
+    return name in kind.__required_keys__

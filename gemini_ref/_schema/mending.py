@@ -1,6 +1,6 @@
 """Walks a JSON value beside its schema, to mend it for code that does not know our rules.
 
-A property that `cycles` made optional gets its blank (TYPE-4). A number on its way to pydantic, or
+A property that `dialect` made optional gets its blank (TYPE-4). A number on its way to pydantic, or
 to a function with a dict for its declaration, gets the type that its place calls for (TYPE-5).
 """
 
@@ -10,9 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..wire import Json
-from .digits import EXACT_INTEGERS
+from .digits import EXACT_INTEGERS, NUMBERS, to_decimal, to_float, to_int, to_plain
 from .mismatch import Mismatch
-from .number_rules import NUMBERS, to_decimal, to_float, to_int, to_plain
 from .subschemas import alternatives, types_of
 
 # Two keywords of our own, which are never sent.

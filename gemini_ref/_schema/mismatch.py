@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._errors import ToolError
@@ -36,17 +38,23 @@ class Mismatch(ValueError):
         """Add a key or an index to the start of each path."""
         self.problems = [each.inside(step) for each in self.problems]
 
-    def about(self, subject: str, *, with_private: bool = False) -> None:
-        """Word the error for a value that is called `subject`."""
+
+@contextlib.contextmanager
+def about(subject: str, *, with_private: bool = False) -> Iterator[None]:
+    """Word any `Mismatch` that leaves the block, for a value that is called `subject`."""
+    try:
+        yield
+    except RecursionError:
+        raise Mismatch(f"{subject} nests too deeply") from None
+    except Mismatch as mismatch:
         lines = []
-        for problem in dict.fromkeys(self.problems):
-            line = f"{subject}{problem.path} {problem.text}"
-            if with_private and problem.private:
-                line += f": {problem.private}"
-            lines.append(line)
+        for text, path, private in dict.fromkeys(mismatch.problems):
+            reason = f": {private}" if with_private and private else ""
+            lines.append(f"{subject}{path} {text}{reason}")
         if len(lines) > MAX_PROBLEMS:
             lines[MAX_PROBLEMS:] = ["and more"]
-        self.args = ("; ".join(lines),)
+        mismatch.args = ("; ".join(lines),)
+        raise
 
 
 def refusal(error: BaseException) -> Misfit:

@@ -21,11 +21,10 @@ from .._errors import InvalidRequest
 from ..wire import Json
 from .cache import Sources
 from .converters import Converter, Member
-from .digits import EXACT_INTEGERS, as_parsed
+from .digits import EXACT_INTEGERS, as_parsed, parse
 from .hints import NO_DEFAULT
 from .mending import DECIMAL, Mender
 from .mismatch import Misfit, Mismatch, refusal
-from .number_rules import parse
 from .subschemas import walk
 
 _FIELD = "gemini_ref_field"

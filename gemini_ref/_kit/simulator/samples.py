@@ -29,6 +29,7 @@ _MAX_SIZE = 10_000  # Of one array or string.
 _WORK_OF_A_PROPOSAL = 40
 _MAX_WORK = 2_000_000
 _FULL_WORK = 100_000  # After this, what is optional is left out.
+_ALL_TYPES = ["object", "string", "number", "boolean", "array", "null"]
 # The formats that Python types have. `{}` takes a digit, for values that must differ.
 _FORMATS = {
     "date": "2026-01-0{}",
@@ -115,7 +116,7 @@ class _Sampler:
             if choice in schema:
                 branches = [_merged(without(choice), each) for each in schema[choice]]
                 return self._one_of(branches, refs, n)
-        kinds = _likely(schema)
+        kinds = sorted(types_of(schema), key=lambda kind: kind == "null") or _ALL_TYPES
         if len(kinds) != 1:
             return self._one_of([{**schema, "type": kind} for kind in kinds], refs, n)
         if kinds == ["object"]:
@@ -204,17 +205,6 @@ def _notes(schema: Json) -> Json:
             else:
                 notes[keyword] = json.loads(text)
     return notes
-
-
-def _likely(schema: Json) -> list[str]:
-    """Return the types to try, null last. With no `type`, the other keywords give a hint."""
-    if "type" in schema:
-        return sorted(types_of(schema), key=lambda kind: kind == "null")
-    if schema.keys() & {"items", "prefixItems", "minItems"}:
-        return ["array", "object"]
-    if schema.keys() & {"pattern", "minLength", "format"}:
-        return ["string", "object"]
-    return ["object", "string", "number", "boolean", "array", "null"]
 
 
 def _merged(first: Any, second: Any) -> Any:

@@ -14,6 +14,7 @@ from .tokens import count_tokens
 
 STOCK_TEXT = "This is a scripted answer from the gemini_ref simulator."
 _STOCK_THOUGHT = "This is a scripted thought."
+_PAGE = "https://example.com/scripted"
 _THINKING_TOKENS = 12
 
 
@@ -91,7 +92,7 @@ def _text(call: Call) -> Answer:
     answer = Answer([{"text": text}])
     tools: list[Json] = (call.cached_body or call.body).get("tools", [])
     if any("googleSearch" in tool for tool in tools):
-        answer.candidate = grounded(text, {text: "https://example.com/scripted"})
+        answer.candidate = grounded(text, {text: _PAGE})
     for tool in tools:
         if "fileSearch" in tool:
             answer.candidate = _from_a_store(text, tool["fileSearch"]["fileSearchStoreNames"][0])
@@ -100,9 +101,6 @@ def _text(call: Call) -> Answer:
 
 def _from_a_store(text: str, store: str) -> Json:
     passage = {"title": "scripted.txt", "text": "A scripted passage.", "fileSearchStore": store}
-    support = {"segment": {"endIndex": len(text.encode()), "text": text}}
-    metadata = {
-        "groundingChunks": [{"retrievedContext": passage}],
-        "groundingSupports": [{**support, "groundingChunkIndices": [0]}],
-    }
-    return {"groundingMetadata": metadata}
+    supports = grounded(text, {text: _PAGE})["groundingMetadata"]["groundingSupports"]
+    chunks = [{"retrievedContext": passage}]
+    return {"groundingMetadata": {"groundingChunks": chunks, "groundingSupports": supports}}
