@@ -24,7 +24,6 @@ from .waiting import WaitingCalls
 
 _OPENING = "(The start of this conversation is left out.)"
 SKIP_SIGNATURE = "skip_thought_signature_validator"  # Google's value for another model's calls.
-_NOT_A_HISTORY = "history must be a list of messages such as {'role': ..., 'parts': []}"
 
 
 def given(contents: object) -> list[Json]:
@@ -54,12 +53,11 @@ def _as_json(value: Any) -> Any:
 
 def load(history: Any, toolbox: Toolbox) -> list[Json]:
     """Return a saved history, which may be trimmed or another client's, in the accepted form."""
-    if not isinstance(history, (list, tuple)):
-        raise InvalidRequest(_NOT_A_HISTORY, option="history")
     try:
         messages = [message for message in history if message["parts"] != []]
     except (TypeError, LookupError):
-        raise InvalidRequest(_NOT_A_HISTORY, option="history") from None
+        problem = "history must be a list of messages such as {'role': ..., 'parts': []}"
+        raise InvalidRequest(problem, option="history") from None
     if not messages:
         return []
     return _in_accepted_form(_checked_copy(messages_in(messages)), toolbox)
@@ -139,9 +137,7 @@ def without_results(messages: list[Json]) -> list[Json]:
 
 def open_calls(history: Sequence[Json]) -> list[ToolCall]:
     """Return the calls in the last message, which have no results yet."""
-    if not history:
-        return []
-    return list(map(tool_call, calls_in(history[-1])))
+    return [tool_call(call) for last in history[-1:] for call in calls_in(last)]
 
 
 def results_turn(calls: Sequence[ToolCall], results: Sequence[Json | None]) -> Json:

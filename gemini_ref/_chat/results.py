@@ -174,8 +174,7 @@ def _simpler(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    if "numpy" in packages and hasattr(value, "tolist"):
+    if type(value).__module__.partition(".")[0] == "numpy" and hasattr(value, "tolist"):
         # As numbers, its dates would lose their unit, and its longest floats some digits.
         return (value.astype(str) if value.dtype.char in "Mmg" else value).tolist()
     if isinstance(value, int):
@@ -185,10 +184,8 @@ def _simpler(value: Any) -> Any:
     # RESULT-3: as text, a Decimal or a Fraction stays exact.
     if isinstance(value, (Decimal, numbers.Rational, timedelta, collections.UserString)):
         return str(value)
-    return str(value) if packages & {"uuid", "ipaddress"} else _simpler_container(value)
-
-
-def _simpler_container(value: Any) -> Any:
+    if any(kind.__module__ in ("uuid", "ipaddress") for kind in type(value).__mro__):
+        return str(value)
     if isinstance(value, (bytes, bytearray, memoryview)):
         raise InvalidRequest(
             "a result of type bytes has no JSON form; "

@@ -31,7 +31,7 @@ from .._errors import InvalidRequest
 from ..wire import Json
 from .digits import WrittenNumber, as_parsed
 from .mismatch import MAX_PROBLEMS, Misfit
-from .subschemas import HOLDS_LIST, HOLDS_NAMED, children, map_children, resolve, types_of
+from .subschemas import HOLDS_LIST, HOLDS_NAMED, children, resolve, types_of, walk
 
 UNCHECKED = (
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
@@ -78,7 +78,9 @@ class Checker:
         self.suggest = suggest or (lambda word, choices: "")
         self.targets: Json = {}  # What each `$ref` points at.
         try:
-            self.schema = _respelt(as_parsed(schema))
+            self.schema = as_parsed(schema)
+            for _, part in walk(self.schema):
+                _respell(part)
             self._read(self.schema)
         except (LookupError, ValueError, RecursionError) as error:
             reason = _ENDLESS if isinstance(error, RecursionError) else error
@@ -252,10 +254,8 @@ def _comparable(value: Any) -> Hashable:
     return (isinstance(value, bool), value)
 
 
-def _respelt(schema: Any) -> Any:
-    """Return a schema with Google's spellings replaced by the standard's, but for `nullable`."""
-    if not isinstance(schema, dict):
-        return schema
+def _respell(schema: Json) -> None:
+    """Replace Google's spellings by the standard's, but for `nullable`."""
     if isinstance(schema.get("defs"), dict):
         schema["$defs"] = schema.pop("defs")
     for keyword in ("ref", "$ref"):
@@ -264,7 +264,6 @@ def _respelt(schema: Any) -> Any:
     if types_of(schema) in (["integer"], ["number"], ["boolean"]) and "enum" in schema:
         with contextlib.suppress(TypeError, ValueError):  # Google writes each of these as text.
             schema["enum"] = [json.loads(each) for each in schema["enum"]]
-    return map_children(schema, _respelt)
 
 
 def _is_well_formed(keyword: str, value: Any) -> bool:

@@ -13,7 +13,7 @@ from .digits import as_parsed
 from .functions import Signature, check_tool
 from .mending import Mender
 from .mismatch import Mismatch
-from .subschemas import map_children
+from .subschemas import walk
 from .wrappers import Unwrapped, marked
 
 # The other fields of Google's `FunctionDeclaration`, and those of MCP's `Tool` that it has not.
@@ -64,16 +64,21 @@ def _signature(given: Json) -> Signature:
 
 def _in_camel_case(fields: Json) -> Json:
     """Google reads its own fields in snake_case too, and takes null for one that is not set."""
-    return {_camel(name): value for name, value in fields.items() if value is not None}
+    return {
+        re.sub(r"(?<=[a-z])_([a-z])", lambda match: match[1].upper(), name): value
+        for name, value in fields.items()
+        if value is not None
+    }
 
 
-def _openapi(schema: Json) -> Json:
-    schema = _in_camel_case(schema)
-    for name, value in schema.items():
-        if name.startswith(("min", "max")) and isinstance(value, str) and value.isdecimal():
-            schema[name] = int(value)  # Protobuf writes a 64-bit integer as text.
-    return map_children(schema, _openapi)
-
-
-def _camel(name: str) -> str:
-    return re.sub(r"(?<=[a-z])_([a-z])", lambda match: match[1].upper(), name)
+def _openapi(root: Json) -> Any:
+    """Return a schema in Google's subset of OpenAPI with its fields as JSON Schema has them."""
+    root = as_parsed(root)
+    for _, schema in walk(root):
+        fields = _in_camel_case(schema)
+        schema.clear()
+        for name, value in fields.items():
+            # Protobuf writes a 64-bit integer as text.
+            is_count = name.startswith(("min", "max")) and isinstance(value, str)
+            schema[name] = int(value) if is_count and value.isdecimal() else value
+    return root

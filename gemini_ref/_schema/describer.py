@@ -84,7 +84,10 @@ class Describer:
         if hints.unqualified(annotation) is not annotation:
             return self.converter(hints.unqualified(annotation), site)
         if delegation.is_pydantic_type(annotation):
-            return self._pydantic(hints.resolve_all(annotation, site, self.sources))
+            from . import pydantic_adapter
+
+            annotation = hints.resolve_all(annotation, site, self.sources)
+            return self._adopted(pydantic_adapter.converter(annotation, self.sources), annotation)
         if origin is typing.Annotated:
             return constraints.apply(self.converter(arguments[0], site), arguments[1:])
         if origin in hints.UNIONS:
@@ -222,11 +225,6 @@ class Describer:
             field.required or delegation.is_pydantic_field(field.default)
         )
         return member._replace(converter=converter, required=required)
-
-    def _pydantic(self, annotation: Any) -> Converter:
-        from . import pydantic_adapter
-
-        return self._adopted(pydantic_adapter.converter(annotation, self.sources), annotation)
 
     def _adopted(self, converter: Converter, annotation: Any) -> Converter:
         """Make a converter of pydantic's part of the whole, with the extras that it passes over."""

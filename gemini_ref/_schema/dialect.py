@@ -14,7 +14,7 @@ from typing import Any
 from ..wire import Json
 from .digits import copied
 from .mending import BLANKS, DECIMAL
-from .subschemas import DEFINITIONS, alternatives, children, map_children
+from .subschemas import DEFINITIONS, alternatives, children, walk
 
 ANSWER_KEYWORDS = frozenset(
     (
@@ -41,27 +41,26 @@ def with_note(schema: Json, note: str, *, first: bool = False) -> Json:
 
 def translate(root: Json, keywords: frozenset[str]) -> Json:
     """Return the schema with only these keywords. What they cannot say goes into descriptions."""
-
-    def rewrite(schema: Json) -> Json:
-        schema = map_children(_with_listed_keys(schema, root), rewrite)
+    root = dict(copied(root))
+    for _, schema in walk(root):
+        _list_keys(schema, root)
+    # The inner ones come first, since a description may quote them.
+    for _, schema in reversed(list(walk(root))):
         if "const" in schema:
             schema["enum"] = [schema.pop("const")]
         if len(schema.get("allOf", ())) == 1 and "anyOf" not in schema:
             schema["anyOf"] = schema.pop("allOf")
         _include_bounds(schema)
         _split_enum(schema)
-        schema = _with_keywords(schema, keywords)
+        _keep_only(keywords, schema)
         # Only keywords that start with "$" may stand beside `$ref`, so it moves a level down.
         if "$ref" in schema and not all(keyword.startswith("$") for keyword in schema):
             schema["anyOf"] = [{"$ref": schema.pop("$ref")}]
-        return schema
-
-    return rewrite(root)
+    return root
 
 
-def _with_listed_keys(schema: Json, root: Json) -> Json:
+def _list_keys(schema: Json, root: Json) -> None:
     """Declare a dict with constrained keys by `properties` or `additionalProperties`."""
-    schema = dict(schema)
     patterns = schema.get("patternProperties", {})
     if len(patterns) == 1:
         [(pattern, schema["additionalProperties"])] = schema.pop("patternProperties").items()
@@ -73,7 +72,6 @@ def _with_listed_keys(schema: Json, root: Json) -> Json:
         schema["properties"] = {str(key): item if isinstance(item, dict) else {} for key in keys}
         schema["additionalProperties"] = False
         del schema["propertyNames"]
-    return schema
 
 
 def _include_bounds(schema: Json) -> None:
@@ -112,18 +110,20 @@ def _split_enum(schema: Json) -> None:
         schema.update(with_note(schema, branches[0]["description"]))
 
 
-def _with_keywords(schema: Json, keywords: frozenset[str]) -> Json:
-    kept, notes = {}, []
-    for keyword, value in schema.items():
+def _keep_only(keywords: frozenset[str], schema: Json) -> None:
+    notes = []
+    for keyword, value in list(schema.items()):
         try:
             written = json.dumps(value, ensure_ascii=False, allow_nan=False)
         except (TypeError, ValueError):  # Such as a default of infinity.
+            del schema[keyword]
             continue
-        if keyword in keywords:
-            kept[keyword] = value
-        elif value is not None and keyword not in _NOT_FOR_THE_MODEL:
-            notes.append(f"{keyword}: {value if keyword == 'pattern' else written}")
-    return with_note(kept, f"({', '.join(notes)})") if notes else kept
+        if keyword not in keywords:
+            del schema[keyword]
+            if value is not None and keyword not in _NOT_FOR_THE_MODEL:
+                notes.append(f"{keyword}: {value if keyword == 'pattern' else written}")
+    if notes:
+        schema.update(with_note(schema, f"({', '.join(notes)})"))
 
 
 def open_cycles(root: Json) -> Json:

@@ -95,19 +95,16 @@ def parse(text: str, *, with_digits: bool = True) -> Any:
     """Return the value that JSON text holds, or raise `Mismatch`."""
     parse_float = keep_digits if with_digits else _finite_float
     try:
-        return json.loads(text, parse_float=parse_float, parse_constant=_refuse_constant)
+        return json.loads(text, parse_float=parse_float, parse_constant=_finite_float)
     except (ValueError, RecursionError) as error:
         raise Mismatch(f"is not JSON ({error})") from None
 
 
 def _finite_float(digits: str) -> float:
-    if math.isinf(number := float(digits)):
-        raise ValueError("one of its numbers is out of range")
+    number = float(digits)
+    if not math.isfinite(number):
+        raise ValueError(f"{digits[:40]} is out of range")
     return number
-
-
-def _refuse_constant(name: str) -> Any:
-    raise ValueError(f"{name} is not a JSON value")
 
 
 def to_int(value: Any) -> int:

@@ -6,8 +6,7 @@ All of this goes by position, so a property that is named "items" or "$ref" is n
 from __future__ import annotations
 
 import contextlib
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -37,7 +36,7 @@ def children(schema: Json) -> Iterator[tuple[Path, Any]]:
 
 
 def walk(root: Any) -> Iterator[tuple[Path, Json]]:
-    """Yield a schema and those inside it, at any depth, but for `true` and `false`."""
+    """Yield a schema and those inside it, but for `true` and `false`. Each may be changed."""
     waiting: list[tuple[Path, Any]] = [((), root)]
     for path, schema in waiting:
         if isinstance(schema, dict):
@@ -76,16 +75,6 @@ def alternatives(schema: Any, root: Json, followed: tuple[str, ...] = ()) -> Ite
             branches.append(resolve(root, schema["$ref"]))
     for branch in branches:
         yield from alternatives(branch, root, followed)
-
-
-def map_children(schema: Json, change: Callable[[Json], Json]) -> Json:
-    """Return a copy of a schema with `change` applied to each schema directly inside it."""
-    changed = {keyword: copy.copy(value) for keyword, value in schema.items()}
-    for steps, child in children(schema):
-        if isinstance(child, dict):
-            holder: Any = changed[str(steps[0])] if len(steps) > 1 else changed
-            holder[steps[-1]] = change(child)
-    return changed
 
 
 def types_of(schema: Json) -> list[str]:

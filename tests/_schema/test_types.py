@@ -520,8 +520,11 @@ TYPES = st.recursive(LEAVES, containers, max_leaves=4)
 
 def closed(schema):
     """TYPE-1: an object that lists its properties has no others."""
-    schema = subschemas.map_children(schema, closed)
-    return {**schema, "additionalProperties": False} if "properties" in schema else schema
+    schema = json.loads(json.dumps(schema))
+    for _, part in subschemas.walk(schema):
+        if "properties" in part:
+            part["additionalProperties"] = False
+    return schema
 
 
 def damaged(data, value):
