@@ -142,9 +142,8 @@ def open_calls(history: Sequence[Json]) -> list[ToolCall]:
 
 def results_turn(calls: Sequence[ToolCall], results: Sequence[Json | None]) -> Json:
     """Return the turn that answers `calls` (TOOL-2). One with no result was not run."""
-    parts = []
-    for call, result in zip(calls, results, strict=True):
-        parts.append(result or tool_result(call, error=NOT_RUN))
+    pairs = zip(calls, results, strict=True)
+    parts = [result or tool_result(call, error=NOT_RUN) for call, result in pairs]
     return {"role": "user", "parts": parts}
 
 

@@ -98,12 +98,12 @@ class WaitingCalls:
                 queues[key].append(place)
 
         matched: list[Json | None] = [None] * len(self.calls)
-        unplaced = []
+        unplaced, has_run = [], any(self.results)
         for result in results:
             if made_for := call_behind(result):
                 if not _put(result, matched, collections.deque(self._places_of(made_for))):
                     raise answers_no_call(result)
-            elif not _put(result, matched, queues[repr(result)]):
+            elif not has_run or not _put(result, matched, queues[repr(result)]):
                 unplaced.append(result)
         for result in unplaced:
             name, result_id = _name_and_id(result)

@@ -185,11 +185,7 @@ class _Check:
                 yield Misfit(f"cannot have {fitting} items that fit its `contains`")
 
     def _object(self, schema: Json, fields: Json) -> Iterator[Misfit]:
-        required = list(schema.get("required", ()))
-        for name, companions in schema.get("dependentRequired", {}).items():
-            if name in fields:
-                required += companions
-        for name in required:
+        for name in schema.get("required", ()):
             if name not in fields:
                 yield Misfit(f"lacks {_show(name)}")
         named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
@@ -209,6 +205,9 @@ class _Check:
             if "propertyNames" in schema:
                 for problem in self.problems(schema["propertyNames"], name):
                     yield Misfit(f"has a field whose name {problem.text}")
+        for name, companions in schema.get("dependentRequired", {}).items():
+            if name in fields:
+                yield from self.problems({"required": companions}, fields)
         for name, inner in schema.get("dependentSchemas", {}).items():
             if name in fields:
                 yield from self.problems(inner, fields)

@@ -55,10 +55,9 @@ def text(parse: Callable[[str], Any], form: str | None, example: str) -> Convert
     """A value that JSON holds as a string, such as a date. `form` is the schema's `format`."""
 
     def convert(value: Any) -> Any:
-        if type(value) is not str:
-            raise Mismatch("must be of type string")
+        written = SCALARS[str].convert(value)
         try:
-            return parse(value)
+            return parse(written)
         except (ValueError, OverflowError):
             raise Mismatch(f"must be written like {example}") from None
 

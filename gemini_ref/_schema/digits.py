@@ -69,16 +69,9 @@ def copied(value: Any, change: Callable[[Any], Any] = lambda other: other) -> An
     `change` is given each float, and each thing that is not of one of JSON's own types.
     """
     if isinstance(value, dict):
-        value = dict(value)
-        for key, item in value.items():
-            if type(item) is not str:  # Most are, and a string needs no copy.
-                value[key] = copied(item, change)
-        return value
+        return {k: item if type(item) is str else copied(item, change) for k, item in value.items()}
     if isinstance(value, list):
-        items = []
-        for item in value:
-            items.append(copied(item, change))
-        return items
+        return [copied(item, change) for item in value]
     return value if type(value) in _UNCHANGING else change(value)
 
 

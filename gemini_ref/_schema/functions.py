@@ -16,7 +16,7 @@ from .delegation import has_validator
 from .describer import Describer
 from .digits import as_parsed, builtin_number
 from .mismatch import Mismatch, about
-from .wrappers import Unwrapped, is_data_class, is_model
+from .wrappers import Unwrapped
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
 # `asyncio.run` alone fails where a loop is running already, as in a notebook.
@@ -94,7 +94,7 @@ def _describe(layers: Unwrapped, sources: cache.Sources) -> Signature:
 
     describer = Describer(sources)
     by_position = None
-    if is_model(layers.core):
+    if layers.is_model:
         converter = _model_converter(layers, describer)
     else:
         fields, by_position = _open_fields(layers, sources)
@@ -147,9 +147,8 @@ def _open_fields(
     TYPE-10: what a partial or a method binds is the application's business. The model neither sees
     nor sets it, and its annotation is never evaluated.
     """
-    if is_data_class(layers.core):
-        fields = hints.fields_of(layers.core, (), sources)
-        return _unbound(fields, layers), []
+    if layers.has_fields:
+        return _unbound(hints.fields_of(layers.core, (), sources), layers), []
 
     parameters = _unbound(hints.parameters(layers.core), layers)
     written = inspect.unwrap(layers.core)  # `functools.wraps` brings annotations from elsewhere.
@@ -175,10 +174,8 @@ def _open_fields(
 
 def _unbound(parameters: list[Any], layers: Unwrapped) -> list[Any]:
     for count, names in reversed(layers.bound):
-        if any(
-            getattr(each, "kind", None) is inspect.Parameter.VAR_POSITIONAL
-            for each in parameters[:count]
-        ):
+        kinds = [getattr(each, "kind", None) for each in parameters[:count]]
+        if inspect.Parameter.VAR_POSITIONAL in kinds:
             break  # It would take all the rest, and is refused.
         parameters = [each for each in parameters[count:] if each.name not in names]
     return parameters

@@ -73,11 +73,8 @@ def is_postponed(annotation: Any) -> bool:
 
 def resolve(annotation: Any, site: Site, sources: Sources) -> Any:
     """Return an annotation with its outermost text evaluated and its type variables filled in."""
-    for _ in range(3):  # Quotes under `from __future__ import annotations` make text in text.
-        if is_postponed(annotation):
-            annotation = _evaluate(annotation, site, sources)
-    if is_postponed(annotation):
-        raise InvalidRequest(f"{annotation!r} is not a type")
+    if is_postponed(annotation):  # Quotes under `from __future__ import annotations` make it twice.
+        return resolve(_evaluate(annotation, site, sources), site, sources)
     if isinstance(annotation, typing.TypeVar):
         return site.variables.get(annotation, annotation)
     # A bare generic class has variables too, but they are its own. Pydantic's `Page[T]` is a class.

@@ -70,9 +70,9 @@ def converter(annotation: Any, sources: Sources) -> Converter:
 def _needs_mending(text: str, minds_spelling: bool) -> bool:
     """Whether JSON text has a number that pydantic could change. A false alarm only costs time.
 
-    Mending takes thrice as long as validating, and few answers need it. A float holds a number with
-    no exponent and at most 10 digits before its point, and rounds it to a whole one only if six
-    zeros or nines follow the point. With `minds_spelling`, 1.10 is not 1.1, and 3.0 is not 3.
+    Mending is far slower than validating, and few answers need it. A float holds a number with no
+    exponent and at most 10 digits before its point, and rounds it to a whole one only if six zeros
+    or nines follow the point. With `minds_spelling`, 1.10 is not 1.1, and 3.0 is not 3.
     """
     if "NaN" in text or "Infinity" in text:
         return True

@@ -24,9 +24,8 @@ def marked(tool: Callable[..., Any], **marks: Any) -> Callable[..., Any]:
 
     inner = Unwrapped(tool)
     marker.__name__, marker.__doc__ = inner.name, inner.doc
-    marker.__qualname__ = getattr(tool, "__qualname__", inner.name)
-    marker.__module__ = getattr(tool, "__module__", __name__)
-    vars(marker).update({"__wrapped__": tool, _MARKS: marks, _MARKER: marker.__code__})
+    functools.update_wrapper(marker, tool, assigned=("__module__", "__qualname__"), updated=())
+    vars(marker).update({_MARKS: marks, _MARKER: marker.__code__})
     return marker
 
 
@@ -44,6 +43,8 @@ class Unwrapped:
     marks: Mapping[str, Any] = {}  # What `manual` and `from_schema` have said.
     by_position = False  # A decorator would not find the arguments if they came by keyword.
     validates = False  # One layer is pydantic's `validate_call`.
+    has_fields = False  # The core is a class whose fields are its parameters.
+    is_model = False  # That class is pydantic's.
     # For each layer that binds arguments: how many by position, and the names of the others.
     bound: tuple[tuple[int, tuple[str, ...]], ...] = ()
     facts: tuple[Any, ...] = ()  # The objects that the parameters are read from.
@@ -116,7 +117,9 @@ class Unwrapped:
 
     def _class(self, kind: Any) -> Any:
         self.host = self.host or kind
-        if is_data_class(kind):
+        self.is_model = hasattr(kind, "__pydantic_validator__")
+        self.has_fields = self.is_model or hints.is_record(kind)
+        if self.has_fields:
             return None
         for constructor in (kind.__init__, kind.__new__):
             if isinstance(constructor, FunctionType):
@@ -134,13 +137,3 @@ def _written_doc(thing: Any) -> Any:
     if str(thing.__doc__).startswith(f"{kind.__name__}("):
         return None
     return thing.__doc__
-
-
-def is_model(kind: Any) -> bool:
-    """Whether this is a class of pydantic's."""
-    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")
-
-
-def is_data_class(kind: Any) -> bool:
-    """Whether this is a class whose fields are its parameters."""
-    return isinstance(kind, type) and (hints.is_record(kind) or is_model(kind))

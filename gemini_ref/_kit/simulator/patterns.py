@@ -23,48 +23,39 @@ def likely_match(pattern: str, least: int, n: int) -> str:
     """Return the nth proposal of `least` characters or more. Check it: look-arounds are ignored."""
     tree = _parser.parse(pattern)
     length = max(least, (n // 6 + 1) % 10)  # Each short length gets six tries.
-    text = _Speller(n, spare=length - tree.getwidth()[0]).write(tree)
-    # Padding suits a pattern that is not anchored at that end.
-    padded = text.ljust(least, "x")
-    return padded if re.search(pattern, padded) else text.rjust(least, "x")
+    spare = length - tree.getwidth()[0]  # The characters that are yet to be added by repeating.
+    choose = random.Random(n).choice
+    groups: dict[int, str] = {}
+    classes: dict[str, list[str]] = {}
 
-
-class _Speller:
-    """Spells out a parsed pattern. `spare` is the number of characters to add by repeating."""
-
-    def __init__(self, n: int, spare: int) -> None:
-        self._n = n
-        self._random = random.Random(n)
-        self._spare = spare
-        self._groups: dict[int, str] = {}
-        self._classes: dict[str, list[str]] = {}
-
-    def write(self, tree: Any) -> str:
-        return "".join(map(self._node, tree))
-
-    def _node(self, node: Any) -> str:
+    def spell(node: Any) -> str:
+        nonlocal spare
         code, argument = str(node[0]), node[1]
         if code == "LITERAL":
             return chr(argument)
         if code in ("IN", "ANY", "NOT_LITERAL"):  # Such as `[a-f]`, `.` and `[^,]`.
-            if str(node) not in self._classes:
+            if str(node) not in classes:
                 find = _compiler.compile(_parser.SubPattern(_parser.State(), [node])).findall
-                self._classes[str(node)] = find(_ASCII) or find("".join(map(chr, range(0xD800))))
-            members = self._classes[str(node)]
-            return self._random.choice(members) if self._n else members[0]
+                classes[str(node)] = find(_ASCII) or find("".join(map(chr, range(0xD800))))
+            return choose(classes[str(node)]) if n else classes[str(node)][0]
         if code == "BRANCH":
-            return self.write(argument[1][self._n % len(argument[1])])
+            return "".join(map(spell, argument[1][n % len(argument[1])]))
         if code == "SUBPATTERN":
-            self._groups[argument[0]] = self.write(argument[-1])
-            return self._groups[argument[0]]
+            groups[argument[0]] = "".join(map(spell, argument[-1]))
+            return groups[argument[0]]
         if code == "GROUPREF":
-            return self._groups.get(argument, "")
+            return groups.get(argument, "")
         if code.endswith("_REPEAT"):
-            least, most, inner = argument
+            fewest, most, inner = argument
             width = max(inner.getwidth()[0], 1)
-            extra = max(min(most - least, math.ceil(self._spare / width)), 0)
-            self._spare -= extra * width
-            if (least + extra) * width > _MAX_REPEATS:
+            extra = max(min(most - fewest, math.ceil(spare / width)), 0)
+            spare -= extra * width
+            if (fewest + extra) * width > _MAX_REPEATS:
                 raise ValueError("its pattern needs too long a string")
-            return "".join(self.write(inner) for _ in range(least + extra))
+            return "".join(map(spell, list(inner) * (fewest + extra)))
         return ""  # An anchor or a look-around, which takes no room.
+
+    text = "".join(map(spell, tree))
+    # Padding suits a pattern that is not anchored at that end.
+    padded = text.ljust(least, "x")
+    return padded if re.search(pattern, padded) else text.rjust(least, "x")

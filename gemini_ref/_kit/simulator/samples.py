@@ -8,7 +8,6 @@ Proposal 0 is the most natural one, and the others differ from it in as many way
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
 import json
 import math
@@ -18,6 +17,7 @@ from fractions import Fraction
 from typing import Any
 
 from ..._schema.checker import UNCHECKED, Checker
+from ..._schema.digits import copied
 from ..._schema.subschemas import types_of, walk
 from .call import Json
 from .patterns import likely_match
@@ -58,7 +58,7 @@ class _NoValue(Exception):
 def sample(schema: Any) -> Any:
     """Return a value that fits `schema`. Raise `Refusal` if none is found."""
     try:
-        schema = copy.deepcopy(schema)
+        schema = copied(schema)
         for (_, part), keyword in itertools.product(walk(schema), UNCHECKED):
             part.pop(keyword, None)  # Google passes over these too.
         checker = Checker(schema)
@@ -87,10 +87,11 @@ class _Sampler:
             with contextlib.suppress(_NoValue):
                 return self.value({**schema, "description": "", **notes}, refs, n, taken)
         for attempt in range(n, n + _MAX_TRIES):
-            value = self._proposal(schema, refs, attempt)
-            self._work += _WORK_OF_A_PROPOSAL + len(repr(value))
+            self._work += _WORK_OF_A_PROPOSAL
             if self._work > _MAX_WORK:
                 raise ValueError("it would be too large, or too hard to find")
+            value = self._proposal(schema, refs, attempt)
+            self._work += len(repr(value))
             if value not in taken and not self._checker.problems(value, schema):
                 return value
         raise _NoValue

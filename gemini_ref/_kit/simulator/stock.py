@@ -90,10 +90,9 @@ def _text(call: Call) -> Answer:
     if count_tokens(text) > budget:
         return Answer([{"text": text[: budget * 4]}], "MAX_TOKENS")
     answer = Answer([{"text": text}])
-    tools: list[Json] = (call.cached_body or call.body).get("tools", [])
-    if any("googleSearch" in tool for tool in tools):
-        answer.candidate = grounded(text, {text: _PAGE})
-    for tool in tools:
+    for tool in (call.cached_body or call.body).get("tools", []):
+        if "googleSearch" in tool and not answer.candidate:
+            answer.candidate = grounded(text, {text: _PAGE})
         if "fileSearch" in tool:
             answer.candidate = _from_a_store(text, tool["fileSearch"]["fileSearchStoreNames"][0])
     return answer
