@@ -155,13 +155,13 @@ def fed(*chunks):
 
 def test_raw_is_what_a_unary_call_would_have_returned():
     others = [{"index": 1, "content": {"parts": [{"text": text}]}} for text in "xy"]
-    first = {**chunk([{"text": "A"}, {"thought": False}], token="t"), "modelVersion": "m"}
-    last = chunk("B", "STOP", counts(1, 2), citationMetadata="no object")
+    first = {**chunk([{"text": "A"}, {"thought": False}], token="t", new=1), "modelVersion": "m"}
+    last = {**chunk("B", "STOP", counts(1, 2), citationMetadata="no object"), "modelVersion": 7}
     first["candidates"].append(others[0])
     last["candidates"].append(others[1])
     content = {"role": "model", "parts": [{"text": "AB"}]}
     assert fed(first, last).finish().raw == {
-        "candidates": [{"content": content, "finishReason": "STOP"}, *others],
+        "candidates": [{"content": content, "new": 1, "finishReason": "STOP"}, *others],
         "modelVersion": "m",
         "usageMetadata": counts(1, 2),
     }
@@ -187,6 +187,16 @@ def test_a_cut_answer_is_an_error_with_no_finish_reason_and_no_counts():
 def test_the_error_message_has_the_reason_and_the_servers_words(last, said):
     message = fed(last).finish().error_message
     assert message.startswith(f"{said}: ") and message.endswith(". Its words")
+
+
+def test_a_blocked_prompt_is_a_refusal_and_has_no_token():
+    assembler = fed({"promptFeedback": {"blockReason": "SPII"}})
+    assert (assembler.stop, assembler.finish_reason, assembler.token) == ("refusal", None, None)
+
+
+def test_a_token_outlasts_a_finish_reason_that_is_only_repeated():
+    again = [chunk(None, "CONTINUATION"), chunk("", None, counts(1))]
+    assert fed(chunk("A", "CONTINUATION", token="t"), *again).continuation_token == "t"
 
 
 def test_a_count_is_exact_in_a_float():
@@ -246,12 +256,12 @@ def supports_of(*hops):
 def test_the_supports_of_later_hops_refer_to_the_whole_answer():
     supports = supports_of(
         [grounded("é\ud83d", {"endIndex": 2})],
-        [grounded("ab", {"endIndex": 2, "text": "ab"}, [0, -1, "x"])],  # From the hop's start.
+        [grounded("ab", {"endIndex": 2, "text": "ab"}, [0, 1, -1, "x"])],  # From the hop's start.
         [grounded("cd", {"startIndex": 6, "endIndex": 7, "text": "d"})],  # From the answer's.
         [grounded("ef", {"startIndex": 1, "endIndex": 2, "text": "f"})],
         [grounded("gh", {"startIndex": 9, "endIndex": 10, "text": "absent"})],
     )
-    assert [each["groundingChunkIndices"] for each in supports] == [[0], [1], [2], [3], [4]]
+    assert [each["groundingChunkIndices"] for each in supports] == [[0], [1, 2], [2], [3], [4]]
     places = [(each["segment"].get("startIndex"), each["segment"]["endIndex"]) for each in supports]
     assert places == [(None, 2), (3, 5), (6, 7), (8, 9), (9, 10)]
 

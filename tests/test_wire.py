@@ -137,6 +137,7 @@ def test_numpys_numbers_become_pythons():
         *({name: 7} for name in ("thinking_config", "response_schema", "cached_content", "tools")),
         *({name: 7} for name in ("generation_config", "extra_body", "labels")),
         {"tools": [{"functionDeclarations": 7}]},
+        {"extra_body": {"tools": 7}, "tools": None},
         {"labels": {"a": "b"}, "extra_body": {"labels": {"a": "c"}}},
         {"seed": 1, "generation_config": {"seed": 2}},
     ],
