@@ -54,17 +54,17 @@ class Bounds:
             problem = f"a cap on cost needs a model with a price: {error.problem}"
             raise InvalidRequest(problem, option=error.option, advice=error.advice) from None
 
-    def room(self, request: Request, body: Json) -> Room:
+    def room(self, request: Request, options: Json) -> Room:
         """Return what the answer is allowed. With no budget, that is all that the model has."""
-        budget = field(field(body, "generationConfig"), "maxOutputTokens")
+        budget = field(field(options, "generationConfig"), "maxOutputTokens")
         if type(budget) is not int or budget < 1:
             budget = self.profile.output_limit or self._window
         return Room(budget, request.policy.max_response_bytes)
 
-    def of(self, request: Request, body: Json, room: Room) -> Bound:
+    def of(self, request: Request, options: Json, room: Room) -> Bound:
         """Return the bound of a row's first request. A token of text takes at least one byte."""
         has_media = _MEDIA.search(request.body) is not None
-        candidates = field(field(body, "generationConfig"), "candidateCount")
+        candidates = field(field(options, "generationConfig"), "candidateCount")
         output = room.output_tokens * (candidates if type(candidates) is int else 1)
         return Bound(self._window if has_media else len(request.body), output, has_media)
 

@@ -19,7 +19,7 @@ from .pacing import Pacer
 from .rows import Row
 from .scheduler import Scheduler
 
-_LOOK_AGAIN = 0.01  # Seconds, for a request that waits for another's reservation to end.
+_SOON = 0.01  # Seconds, for a request that waits for another's reservation to end.
 
 
 class Halted(Exception):
@@ -35,7 +35,8 @@ class Gate:
         self.scheduler: Scheduler[Row] = Scheduler(arguments.concurrency, cap, *before)
         rates = arguments.requests_per_minute, arguments.tokens_per_minute
         self.pacer = Pacer(*rates, arguments.policy.backoff, time.monotonic)
-        self.lock = threading.RLock()  # For those two. A signal's handler may cancel the job.
+        # For those two. Free workers wait on it. It is reentrant, as a signal's handler may cancel.
+        self.lock = threading.Condition()
         self.why_stopped: BaseException | None = None
         self.was_held_back = False  # The cap has kept a row from running beside the others.
         self.news: queue.SimpleQueue[None] = queue.SimpleQueue()  # Wakes the caller's thread.
@@ -47,11 +48,20 @@ class Gate:
         with self.lock:
             self.scheduler.stop()
             self.why_stopped = self.why_stopped or why
-        self.scope.close()
+            self.scope.close()
+            self.lock.notify_all()
         self.news.put(None)
 
     def next_row(self) -> Row | None:
-        """Wait for the next row's turn, and return it. Return None if no row can start."""
+        """Wait for the next row's turn, and return it. Return None once the job has stopped."""
+        row = None
+        while row is None and not self.scope.closed:
+            with self.lock:
+                self.lock.wait_for(lambda: self.scope.closed or self.scheduler.can_start())
+            row = self._paced_row()
+        return row
+
+    def _paced_row(self) -> Row | None:
         with self._front:
             while True:
                 with self.lock:
@@ -66,17 +76,15 @@ class Gate:
                 self.scope.sleep(min(delay, NAP))  # An answer may shorten the delay.
 
     def repeat(self, row: Row, most: int) -> None:
-        """Wait for the turn of a retry or a hop, which can cost `most`."""
+        """Wait for the turn of a retry or a hop, which can cost `most`. No new row overtakes it."""
         with self._front:
             while True:
                 with self.lock:
                     if self.scope.closed or self.scheduler.stopped or self.scheduler.is_spent():
                         raise Halted
-                    delay = _LOOK_AGAIN
-                    if self.scheduler.can_repeat():
-                        delay = self.pacer.delay(row.tokens)
+                    delay = _SOON if self.scheduler.is_tight() else self.pacer.delay(row.tokens)
                     if not delay:
                         row.sent_at = self.pacer.send(row.tokens)
-                        self.scheduler.repeat(row, most)
+                        self.scheduler.reserve(row, most)
                         return
                 self.scope.sleep(min(delay, NAP))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -18,20 +19,37 @@ from ..wire import Json, field
 # The options that say how an answer is paid for, and their fields in both spellings.
 PAYING_OPTIONS = ("max_output_tokens", "labels", "service_tier")
 _PAYING_FIELDS = {*PAYING_OPTIONS, "maxOutputTokens", "serviceTier"}
-_CONFIG = ("generationConfig", "generation_config")
+_CONFIG = {"generationConfig", "generation_config"}
 _DIGITS = 32
 
 
-def digest(model: str, body: Json, content_of: Callable[[str], str | None]) -> str:
-    """Return the hash of what `body` asks. `content_of` knows uploads and caches by name."""
-    asked = {"model": model, **_asking(body), "config": _asking(field(body, _CONFIG[0]) or {})}
-    return digest_by_content(serialize(asked), content_of)[:_DIGITS]
+class Hasher:
+    """Hashes what the requests of one job ask.
+
+    A body is its contents, which may be large, and then `options`, which the rows share. So only
+    the first body is parsed, and another if a file that an option names has changed.
+    """
+
+    def __init__(self, model: str) -> None:
+        self.options: Json = {}
+        self._model = model
+        self._tail = self._asked = b""  # The options as sent, and the hash of what they ask.
+
+    def digest(self, body: bytes, content_of: Callable[[str], str | None]) -> str:
+        """Return the hash of what `body` asks. `content_of` knows uploads and caches by name."""
+        if not (self._tail and body.endswith(self._tail)):
+            self.options = json.loads(body)
+            self._tail = body[len(serialize({"contents": self.options.pop("contents")})) - 1 :]
+            config = _asking(field(self.options, "generationConfig") or {})
+            asked = serialize({"model": self._model, **_asking(self.options), "config": config})
+            self._asked = digest_by_content(asked, content_of).encode()
+        contents = body.removesuffix(self._tail)
+        return digest_by_content(contents + self._asked, content_of)[:_DIGITS]
 
 
 def _asking(fields: Json) -> Json:
     # Sorted, since giving a budget can change the order in which the fields come.
-    names = sorted(fields.keys() - _PAYING_FIELDS)
-    return {name: fields[name] for name in names if name not in _CONFIG}
+    return {name: fields[name] for name in sorted(fields.keys() - _PAYING_FIELDS - _CONFIG)}
 
 
 def old_digest(endpoint: Endpoint, model: str, request: Request) -> str:

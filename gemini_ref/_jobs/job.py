@@ -18,7 +18,6 @@ from typing import Any, Generic, TypeVar
 from .._errors import InvalidRequest, JobStopped
 from .._http.waiting import Scope
 from ..pricing import Cost
-from .arguments import MAX_CONCURRENCY as MAX_CONCURRENCY
 from .arguments import Arguments
 from .bounds import Bounds
 from .journal import Journal

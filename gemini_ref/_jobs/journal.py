@@ -57,7 +57,7 @@ class Batch(NamedTuple):
 class Journal:
     """An open journal, which threads can share. With no `path` it vanishes when it is closed.
 
-    One that is opened for `looking` keeps no change, not even its upgrade to the present format.
+    One that is opened for `looking` has no `cost`, and keeps no change, not even its upgrade.
     """
 
     def __init__(
@@ -83,11 +83,8 @@ class Journal:
                 )
                 resources.callback(self._db.close)
                 layout.set_up(self._db, self.name, temporary=path is None)
-                has_trial = self._query("SELECT 1 FROM rows WHERE key LIKE ?", f"%{self._here}")
-                here = self._here if has_trial and self._is_simulator() else "@nowhere"
-                for (text,) in self._db.execute(_COSTS, {"here": here}):
-                    self._count(layout.read_cost(text))
                 if not looking:
+                    self._count_earlier_runs()
                     self._db.commit()
             except (sqlite3.Error, JournalError, layout.Damaged) as error:
                 raise InvalidRequest(f"cannot open the journal {self.name}: {error}") from None
@@ -184,6 +181,12 @@ class Journal:
         with self._lock:
             self._costs = list(Cost(self._costs).items)
             return sum(self._under_way.values(), Cost(self._costs))
+
+    def _count_earlier_runs(self) -> None:
+        has_trial = self._query("SELECT 1 FROM rows WHERE key LIKE ? LIMIT 1", f"%{self._here}")
+        here = self._here if has_trial and self._is_simulator() else "@nowhere"
+        for (text,) in self._db.execute(_COSTS, {"here": here}):
+            self._count(layout.read_cost(text))
 
     def _count(self, cost: Cost) -> None:
         self._costs += cost.items

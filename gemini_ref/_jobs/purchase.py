@@ -91,7 +91,7 @@ class Purchase:
                 row.bound = row.bound._replace(input_tokens=tokens)
                 most = self._rows.bounds.reservation(row.bound, hop=row.resumes)
                 with self._gate.lock:
-                    self._gate.scheduler.repeat(row, most)
+                    self._gate.scheduler.reserve(row, most)
                 self._gate.news.put(None)
 
     def _resume(self) -> tuple[Reply | None, GeminiError | None]:

@@ -31,7 +31,7 @@ class Row(Scheduled):
     waits = False
     request: Request
     room: Room
-    bound: Bound
+    bound = Bound(0, 0, has_media=False)  # Worked out only for a cap or a plan.
     resumes: bool  # It goes on from a checkpoint.
     guess: int  # Of its input tokens, by its size.
     tokens: int  # The same, as the pacer has corrected and counted it.
@@ -57,6 +57,7 @@ class Rows:
         self._looking = looking
         self._session = arguments.session
         self._model_id = self._session.endpoint.model_url(arguments.model).rpartition("/")[2]
+        self._hasher = identity.Hasher(self._model_id)
         self._reader = journal.new_reader()
         # These spare each row a search for what the journal cannot have.
         self._has_rows, self._has_pending = journal.has("rows"), journal.has("pending")
@@ -72,10 +73,9 @@ class Rows:
         except InvalidRequest as error:
             row.result = self.judge(row, Saved(error=error.with_traceback(None)))
             return row
-        body = json.loads(request.body)
-        digest = identity.digest(self._model_id, body, self._content_of)
+        digest = self._hasher.digest(request.body, self._content_of)
         repeat = self.journal.repeats(self._reader, digest)
-        row.key, row.room = f"{digest}.{repeat}", self.bounds.room(request, body)
+        row.key, row.room = f"{digest}.{repeat}", self.bounds.room(request, self._hasher.options)
         if self._has_rows:
             row.earlier, row.size = self.journal.load(row.key)
         row.waits = self._has_pending and self.journal.answers(row.key) == 0
@@ -89,7 +89,8 @@ class Rows:
                 row.result = result
                 return row
         row.request, row.size, row.guess = request, len(request.body), guess_tokens(request.body)
-        row.bound = self.bounds.of(request, body, row.room)
+        if self._looking or self.arguments.max_cost is not None:
+            row.bound = self.bounds.of(request, self._hasher.options, row.room)
         row.resumes = earlier is not None and earlier.resumes(row.room)
         return row
 

@@ -6,9 +6,8 @@ Invariants:
 2. At most `concurrency` rows are in flight. They start in the order in which they were added.
 3. A request starts only while what is spent, plus the most that the requests under way can cost,
    is under the cap. So the cap is passed by one request at most (JOB-7).
-4. A row keeps its reservation between two requests, so no new row takes what it needs to go on.
-5. After `stop`, no request starts. A row in flight still ends with `finish` or `abandon` (JOB-8).
-6. What is held does not grow with the job: `wants_row` is false while the window is full.
+4. After `stop`, no request starts. A row in flight still ends with `finish` or `abandon` (JOB-8).
+5. What is held does not grow with the job: `wants_row` is false while the window is full.
 
 The reader and the workers take turns at it, under one lock:
 
@@ -16,7 +15,7 @@ The reader and the workers take turns at it, under one lock:
         if wants_row():                            while can_start():
             add(row) or add_finished(row)              row = start()
         if (row := deliver()):                         after each request: charge(row, ...)
-            hand it to the caller                      for another: can_repeat(), repeat(row, ...)
+            hand it to the caller                      for another, unless is_tight(): reserve(...)
                                                        finish(row, ...) or abandon(row)
 
 Money is a whole number of some small unit, so that sums are exact.
@@ -36,7 +35,6 @@ class Scheduled:
 
     size = 0  # The bytes that it holds in memory.
     reserved = 0  # The most that its request can cost.
-    sending = False  # That request is under way.
     finished = False
 
 
@@ -59,8 +57,7 @@ class Scheduler(Generic[_Row]):
         self._concurrency, self._cap = concurrency, cap
         self._unreported = unreported
         self._bytes_held = 0
-        self._reserved = 0  # By all the rows in flight.
-        self._sending = 0  # By those of them whose request is under way.
+        self._reserved = 0  # By the requests that are under way.
 
     # Reading and delivering
 
@@ -106,7 +103,7 @@ class Scheduler(Generic[_Row]):
         return self._has_a_place() and not self.is_tight()
 
     def is_tight(self) -> bool:
-        """Whether what is spent and reserved leaves nothing for a new row."""
+        """Whether what is spent and reserved leaves nothing for another request."""
         return self.spent + self._reserved >= self._cap
 
     def is_held_back(self) -> bool:
@@ -125,28 +122,19 @@ class Scheduler(Generic[_Row]):
         row = self.waiting.popleft()
         self.in_flight += 1
         self._reserved += row.reserved
-        self.repeat(row, row.reserved)
         return row
 
-    def can_repeat(self) -> bool:
-        """Whether a row in flight may send a retry or a hop."""
-        return not self.stopped and self.spent + self._sending < self._cap
-
-    def repeat(self, row: _Row, most: int) -> None:
-        """Put a request of a row in flight under way, or correct the `most` that it can cost."""
-        self._reserve(row, most, sending=True)
-
-    def _reserve(self, row: _Row, most: int, *, sending: bool) -> None:
+    def reserve(self, row: _Row, most: int) -> None:
+        """Reserve the `most` that a row's next request can cost, or correct that for this one."""
         self._reserved += most - row.reserved
-        self._sending += most * sending - row.reserved * row.sending
-        row.reserved, row.sending = most, sending
+        row.reserved = most
 
     # What came of them
 
     def charge(self, row: _Row, cost: int, unreported: int) -> None:
         """End a row's request, which cost so much, or is `unreported`."""
         self.spent += cost + unreported * row.reserved
-        self._reserve(row, row.reserved, sending=False)
+        self.reserve(row, 0)
 
     def finish(self, row: _Row, size: int) -> None:
         """End a row in flight with a result, which holds `size` bytes until it is delivered."""
@@ -161,7 +149,7 @@ class Scheduler(Generic[_Row]):
         self.stop()
 
     def _land(self, row: _Row) -> None:
-        self._reserve(row, 0, sending=False)
+        self.reserve(row, 0)
         self.in_flight -= 1
 
     def stop(self) -> None:

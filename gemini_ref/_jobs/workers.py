@@ -50,7 +50,7 @@ class Workers(Job[Any]):
         self._gate = Gate(arguments, self.cost(), self._scope)
         self._scheduler = self._gate.scheduler
         self._lock = self._gate.lock  # Also for the counts, and for the next three fields.
-        self._threads: set[threading.Thread] = set()  # The workers.
+        self._threads: list[threading.Thread] = []  # The workers.
         self._reader_sleeps = False
         self._closing = False
         self._has_items = True
@@ -94,7 +94,7 @@ class Workers(Job[Any]):
                 _tell(_HELD_BACK)
             if read:
                 self._read()
-            self._hire()
+            self._call_a_worker()
             if row is not None:
                 self._note_outcome(row)
                 yield row.result
@@ -136,15 +136,17 @@ class Workers(Job[Any]):
                 self._scheduler.add_finished(row)
                 self._rows.count(row.result)
 
-    def _hire(self) -> None:
-        """Add a worker if a row could start and none is free. It leaves when no row can start."""
+    def _call_a_worker(self) -> None:
+        """Wake or add one worker if a row could start. That one calls the next."""
         with self._lock:
-            is_one_free = len(self._threads) > self._scheduler.in_flight
-            if not is_one_free and self._scheduler.can_start() and not self._scope.closed:
-                # A daemon, since on Windows nothing ends Python's own wait for any other thread.
+            if not self._scheduler.can_start():
+                return
+            if len(self._threads) > self._scheduler.in_flight:
+                self._lock.notify()
+            else:  # A daemon, since on Windows nothing ends Python's own wait for any other thread.
                 thread = threading.Thread(target=self._work, name="gemini_ref job", daemon=True)
                 thread.start()
-                self._threads.add(thread)
+                self._threads.append(thread)
 
     def _note_outcome(self, row: Row) -> None:
         """JOB-4: stop after a long run of failures. A row that was not sent shows nothing."""
@@ -177,11 +179,10 @@ class Workers(Job[Any]):
         with self._lock:
             self._cancelled = self._closing = True
             self._release_if_done()
-            threads = list(self._threads)
-        if threading.current_thread() in threads:  # The garbage collector can run in any thread.
-            return
+        if threading.current_thread() in self._threads:
+            return  # The garbage collector has closed the loop, and it can run in any thread.
         give_up = time.monotonic() + (_GRACE_SECONDS if interrupted else math.inf)
-        for thread in threads:
+        for thread in self._threads:
             while thread.is_alive() and time.monotonic() < give_up:
                 thread.join(NAP)
 
@@ -201,7 +202,7 @@ class Workers(Job[Any]):
         while (row := self._gate.next_row()) is not None:
             purchase = Purchase(self._rows, self._gate, row)
             try:
-                self._hire()
+                self._call_a_worker()
                 row.result = purchase.run()
             except BaseException as error:  # Such as a fault in a validator of the caller's type.
                 self._gate.stop(error)
@@ -215,10 +216,6 @@ class Workers(Job[Any]):
                 self._release_if_done()
                 wake, self._reader_sleeps = self._reader_sleeps, False
             if wake:
-                self._gate.news.put(None)
-        with self._lock:
-            self._threads.discard(threading.current_thread())
-            if self._scheduler.can_start():  # A row has come since this worker gave up on one.
                 self._gate.news.put(None)
 
 

@@ -157,3 +157,32 @@ def test_a_real_answer_holds_for_every_server_and_a_trial_spoils_none(gemini, jo
     assert run_at(gemini.url, journal)[0] == "r+"
     with gateway() as (url, bought):
         assert run_at(url, journal)[0] == "r+" and bought == ["b"]
+
+
+def test_a_system_file_that_changes_during_the_job_changes_its_rows(client, journal, tmp_path):
+    system = tmp_path / "system.txt"
+    system.write_text("It is read when the job is made, too.")
+
+    def run(*texts):
+        def prompt(number):
+            system.write_text(texts[number])
+            return str(number)
+
+        return outcomes(client.map(FLASH, range(2), prompt, journal, system=system))
+
+    assert [run("Be brief.", "Be kind."), run("Be brief.", "Be brief.")] == ["++", "r+"]
+    assert run("Be kind.", "Be kind.") == "+r"
+
+
+def test_the_keys_stay_what_the_saved_journals_have(gemini, client, journal):
+    """If this fails, every journal of format 2 is bought again."""
+    file = client.files.upload(b"film", mime_type="video/mp4")
+    options = {"system": "Be brief.", "response_schema": {"type": "array"}, "thinking_level": "low"}
+    client.map(FLASH, ["é", [file, "a"], "é"], journal=journal, batch=True, **options)
+    [batch] = gemini.store.batches.made.values()
+    keys = [row["key"] for row in batch.rows]
+    assert keys == [
+        "e4910b22784382eb8255d7f699d1f077.0",
+        "89433d83bfcb590e41efb4be3a00b975.0",
+        keys[0][:-1] + "1",
+    ]

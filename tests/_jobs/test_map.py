@@ -14,7 +14,7 @@ from job_support import (
     asked,
     prompts,
 )
-from support import FLASH, chunk, events, until
+from support import FLASH, chunk, events
 
 import gemini_ref as g
 
@@ -45,14 +45,14 @@ def test_a_row_is_the_request_that_generate_sends(gemini, client):
 
 
 def test_leaving_an_endless_job_keeps_what_was_in_flight(gemini, client, script, journal):
-    numbers = itertools.count()
+    numbers, before = itertools.count(), set(threading.enumerate())
     job = client.map(FLASH, (f"p{n}" for n in numbers), journal=journal, concurrency=4)
     assert not gemini.requests
     for result in job:
         if result.index == 5:
             break
     bought = asked(gemini)
-    until(lambda: not [t for t in threading.enumerate() if t.name == "gemini_ref job"])
+    assert not {t for t in threading.enumerate() if t.name == "gemini_ref job"} - before
     assert job.cost().total == len(bought) * ROW_COST
     assert all(result.reused for result in client.map(FLASH, bought, journal=journal))
     with pytest.raises(g.InvalidRequest, match="only once"):

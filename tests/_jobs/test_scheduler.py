@@ -38,16 +38,16 @@ def test_the_invariants_hold_whatever_happens(concurrency, cap, steps, stop_at):
         is_stopped = position >= stop_at
         in_flight = len(sending) + len(resting)
         could_start = len(started) < len(to_buy) and in_flight < concurrency and not is_stopped
-        has_room = spent + sum(most[row] for row in sending + resting) < cap  # 3, 4
-        assert scheduler.can_start() == (could_start and has_room)  # 2, 5
-        assert scheduler.is_held_back() == (could_start and not has_room and spent < cap)
         under_way = sum(most[row] for row in sending)
-        assert scheduler.can_repeat() == (not is_stopped and spent + under_way < cap)  # 3, 5
+        has_room = spent + under_way < cap
+        assert scheduler.is_tight() != has_room  # 3
+        assert scheduler.can_start() == (could_start and has_room)  # 2, 4
+        assert scheduler.is_held_back() == (could_start and not has_room and spent < cap)
         assert not (is_stopped and scheduler.wants_row())
         # It never gives up, or sits idle, while a row could still be bought.
         is_capped = spent >= cap and len(started) < len(to_buy)
         assert scheduler.stuck() == (not in_flight and (is_stopped or is_capped))
-        assert scheduler.spent == spent and len(scheduler.waiting) <= 4 * concurrency  # 6
+        assert scheduler.spent == spent and len(scheduler.waiting) <= 4 * concurrency  # 5
         assert spent + under_way < cap + max(most.values(), default=1)  # 3
 
         if step == "add" and scheduler.wants_row():
@@ -65,16 +65,16 @@ def test_the_invariants_hold_whatever_happens(concurrency, cap, steps, stop_at):
             assert started == to_buy[: len(started)]  # 2
         elif step == "count" and sending and most[sending[-1]] < max(most.values()):
             most[sending[-1]] //= 2
-            scheduler.repeat(sending[-1], most[sending[-1]])
+            scheduler.reserve(sending[-1], most[sending[-1]])
         elif step in ("charge", "lose") and sending:
             resting.append(row := sending.pop(number % len(sending)))
             cost = min(number, most[row]) if step == "charge" else 0
             spent += cost if step == "charge" else most[row]
             scheduler.charge(row, cost, unreported=step == "lose")
-        elif step == "repeat" and resting and scheduler.can_repeat():
+        elif step == "repeat" and resting and has_room and not is_stopped:
             sending.append(row := resting.pop(number % len(resting)))
             most[row] += number
-            scheduler.repeat(row, most[row])
+            scheduler.reserve(row, most[row])
         elif step == "finish" and resting:
             finished.append(row := resting.pop(number % len(resting)))
             scheduler.finish(row, size=number)

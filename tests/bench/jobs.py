@@ -2,9 +2,10 @@
 
     python3 tests/bench/jobs.py [--quick] [PART ...]
 
-The parts are cpu, rate and growth; all by default. It installs chatlas into .scratch/bench-jobs,
-runs this checkout against a server on loopback with a dummy key, and prints Markdown. Each figure
-comes from a fresh process. `--quick` runs a fifth of the rows, to check the script.
+The parts are cpu, looking, rate and growth; all by default. It installs chatlas into
+.scratch/bench-jobs, runs this checkout against a server on loopback with a dummy key, and prints
+Markdown. Each figure comes from a fresh process. `--quick` runs a fifth of the rows, to check the
+script. Each figure that is over its limit is named on standard error, and the exit status is then 1.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ SCRATCH = ROOT / ".scratch" / "bench-jobs"
 PYTHON = SCRATCH / "bin" / "python"
 MODEL, KEY, WORKERS, ROUNDS = "gemini-3.8-flash", "dummy", 8, 7
 PROMPT_TOKENS = 60
+ROW_LIMIT, PLAN_LIMIT, GROWTH_LIMIT = 2, 1, 12
 ANSWER = {
     "candidates": [
         {
@@ -115,15 +117,28 @@ def floor(url, folder):
     return run
 
 
-def ours(url, folder, **options):
+def ours(url, folder, kept=None, **options):
+    """Keep the journals in the folder `kept`, if there is one, for a later process to read."""
     import gemini_ref
 
     client = gemini_ref.Client(KEY, url)
 
     def run(rows):
-        journal = os.path.join(folder, f"{len(rows)}.db")
+        journal = os.path.join(kept or folder, f"{len(rows)}.db")
         job = client.map(MODEL, rows, prompt, journal, **{"concurrency": WORKERS, **options})
         return sum(result.ok and bool(result.reply.text) for result in job)
+
+    return run
+
+
+def plan(url, folder, kept=None):
+    import gemini_ref
+
+    client = gemini_ref.Client(KEY, url)
+
+    def run(rows):
+        found = client.plan(MODEL, rows, prompt, os.path.join(kept or folder, f"{len(rows)}.db"))
+        return found.reused if kept else found.to_buy
 
     return run
 
@@ -174,6 +189,14 @@ def once(name, url, rows, **options):
     return json.loads(output.splitlines()[-1])
 
 
+misses = []
+
+
+def check(title, ratio, limit):
+    if ratio > limit:
+        misses.append(f"{title}: {ratio:.2f}x is over the limit of {limit}x")
+
+
 def cpu(url, scale):
     rows = {"floor": 5000 // scale, "ours": 5000 // scale, "chatlas": 500 // scale}
     rounds = [{name: once(name, url, n)[0] / n for name, n in rows.items()} for _ in range(ROUNDS)]
@@ -188,10 +211,30 @@ def cpu(url, scale):
     for name, title in titles.items():
         milliseconds = statistics.median(each[name] for each in rounds) * 1000
         to_floor = statistics.median(each[name] / each["floor"] for each in rounds)
+        if name == "ours":
+            check(title, to_floor, ROW_LIMIT)
         to_chatlas = statistics.median(each[name] / each["chatlas"] for each in rounds)
         print(
             f"| {title} | {milliseconds:.2f} ms | {to_floor:.2f}x | {to_chatlas:.2f}x |", flush=True
         )
+
+
+def looking(url, scale):
+    rows = 100_000 // scale
+    print(f"\n| {rows:,} rows | Client CPU | Against reading them |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as kept:
+        once("ours", url, rows, kept=kept)
+        work = {
+            "`client.map` reads them from the journal": ("ours", kept),
+            "`client.plan`, with that journal": ("plan", kept),
+            "`client.plan`, with none": ("plan", None),
+        }
+        rounds = [[once(how, url, rows, kept=at)[0] for how, at in work.values()] for _ in range(3)]
+    for column, title in enumerate(work):
+        seconds = statistics.median(each[column] for each in rounds)
+        ratio = statistics.median(each[column] / each[0] for each in rounds)
+        check(title, ratio, PLAN_LIMIT)
+        print(f"| {title} | {seconds:.1f} s | {ratio:.2f}x |", flush=True)
 
 
 def rate(url, scale):
@@ -212,8 +255,14 @@ def growth(url, scale):
     print(f"\n| From {small:,} to {large:,} rows | Client CPU | Peak memory |\n|---|---|---|")
     with start("serve_batches") as simulator:
         batches = f"http://127.0.0.1:{int(simulator.stdout.readline())}"
-        for title, target, options in [("A job", url, {}), ("A batch", batches, {"batch": True})]:
-            few, many = (once("ours", target, rows, **options) for rows in (small, large))
+        for title, name, target, options in [
+            ("A job", "ours", url, {}),
+            ("A job with a cap", "ours", url, {"max_cost": 1000}),
+            ("A batch", "ours", batches, {"batch": True}),
+            ("A plan", "plan", url, {}),
+        ]:
+            few, many = (once(name, target, rows, **options) for rows in (small, large))
+            check(title, many[0] / few[0], GROWTH_LIMIT)
             memory = f"{many[2] / few[2]:.2f}x, to {many[2]:.0f} MiB"
             print(f"| {title} | {many[0] / few[0]:.1f}x | {memory} |", flush=True)
 
@@ -229,11 +278,11 @@ def main(arguments):
     ]
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"Python {platform.python_version()}, {', '.join(versions)}, {machine}")
-    parts = [part for part in (cpu, rate, growth) if part.__name__ in arguments]
+    parts = [part for part in (cpu, looking, rate, growth) if part.__name__ in arguments]
     with start("serve") as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            for part in parts or (cpu, rate, growth):
+            for part in parts or (cpu, looking, rate, growth):
                 part(url, 5 if "--quick" in arguments else 1)
         finally:
             server.kill()
@@ -248,3 +297,4 @@ if __name__ == "__main__":
         measure(*json.loads(sys.argv[2]))
     else:
         main(sys.argv[1:])
+        sys.exit("\n".join(misses) or None)
