@@ -108,8 +108,7 @@ class Workers(Job[Any]):
 
     def _sleep(self) -> None:
         if self._session.closed:
-            closed = InvalidRequest("the client is closed")
-            self._gate.stop(faults.stopped_by("nothing can be sent", closed))
+            self._gate.stop(None)
         with contextlib.suppress(queue.Empty):
             self._gate.news.get(timeout=NAP)
 
@@ -164,6 +163,9 @@ class Workers(Job[Any]):
             raise self._input_error
         if all_delivered or self._cancelled:
             return
+        if self._session.closed:
+            closed = InvalidRequest("the client is closed")
+            self._gate.stop(faults.stopped_by("nothing can be sent", closed))
         reason = "the job has reached its cap on cost"
         if count := bounds.unreported(self.cost()):
             reason += f", in which {count:,} requests with no counts stand at their whole budget"

@@ -5,7 +5,7 @@
 The parts are cpu, looking, rate and growth; all by default. It installs chatlas into
 .scratch/bench-jobs, runs this checkout against a server on loopback with a dummy key, and prints
 Markdown. Each figure comes from a fresh process. `--quick` runs a fifth of the rows, to check the
-script. Each figure that is over its limit is named on standard error, and the exit status is then 1.
+script. A figure that is over its limit is named on standard error, and the exit status is then 1.
 """
 
 import asyncio

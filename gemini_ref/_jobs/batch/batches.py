@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..._errors import APIError, GeminiError, InvalidRequest, JobStopped, ProtocolError
+from ..._errors import APIError, GeminiError, JobStopped, ProtocolError
 from ..._http.waiting import NAP
 from .. import faults, identity
 from ..arguments import Arguments
@@ -91,7 +91,7 @@ class Batches(Job[Any]):
                     if batch.label not in errors:
                         step(batch)
                 except GeminiError as error:
-                    errors[batch.label] = _kept(batch, error)
+                    errors[batch.label] = error if self._session.closed else _kept(batch, error)
         if errors:
             raise next(iter(errors.values()))
 
@@ -250,7 +250,7 @@ def _stopping_the_job() -> Iterator[None]:
 
 def _kept(batch: Batch, error: GeminiError) -> GeminiError:
     """Return an error that also says that its batch, which may be paid for, is not forgotten."""
-    if isinstance(error, (JournalError, InvalidRequest)) or error.option is not None:
+    if isinstance(error, JournalError) or error.option is not None:
         return error
     remedy = "try again later"
     if isinstance(error, APIError) and error.code in (403, 404):

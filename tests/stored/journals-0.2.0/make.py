@@ -32,7 +32,7 @@ class Ticket:
 
 class Invoice(pydantic.BaseModel):
     total: float = pydantic.Field(0, ge=0, description="In dollars.")
-    tickets: list[Ticket] = []
+    notes: list[str] = []  # A nested type's schema would depend on pydantic's version.
 
 
 def stock(sku: str, depot: int = 1) -> int:
