@@ -244,11 +244,10 @@ def _key(key: Any) -> str:
 
 def _media_in(value: Any) -> Iterator[Json]:
     """Yield the parts that a pydantic value holds, at any depth."""
+    children: Any = ()
     if isinstance(value, media.MediaPart):
         yield value
-        return
-    children: Any = ()
-    if isinstance(value, Mapping):
+    elif isinstance(value, Mapping):
         children = value.values()
     elif isinstance(value, (list, tuple, collections.deque)):
         children = value

@@ -84,9 +84,8 @@ class Checker:
             self._read(self.schema)
         except (LookupError, ValueError, RecursionError) as error:
             reason = _ENDLESS if isinstance(error, RecursionError) else error
-            raise InvalidRequest(
-                f"the schema cannot be checked: {reason}", option="response_schema"
-            ) from None
+            problem = f"the schema cannot be checked: {reason}"
+            raise InvalidRequest(problem, option="response_schema") from None
 
     def _read(self, root: Any) -> None:
         """Make sure that each part of a schema is well formed, and find what it refers to."""

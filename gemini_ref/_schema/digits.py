@@ -69,9 +69,16 @@ def copied(value: Any, change: Callable[[Any], Any] = lambda other: other) -> An
     `change` is given each float, and each thing that is not of one of JSON's own types.
     """
     if isinstance(value, dict):
-        return {k: item if type(item) is str else copied(item, change) for k, item in value.items()}
+        fields = {**value}
+        for key in value:
+            if type(value[key]) is not str:  # Most are, and a string needs no copy.
+                fields[key] = copied(value[key], change)
+        return fields
     if isinstance(value, list):
-        return [copied(item, change) for item in value]
+        items = []
+        for item in value:  # Before Python 3.12, a comprehension costs a call.
+            items.append(copied(item, change))
+        return items
     return value if type(value) in _UNCHANGING else change(value)
 
 

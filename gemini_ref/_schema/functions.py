@@ -131,11 +131,9 @@ def _for_validate_call(member: converters.Member, is_changed: bool) -> converter
 
 
 def _model_converter(layers: Unwrapped, describer: Describer) -> converters.Converter:
-    if layers.bound or layers.host is not layers.core:
-        raise InvalidRequest("it wraps a pydantic model; write a function that takes the model")
     converter = describer.converter(layers.core, hints.Site({}))
-    if converter.schema.get("type") != "object":
-        raise InvalidRequest("its schema is not a plain object; write a function that takes it")
+    if layers.bound or layers.host is not layers.core or converter.schema.get("type") != "object":
+        raise InvalidRequest("a wrapped, recursive or root model needs a function that takes it")
     return converter
 
 

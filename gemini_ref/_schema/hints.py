@@ -57,10 +57,9 @@ def site_of(owner: Any, arguments: tuple[Any, ...] = ()) -> Site:
     """Return the site of a class or a `type` alias, given what stood in its brackets."""
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     local = {owner.__name__: owner}  # One that is defined in a function can still name itself.
-    if isinstance(owner, type):
-        for name, value in vars(owner).items():
-            if isinstance(value, type) and value.__qualname__.endswith(f"{owner.__name__}.{name}"):
-                local[name] = value
+    for name, value in getattr(owner, "__dict__", {}).items():  # The classes nested in it.
+        if isinstance(value, type) and value.__qualname__.endswith(f"{owner.__name__}.{name}"):
+            local[name] = value
     local.update({each.__name__: each for each in getattr(owner, "__type_params__", ())})
     variables = dict(zip(getattr(owner, "__parameters__", ()), arguments, strict=False))
     return Site(module, local, variables, owner)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 import pydantic
@@ -161,7 +160,7 @@ def member(name: str, annotation: Any, default: Any, sources: Sources) -> Member
             ]
             raise
 
-    make_default: Callable[[], Any] | None = None
+    make_default = None
     required = key in whole.get("required", ())
     # An ordinary default is left to Python, which hands over the object itself and not a copy.
     if not required and (default is NO_DEFAULT or isinstance(default, pydantic.fields.FieldInfo)):

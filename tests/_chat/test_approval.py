@@ -208,3 +208,13 @@ def test_results_that_went_through_json_still_find_their_calls(waiting):
     chat, (a, b) = waiting("A", "B")
     chat.send(json.loads(json.dumps([chat.run(b), chat.run(a)])))
     assert told(chat) == ["A", "B"]
+
+
+@pytest.mark.parametrize("answer", [{"name": "other", "id": "1"}, {"name": "refund", "id": "2"}])
+def test_a_saved_result_must_be_for_the_call_before_it(client, answer):
+    history = [
+        {"role": "model", "parts": [{"functionCall": {"name": "refund", "id": "1"}}]},
+        {"role": "user", "parts": [{"functionResponse": {**answer, "response": {}}}]},
+    ]
+    with pytest.raises(g.InvalidRequest, match="answers no call"):
+        client.chat(FLASH, history=history)

@@ -123,6 +123,8 @@ async def slowly(order): ...
     ("declaration", "function", "cause"),
     [
         (echo, REFUND, "a declaration as a dict, and then a function"),
+        ("refund", echo, "a declaration as a dict"),
+        (REFUND, "echo", "and then a function"),
         (SCHEMA, echo, "its name must be"),
         (REFUND, slowly, "refund cannot be a tool: it is async"),
         ({**REFUND, "inputSchema": SCHEMA}, echo, "takes one of"),

@@ -414,3 +414,37 @@ print(g.tools.declaration(stock)["description"])
     command = [sys.executable, "-OO", "-X", f"pycache_prefix={tmp_path}", "-c", program]
     lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
     assert lines[0].startswith("stock cannot be a tool: python -OO") and lines[1:] == ["Count."]
+
+
+def hidden(n: Annotated[pydantic.json_schema.SkipJsonSchema[int], Field()] = 1): ...
+def clashing(a: int, b: Annotated[int, Field(alias="a")]): ...
+def starred(*words: str): ...
+
+
+@pytest.mark.parametrize(
+    ("tool", "cause"),
+    [
+        (functools.partial(Model, n=1), "needs a function that takes it"),
+        (
+            functools.wraps(Model, updated=())(lambda **args: Model(**args)),
+            "needs a function that takes it",
+        ),
+        (pydantic.create_model("Ids", __base__=pydantic.RootModel[list[int]]), "root model"),
+        (hidden, "left out of the schema"),
+        (clashing, "the same once aliases"),
+        (functools.partial(starred, "a"), "any number of arguments"),
+    ],
+)
+def test_a_tool_that_could_not_be_called_as_declared_is_refused(tool, cause):
+    with pytest.raises(g.InvalidRequest, match=cause):
+        g.tools.declaration(tool)
+
+
+def test_an_object_may_state_its_own_signature():
+    class Proxy:
+        __signature__ = inspect.signature(lambda where="": None)
+
+        def __call__(self, **args):
+            return args
+
+    assert run(Proxy(), where="w") == {"where": "w"} and list(properties(Proxy())) == ["where"]

@@ -255,7 +255,8 @@ def test_results_take_their_obvious_json_form():
 
 def test_a_ref_and_media_arrive_intact(tmp_path):
     value = {"deep": [{"$ref": "#/é"}]}
-    assert json.loads(g.tool_result(CALL, value)["functionResponse"]["response"]["output"]) == value
+    quoted = g.tool_result(CALL, value)["functionResponse"]["response"]["output"]
+    assert json.loads(quoted) == value and "é" in quoted
     (tmp_path / "a.PDF").write_bytes(b"%PDF")
     image, pdf = g.part(b"png", "image/png"), g.part(b"%PDF", "application/pdf")
     both = g.tool_result(CALL, {"chart": image, "more": [pdf]})["functionResponse"]

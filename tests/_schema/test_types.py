@@ -140,6 +140,32 @@ class Holder:
     nested: Nested
 
 
+@dataclasses.dataclass
+class Order:
+    class State(enum.Enum):
+        OPEN = "open"
+
+    state: "State"
+    earlier: "dict[str, Order]"
+
+
+Count = te.TypeVar("Count", default=int)
+
+
+@dataclasses.dataclass
+class Tally(Generic[Count]):
+    total: Count
+
+
+class Quiet(te.TypedDict, total=False):
+    a: "Annotated[te.Required[int], 'Always.']"
+    b: None
+
+
+Bare = collections.namedtuple("Bare", "a")
+DAY = dt.timedelta(1)
+
+
 def tool_taking(annotation, *default):
     def tool(x):
         return x
@@ -225,6 +251,17 @@ KINDS = [
     (list[Pet], '[{"kind": "dog", "weight": 2}]', [Dog(kind="dog", weight=2)], '[{"kind": "rat"}]'),
     (Node, '{"title": "s", "kids": [{"title": "l"}]}', Node(title="s", kids=[Node(title="l", kids=[])]), '{"kids": []}'),
     (Box[Dog], '{"item": {"kind": "dog", "weight": 2}}', Box(Dog(kind="dog", weight=2)), '{"item": {}}'),
+    (Order, '{"state": "open"}', Order(Order.State.OPEN, {}), '{"state": "shut"}'),
+    (Tally, '{"total": 1}', Tally(1), '{"total": "1"}'),
+    (Quiet, '{"a": 1, "b": null}', {"a": 1, "b": None}, '{"b": null}'),
+    (Bare, '{"a": [1]}', Bare([1]), "{}"),
+    (dict[Literal[True, "a"], int], '{"true": 1}', {True: 1}, '{"True": 1}'),
+    (dict[float, int], '{"1.5": 1}', {1.5: 1}, '{"a": 1}'),
+    (Annotated[dt.timedelta, at.MultipleOf(DAY)], '"P2D"', 2 * DAY, '"PT1H"'),
+    (Annotated[Decimal, at.Le(Decimal("0.3"))], "0.3", Decimal("0.3"), "0.31"),
+    (Annotated[int | str, at.Ge(1)], "1", 1, '"a"'),
+    (Annotated[dt.time, at.Timezone(UTC)], '"09:30:00Z"', dt.time(9, 30, tzinfo=UTC), '"09:30:00+01:00"'),
+    (Annotated[str, pydantic.StringConstraints(pattern="^a")], '"ab"', "ab", '"b"'),
 ]  # fmt: skip
 
 
@@ -433,6 +470,7 @@ class Meta:
         (Endless[int], "without end"),
         (list["Nowhere"], "Nowhere"),  # noqa: F821
         (bytes, "bytes is not"),
+        (te.Self, "Self is not"),
     ],
 )
 def test_what_cannot_be_enforced_is_refused_before_sending(gemini, client, annotation, cause):
@@ -742,3 +780,18 @@ def test_numpys_numbers_are_numbers():
     assert g.tools.declaration(untyped)["parametersJsonSchema"]["properties"] == {
         "scale": {"type": "number", "default": 0.5}
     }
+
+
+def test_a_boolean_that_must_be_true_says_so():
+    assert declared(Literal[True])[0] == {"type": "boolean", "description": "Must be true."}
+
+
+def test_a_decimal_with_many_digits_is_not_taken_for_the_string_beside_it():
+    assert read("1.50", with_pydantic(Decimal | str)) == Decimal("1.5")
+    with pytest.raises(Mismatch, match="write it as a string"):
+        read("0.12345678901234567890", with_pydantic(Decimal | str))
+
+
+def test_only_the_first_few_problems_are_told():
+    with pytest.raises(Mismatch, match=r"unknown 'k6'; and more$"):
+        read(json.dumps({f"k{n}": n for n in range(99)}), Point)

@@ -43,7 +43,6 @@ _FORMATS = {
     "hostname": "host{}.example.com",
     "ipv4": "192.0.2.{}",
     "ipv6": "2001:db8::{}",
-    "decimal": "{}.5",
 }
 _NOTED = (
     "(?:pattern|(?:min|max)(?:Length|Properties)|exclusiveM(?:in|ax)imum|multipleOf|uniqueItems"
