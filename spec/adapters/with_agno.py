@@ -25,7 +25,8 @@ FEATURES = """developer vertex generate stream chat history media tool_history u
     headers typed_answer json_output functions bare_functions strict_functions must_call
     forbid_calls hosted_tools tool_result tool_media tool_error typed_tool streamed keep_going
     twice unary timeout leave_after report.thoughts report.usage report.usage.cached
-    report.usage.reasoning report.usage.total report.call_ids report.sources report.media"""
+    report.usage.reasoning report.usage.total report.call_ids report.sources report.media
+    report.urls untyped_media"""
 # The model's setting for each option. An older release lacks some of them, and so those features.
 SAME = """max_output_tokens stop_sequences temperature top_p top_k seed presence_penalty
     frequency_penalty thinking_level thinking_budget include_thoughts safety_settings cached_content
@@ -45,7 +46,7 @@ Stop, Trip = models(pydantic.BaseModel)
 
 def to_file(data, mime_type):
     """Return the name of a message's field for such a file, and the file."""
-    field, kind = KINDS.get(mime_type.partition("/")[0], ("files", media.File))
+    field, kind = KINDS.get((mime_type or "").partition("/")[0], ("files", media.File))
     return field, kind(mime_type=mime_type, content=data)
 
 
@@ -94,7 +95,7 @@ def to_messages(content):
             results.append(Message(role="tool", content=result["response"]["output"], **names))
         else:
             inline = part["inlineData"]
-            field, file = to_file(base64.b64decode(inline["data"]), inline["mimeType"])
+            field, file = to_file(base64.b64decode(inline["data"]), inline.get("mimeType"))
             fields.setdefault(field, []).append(file)
     role = "assistant" if content["role"] == "model" else "user"
     return results or [Message(role=role, content="\n".join(texts) or None, **fields)]
@@ -140,6 +141,8 @@ def read(output, report):
     report["sources"] = [
         each.url or each.title for each in getattr(output.citations, "urls", None) or []
     ]
+    fetched = (getattr(output.citations, "raw", None) or {}).get("url_context_metadata") or {}
+    report["urls"] = [each["retrieved_url"] for each in fetched.get("url_metadata") or []]
     report["queries"] = getattr(output.citations, "search_queries", None)
     report["media"] = [media_report(each.content, each.mime_type) for each in output.images or []]
     if metrics := output.metrics:

@@ -1,5 +1,6 @@
 """The adapter for gemini_ref. It uses only names that the manual shows."""
 
+import base64
 import dataclasses
 import itertools
 import json
@@ -11,8 +12,8 @@ import gemini_ref as g
 FEATURES = """developer vertex generate stream count chat history media file_uri tool_history
     wire_parts part_order speech foreign_history count_options thinking_off url_context file_search
     maps system max_output_tokens stop_sequences temperature top_p top_k seed thinking_level
-    thinking_budget include_thoughts
-    safety_settings cached_content labels service_tier response_modalities
+    thinking_budget include_thoughts safety_settings cached_content labels service_tier
+    response_modalities client_defaults untyped_media
     headers response_schema typed_answer functions must_call call_only forbid_calls
     strict_functions stream_arguments hosted_tools tool_result tool_media tool_error typed_tool
     streamed keep_going unary timeout max_retries retry_rate_limits automatic_continuation
@@ -47,7 +48,7 @@ HOSTED_TOOLS = {
 def connect(call):
     credential = call["credential"]
     if call["backend"] == "developer":
-        return g.Client(credential, call["origin"])
+        return g.Client(credential, call["origin"], **call["options"].get("client_defaults", {}))
     numbers = itertools.count(1)
 
     def next_token():
@@ -71,6 +72,14 @@ def configure(options):
     if options.get("typed_answer"):
         settings["response_schema"] = Trip
     return settings
+
+
+def name_types(contents):
+    """Hand each file that has no type to `part`, as our client's users do with bytes."""
+    for turn in contents:
+        for index, part in enumerate(turn["parts"]):
+            if "inlineData" in part and "mimeType" not in part["inlineData"]:
+                turn["parts"][index] = g.part(base64.b64decode(part["inlineData"]["data"]))
 
 
 def tools(options):
@@ -175,6 +184,7 @@ def read_native_fields(reply, report):
 def handle(call, report):
     model, contents, options = call["model"], call.get("contents"), call["options"]
     settings = configure(options)
+    name_types(contents or [])
     with connect(call) as client:
         if call["op"] == "count":
             report["total_tokens"] = client.count_tokens(model, contents, **settings)

@@ -25,13 +25,12 @@ FEATURES = """developer generate stream chat history media tool_history system s
     response_modalities json_output media_resolution aspect_ratio functions tool_result
     tool_error typed_tool streamed reload twice unary part_order report.thoughts report.usage
     report.usage.cached report.usage.reasoning report.usage.total report.call_ids
-    report.ended_on_call"""
+    report.ended_on_call client_defaults"""
 FINISHES = {"stop": "stop", "tool_calls": "stop", "length": "length", "content_filter": "refusal"}
 Stop, Trip = models(pydantic.BaseModel)
 
 
-def connect(call, options):
-    os.environ["GOOGLE_GEMINI_BASE_URL"] = call["origin"]  # google-genai reads it.
+def configure(options):
     config = pick(
         options,
         *("max_output_tokens", "stop_sequences", "temperature", "top_p", "top_k", "seed"),
@@ -40,10 +39,15 @@ def connect(call, options):
     )
     if options.get("typed_answer"):
         config["response_format"] = Trip
+    return {**config, **generation_config(options)}
+
+
+def connect(call, options):
+    os.environ["GOOGLE_GEMINI_BASE_URL"] = call["origin"]  # google-genai reads it.
     return GoogleGenAIChatGenerator(
         api_key=Secret.from_token(call["credential"]),
         model=call["model"],
-        generation_kwargs={**config, **generation_config(options)},
+        generation_kwargs=configure(options.get("client_defaults", options)),
         tools=[Tool(function=print, **each) for each in options.get("functions", [])] or None,
         **pick(options, "safety_settings", "timeout", "max_retries"),
     )
@@ -85,7 +89,7 @@ def read(message, report):
     }
 
 
-def answer(generator, tool, messages, streamed, report):
+def answer(generator, tool, messages, streamed, report, config=None):
     """Return the messages, with those of one turn added."""
 
     def on_chunk(chunk):
@@ -97,7 +101,8 @@ def answer(generator, tool, messages, streamed, report):
         agent = Agent(chat_generator=generator, tools=[tool], streaming_callback=callback)
         messages = agent.run(messages=messages)["messages"]
     else:
-        messages = messages + generator.run(messages, streaming_callback=callback)["replies"]
+        result = generator.run(messages, generation_kwargs=config, streaming_callback=callback)
+        messages = messages + result["replies"]
     if tool or not streamed:
         report["text"] = messages[-1].text or ""
     read(messages[-1], report)
@@ -110,8 +115,9 @@ def handle(call, report):
     messages = [ChatMessage.from_system(text) for text in system_messages(options)]
     if call["op"] != "chat":
         messages += [message for content in call["contents"] for message in to_messages(content)]
+        config = configure(options) if "client_defaults" in options else None
         for _ in tries(options, report):
-            answer(generator, None, messages, call["op"] == "stream", report)
+            answer(generator, None, messages, call["op"] == "stream", report, config)
         return
     function = tool_for(options, stop=Stop)
     tool = function and create_tool_from_function(function)
