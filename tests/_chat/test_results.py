@@ -186,3 +186,7 @@ def test_any_result_is_utf_8_json_with_no_reference_no_media_and_the_same_number
     assert "parts" not in part
     output = part["response"]["output"]
     assert same([value], json.loads(output) if isinstance(output, str) else output)
+
+
+def test_a_copy_of_a_part_beside_a_model_that_holds_it_is_data():
+    assert answer([Holder(item=IMAGE), dict(IMAGE)])["parts"] == [IMAGE]

@@ -795,3 +795,9 @@ def test_a_decimal_with_many_digits_is_not_taken_for_the_string_beside_it():
 def test_only_the_first_few_problems_are_told():
     with pytest.raises(Mismatch, match=r"unknown 'k6'; and more$"):
         read(json.dumps({f"k{n}": n for n in range(99)}), Point)
+
+
+def test_the_numbers_in_a_models_dict_are_kept():
+    assert repr(read('{"a": 1.10}', with_pydantic(dict[str, Decimal]))) == "{'a': Decimal('1.10')}"
+    with pytest.raises(Mismatch, match="too large"):
+        read('{"a": 1e18}', with_pydantic(dict[str, int]))

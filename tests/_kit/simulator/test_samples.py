@@ -251,3 +251,34 @@ def test_a_function_whose_arguments_cannot_be_made_up_is_not_called(post):
 )
 def test_the_stock_answer_keeps_the_limits_of_a_type(client, kind):
     assert client.generate(FLASH, "Go", response_schema=kind).json(kind)
+
+
+@pytest.mark.parametrize(
+    ("tools", "kinds"),
+    [
+        ([], []),
+        ([{"codeExecution": {}}, {"googleSearch": {}}], ["web"]),
+        ([{"fileSearch": {"fileSearchStoreNames": ["fileSearchStores/a"]}}], ["retrievedContext"]),
+    ],
+)
+def test_the_stock_text_cites_a_source_only_for_a_tool_that_finds_one(post, tools, kinds):
+    [candidate] = post({"tools": tools}).json()["candidates"]
+    sources = candidate.get("groundingMetadata", {}).get("groundingChunks", [])
+    assert [kind for source in sources for kind in source] == kinds
+
+
+def test_a_sample_is_the_natural_one_with_all_that_is_optional():
+    fields = {
+        "a": {"type": ["null", "integer"]},
+        "b": {"type": "array", "items": {"type": "number"}},
+        "c": {"type": "string", "format": "date"},
+        "d": {"type": "boolean"},
+        "e": {"type": "string", "pattern": r"^[A-Z]\d$"},
+        "f": {"type": "array", "maxItems": 0},
+        "g": {"allOf": [{"type": "integer", "minimum": 500}, {"minimum": 1}]},
+        "h": {"allOf": [{"type": "integer", "maximum": -500}, {"maximum": 1}]},
+    }
+    values = [1, [1.5], "2026-01-01", True, "A0", [], 500, -500]
+    assert sample({"properties": fields, "required": ["d"]}) == dict(
+        zip(fields, values, strict=True)
+    )
