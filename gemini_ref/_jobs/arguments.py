@@ -14,6 +14,7 @@ from .._http.session import Session
 from .._request import prepare, tool_entries
 from .._resources.by_content import Made
 from .._schema.checker import Checker
+from ..wire import Json
 from .results import JobProgress
 
 MAX_CONCURRENCY = 1000  # Each is a thread and a connection.
@@ -53,6 +54,7 @@ class Arguments:
         self.wait: bool = take("wait", _is_flag, "True or False")
 
         self._check_options()
+        self.model_id = session.endpoint.model_url(self.model).rpartition("/")[2]
         self.policy = session.policy(options)
         self.schema = options.get("response_schema")  # What `reply.json` is to read.
         if isinstance(self.schema, Mapping):
@@ -61,6 +63,13 @@ class Arguments:
             self._check_batch()
         elif not self.wait:
             raise InvalidRequest("only a batch can go on while nobody waits for it", option="batch")
+        else:
+            session.check_descriptors(min(self.concurrency, self.total or self.concurrency))
+
+    def request(self, messages: list[Json], options: Mapping[str, Any]) -> prepare.Request:
+        """Return the request for one row's messages."""
+        endpoint, tables = self.session.endpoint, self.session.tables
+        return prepare.request_for(endpoint, tables, self.model, messages, options)
 
     def _check_options(self) -> None:
         if "continuation_token" in self.options:

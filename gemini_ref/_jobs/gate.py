@@ -35,8 +35,9 @@ class Gate:
         self.scheduler: Scheduler[Row] = Scheduler(arguments.concurrency, cap, *before)
         rates = arguments.requests_per_minute, arguments.tokens_per_minute
         self.pacer = Pacer(*rates, arguments.policy.backoff, time.monotonic)
-        # For those two. Free workers wait on it. It is reentrant, as a signal's handler may cancel.
-        self.lock = threading.Condition()
+        self.lock = threading.RLock()  # For those two. A signal's handler may cancel the job.
+        # Free workers wait on this. It is not entered itself: Ctrl-C there could leave it locked.
+        self.call = threading.Condition(self.lock)
         self.why_stopped: BaseException | None = None
         self.was_held_back = False  # The cap has kept a row from running beside the others.
         self.news: queue.SimpleQueue[None] = queue.SimpleQueue()  # Wakes the caller's thread.
@@ -49,7 +50,7 @@ class Gate:
             self.scheduler.stop()
             self.why_stopped = self.why_stopped or why
             self.scope.close()
-            self.lock.notify_all()
+            self.call.notify_all()
         self.news.put(None)
 
     def next_row(self) -> Row | None:
@@ -57,7 +58,7 @@ class Gate:
         row = None
         while row is None and not self.scope.closed:
             with self.lock:
-                self.lock.wait_for(lambda: self.scope.closed or self.scheduler.can_start())
+                self.call.wait_for(lambda: self.scope.closed or self.scheduler.can_start())
             row = self._paced_row()
         return row
 

@@ -12,7 +12,6 @@ from .._http.session import Session
 from .._request.encoding import serialize
 from .._request.endpoints import Endpoint
 from .._request.names import is_loopback
-from .._request.prepare import Request
 from .._resources.by_content import digest_by_content
 from ..wire import Json, field
 
@@ -50,14 +49,6 @@ class Hasher:
 def _asking(fields: Json) -> Json:
     # Sorted, since giving a budget can change the order in which the fields come.
     return {name: fields[name] for name in sorted(fields.keys() - _PAYING_FIELDS - _CONFIG)}
-
-
-def old_digest(endpoint: Endpoint, model: str, request: Request) -> str:
-    """Return the hash under which a journal of format 1 holds this request's answer."""
-    where = "loopback" if is_local(endpoint) else "remote"
-    hashed = hashlib.sha256(f"{where} {endpoint.backend} {model}\n".encode())
-    hashed.update(request.body)
-    return hashed.hexdigest()[:_DIGITS]
 
 
 def is_local(endpoint: Endpoint) -> bool:

@@ -44,7 +44,19 @@ class Job(abc.ABC, Generic[_Item]):
         self._taken_over = False
         self._busy = True  # The caller is waiting: for the job to be made, or for a result.
         self._reader: threading.Thread | None = None  # The thread that iterates over the job.
-        self._rows = Rows(arguments, Bounds(arguments), self._take_journal(arguments.journal))
+        bounds = Bounds(arguments)
+        self._take_journal(arguments.journal)
+        try:
+            self._rows = Rows(arguments, bounds, self._journal)
+            with self._working():
+                self._begin()
+        except BaseException:
+            self._journal.close()
+            raise
+
+    @abc.abstractmethod
+    def _begin(self) -> None:
+        """Do what is to be done before the job is iterated."""
 
     @abc.abstractmethod
     def _results(self) -> Iterator[JobResult[Any] | None]:
@@ -135,7 +147,8 @@ class Job(abc.ABC, Generic[_Item]):
         return f"<Job on {model}: {done:,} rows done, {self.cost()}>"
 
     def _take_journal(self, path: str | os.PathLike[str] | None) -> Journal:
-        if path is not None and (holder := _holder_of(path)):
+        place = path and _place(path)
+        if path and (holder := _holder_of(path)):
             reader = holder._reader
             is_left = reader in (None, threading.current_thread()) or not reader.is_alive()
             if holder._busy or not (is_left or holder._cancelled):
@@ -144,8 +157,8 @@ class Job(abc.ABC, Generic[_Item]):
             holder._taken_over = not holder._cancelled
             holder._close()
         self._journal = Journal(path, self._session)
-        if path is not None:
-            _holders[_place(path)] = self
+        if place:
+            _holders[place] = self
         return self._journal
 
 

@@ -102,10 +102,14 @@ class Journal:
 
     # Rows
 
-    def has(self, table: str, *, old: bool = False) -> bool:
-        """Whether `table` has any record or, if `old`, any under a key of format 1."""
-        where = "WHERE output_tokens = 0" if old else ""
-        return bool(self._query(f"SELECT 1 FROM {table} {where} LIMIT 1"))
+    def has(self, table: str) -> bool:
+        return bool(self._query(f"SELECT 1 FROM {table} LIMIT 1"))
+
+    def old_keys(self, most: int = -1) -> list[str]:
+        """Return the keys of format 1, which have a dash. By default, return all of them."""
+        keys = "SELECT key FROM rows UNION ALL SELECT key FROM pending WHERE answers = 0"
+        found = self._query(f"SELECT key FROM ({keys}) WHERE key LIKE '%-%' LIMIT ?", most)
+        return [key for (key,) in found]
 
     def new_reader(self) -> int:
         """Return a number under which one pass over the items counts its repeats."""

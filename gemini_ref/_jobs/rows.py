@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from .._errors import GeminiError, InvalidRequest
-from .._request.prepare import Request, messages_in, request_for
-from ..wire import Json
+from .._request.prepare import Request, messages_in
 from . import identity
 from .arguments import Arguments
 from .bounds import Bound, Bounds
 from .journal import Journal
 from .pacing import guess_tokens
 from .results import JobResult
-from .saved import NO_COST, Room, Saved
+from .saved import Room, Saved
 from .scheduler import Scheduled
+from .upgrade import OldRows
 
 
 class Row(Scheduled):
@@ -55,13 +54,11 @@ class Rows:
         self.read = 0
         self.counts = (0, 0, 0)  # Done, failed and reused.
         self._looking = looking
-        self._session = arguments.session
-        self._model_id = self._session.endpoint.model_url(arguments.model).rpartition("/")[2]
-        self._hasher = identity.Hasher(self._model_id)
+        self._hasher = identity.Hasher(arguments.model_id)
         self._reader = journal.new_reader()
         # These spare each row a search for what the journal cannot have.
         self._has_rows, self._has_pending = journal.has("rows"), journal.has("pending")
-        self._has_old = journal.has("rows", old=True) or journal.has("pending", old=True)
+        self._old = OldRows(arguments, bounds, journal, looking) if journal.old_keys(1) else None
 
     def make(self, item: Any) -> Row:
         """Return the next row. It has its result if it is invalid, or its answer is reused."""
@@ -69,7 +66,7 @@ class Rows:
         self.read += 1
         try:
             messages = messages_in(item if prompt is None else prompt(item))
-            request = self._request(messages, self.arguments.options)
+            request = self.arguments.request(messages, self.arguments.options)
         except InvalidRequest as error:
             row.result = self.judge(row, Saved(error=error.with_traceback(None)))
             return row
@@ -79,8 +76,8 @@ class Rows:
         if self._has_rows:
             row.earlier, row.size = self.journal.load(row.key)
         row.waits = self._has_pending and self.journal.answers(row.key) == 0
-        if self._has_old:
-            self._find_old(row, repeat, request, messages)
+        if self._old and not row.waits and not (row.earlier and row.earlier.is_whole):
+            row.earlier, row.waits = self._old.find(row.key, row.earlier, request, messages)
 
         earlier = row.earlier
         if earlier and earlier.answered and not row.waits and not earlier.ran_out_below(row.room):
@@ -94,12 +91,6 @@ class Rows:
         row.resumes = earlier is not None and earlier.resumes(row.room)
         return row
 
-    def _request(self, messages: list[Json], options: Any) -> Request:
-        session = self._session
-        return request_for(
-            session.endpoint, session.tables, self.arguments.model, messages, options
-        )
-
     def _content_of(self, name: str) -> str | None:
         content = self.arguments.made.get(name)
         if content is None:
@@ -107,35 +98,6 @@ class Rows:
         if not self._looking and self.journal.content_of(name) != content:
             self.journal.note_content(name, content)
         return content
-
-    def _find_old(self, row: Row, repeat: int, request: Request, messages: list[Json]) -> None:
-        """JOB-22: take over what a journal of format 1 holds for a row.
-
-        Its key there is the hash of a whole request: this one or, if the caller has only now set
-        a budget, labels or a tier, this one without them.
-        """
-        if row.waits or (row.earlier and row.earlier.is_whole):
-            return
-        options, requests = self.arguments.options, [request]
-        plain = {name: options[name] for name in options if name not in identity.PAYING_OPTIONS}
-        if len(plain) < len(options):
-            requests.append(self._request(messages, plain))
-        for sent in requests:
-            old_digest = identity.old_digest(self._session.endpoint, self._model_id, sent)
-            old_key, room = f"{old_digest}-{repeat}", self.bounds.room(sent, json.loads(sent.body))
-            old, _ = self.journal.load(old_key)
-            if old is not None and (row.earlier is None or old.is_whole):
-                cost = old.cost + (row.earlier.cost if row.earlier else NO_COST)
-                row.earlier = old._replace(cost=cost, room=room)
-                if not self._looking:
-                    self.journal.move(old_key, row.key, row.earlier)
-            if row.earlier and row.earlier.is_whole:
-                return
-            if self._has_pending and self.journal.answers(old_key) == 0:
-                row.waits = True
-                if not self._looking:
-                    self.journal.move_pending(old_key, row.key, room)
-                return
 
     def judge(self, row: Row, saved: Saved, *, reused: bool = False) -> JobResult[Any]:
         """JOB-2: a result is `ok` only if the answer is whole and fits the schema."""

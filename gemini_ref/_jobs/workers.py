@@ -21,7 +21,6 @@ from typing import Any
 from .._errors import GeminiError, InvalidRequest, JobStopped
 from .._http.waiting import NAP
 from . import bounds, faults
-from .arguments import Arguments
 from .gate import Gate
 from .job import Job
 from .journal import JournalError
@@ -42,12 +41,22 @@ _HELD_BACK = GeminiError(
 class Workers(Job[Any]):
     """One run of a job on this machine. It sends nothing until it is iterated."""
 
-    def __init__(self, arguments: Arguments) -> None:
-        at_once = min(arguments.concurrency, arguments.total or arguments.concurrency)
-        arguments.session.check_descriptors(at_once)
+    def _begin(self) -> None:
+        arguments, journal, cost = self._arguments, self._journal, self.cost()
+        if journal.batches(ended=False):  # JOB-19
+            raise InvalidRequest(
+                f"{journal.name} has rows in an unfinished batch, which this job would buy again",
+                option="batch",
+                advice="pass batch=True to wait for that batch, or to cancel it",
+            )
+        if arguments.max_cost is not None and bounds.has_no_price(cost):  # JOB-7
+            raise InvalidRequest(
+                f"the cap cannot be kept, since {journal.name} has cost {cost}; "
+                "run with no cap, or name another journal",
+                option="max_cost",
+            )
         self._items = iter(arguments.items)
-        super().__init__(arguments)
-        self._gate = Gate(arguments, self.cost(), self._scope)
+        self._gate = Gate(arguments, cost, self._scope)
         self._scheduler = self._gate.scheduler
         self._lock = self._gate.lock  # Also for the counts, and for the next three fields.
         self._threads: list[threading.Thread] = []  # The workers.
@@ -56,26 +65,6 @@ class Workers(Job[Any]):
         self._has_items = True
         self._input_error: Exception | None = None
         self._failures = faults.Failures()
-        self._busy = False
-        if refusal := self._why_not():
-            self._close()
-            raise refusal
-
-    def _why_not(self) -> InvalidRequest | None:
-        journal = self._journal
-        if journal.batches(ended=False):  # JOB-19
-            return InvalidRequest(
-                f"{journal.name} has rows in an unfinished batch, which this job would buy again",
-                option="batch",
-                advice="pass batch=True to wait for that batch, or to cancel it",
-            )
-        if self._arguments.max_cost is not None and bounds.has_no_price(self.cost()):  # JOB-7
-            return InvalidRequest(
-                f"the cap cannot be kept, since {journal.name} has cost {self.cost()}; "
-                "run with no cap, or name another journal",
-                option="max_cost",
-            )
-        return None
 
     # The caller's thread
 
@@ -141,11 +130,11 @@ class Workers(Job[Any]):
             if not self._scheduler.can_start():
                 return
             if len(self._threads) > self._scheduler.in_flight:
-                self._lock.notify()
+                self._gate.call.notify()
             else:  # A daemon, since on Windows nothing ends Python's own wait for any other thread.
                 thread = threading.Thread(target=self._work, name="gemini_ref job", daemon=True)
+                self._threads.append(thread)  # First, since Ctrl-C can come while it starts.
                 thread.start()
-                self._threads.append(thread)
 
     def _note_outcome(self, row: Row) -> None:
         """JOB-4: stop after a long run of failures. A row that was not sent shows nothing."""

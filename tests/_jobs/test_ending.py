@@ -108,11 +108,11 @@ def test_a_script_that_ends_says_why_it_waits_and_saves_its_rows(gemini, client,
 def test_a_new_job_takes_over_from_an_idle_one_and_waits_for_its_rows(
     gemini, client, script, journal
 ):
-    old = client.map(FLASH, prompts(4), journal=journal, concurrency=2)
+    old = client.map(FLASH, prompts(4), journal=journal)
+    script["p0"] = lambda: until(lambda: len(gemini.requests) == 4) or "quick"
     script["p1"] = lambda: until(lambda: old._closing) or "slow"
     results = iter(old)
     next(results)
-    until(lambda: len(gemini.requests) == 4)
     assert outcomes(client.map(FLASH, prompts(4), journal=journal)) == "rrrr"
     assert "taken over" in str(until_stopped(results)[1])  # It never ends as if it were whole.
 
@@ -125,6 +125,16 @@ def test_a_job_that_was_dropped_cancelled_or_never_begun_lets_go(client, journal
     assert job.cancel() == 0 and os.listdir(journal.parent) == ["job.db"] and list(job) == []
     until_stopped(kept)
     assert "0 rows done, $0" in repr(job)
+
+
+def test_ctrl_c_while_a_job_is_made_releases_its_journal(client, journal, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr("gemini_ref._jobs.journal.Journal.has", interrupt)
+        client.map(FLASH, ["a"], journal=journal)
+    assert kept.tb and outcomes(client.map(FLASH, ["a"], journal=journal)) == "+"
 
 
 def test_a_job_that_another_thread_reads_is_not_taken_over(client, script, journal):

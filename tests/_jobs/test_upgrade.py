@@ -47,6 +47,16 @@ def test_a_budget_or_label_that_is_given_only_now_buys_nothing(client, stored, j
     assert outcomes(client.map(FLASH, ["a", "cut"], journal=journal, max_tokens=200)) == "rf"
 
 
+@pytest.mark.parametrize("budget", [{}, {"max_output_tokens": 9000}, {"max_tokens": 70}], ids=str)
+def test_rows_are_found_although_their_budget_has_changed(gemini, client, stored, journal, budget):
+    stored("options.db")
+    options = {"system": "Be brief.", "labels": {"team": "a"}, "seed": 1, **budget}  # It was 500.
+    job = client.map(FLASH, ["new", "twice", "twice", "Zoë 😀\n"], journal=journal, **options)
+    assert outcomes(job) == "+rrr"
+    stored("batch.db")
+    assert client.plan(FLASH, list("abcbdx"), journal=journal, **budget)[:5] == (6, 1, 0, 4, 1)
+
+
 def test_its_failures_are_mended_by_the_six_rules(gemini, client, script, stored, journal):
     stored("faults.db")
     gemini.raw(events(chunk("two", "STOP", USAGE)))

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from ..._errors import APIError, GeminiError, JobStopped, ProtocolError
 from ..._http.waiting import NAP
 from .. import faults, identity
-from ..arguments import Arguments
 from ..job import Job
 from ..journal import Batch, JournalError
 from ..results import JobResult
@@ -45,19 +44,17 @@ class _Item(NamedTuple):
 class Batches(Job[Any]):
     """One run of a job on the Batch service. Making it hands the rows to Google."""
 
-    def __init__(self, arguments: Arguments) -> None:
-        super().__init__(arguments)
-        self._service = BatchService(arguments.session, arguments.options)
+    def _begin(self) -> None:
+        self._service = BatchService(self._session, self._arguments.options)
         self._sender = Sender(self._rows, self._service)
         self._items: deque[_Item] = deque()
         self._failed_polls = 0  # In a row.
         self._succeeded: dict[str, float] = {}  # Since when a batch's results have been due.
         self._lock = threading.RLock()  # `cancel` may come from another thread.
         try:
-            with self._working():
-                self._submit()
+            self._submit()
         except BaseException:
-            self._close()
+            self._sender.close()
             raise
 
     def _submit(self) -> None:
