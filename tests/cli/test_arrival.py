@@ -272,7 +272,7 @@ USUAL = {
     "count": "Hi",
     "map": "{{text}} rows.txt",
     "check-live": "",
-    "conform": "--case auth-key",
+    "conform": "--case outcome-max-tokens",
     "cost": FLASH,
     "demo": "",
     "lint": "",
@@ -336,7 +336,7 @@ def a_failed_line(server):
 
 
 def own_cases(server):
-    case = json.loads((ROOT / "spec/cases/auth-key.json").read_bytes())
+    case = json.loads((ROOT / "spec/cases/outcome-max-tokens.json").read_bytes())
     Path("cases").mkdir()
     Path("cases/my-own-case.json").write_text(json.dumps(case))
 
@@ -347,7 +347,7 @@ def two_reports(server):
 
 
 def a_known_failure(server):
-    Path("known.txt").write_text("auth-key\n")
+    Path("known.txt").write_text("outcome-max-tokens\n")
 
 
 FLAGS = {
@@ -394,8 +394,8 @@ FLAGS = {
         "--batch": Row("", ":batchGenerateContent"),
     },
     "conform": {
-        "--case": Row("outcome-max-tokens", "outcome-max-tokens", "--list"),
-        "--skip": Row("auth-*", "!auth-key", "--list --case outcome-max-tokens"),
+        "--case": Row("request-text", "request-text", "--list"),
+        "--skip": Row("outcome-*", "!outcome-max", "--list --case request-text"),
         "--kind": Row("policy", "! protocol ", "! --list"),
         "--cases": Row("cases", "my-own-case", "! --list", own_cases),
         "--model": Row("gemini-9-x", "gemini-9-x"),
