@@ -37,7 +37,7 @@ UNCHECKED = (
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
     *("additionalItems", "dependencies"),
 )
-_ENDLESS = "it nests too deeply, or holds itself other than by a $ref"
+ENDLESS = "it nests too deeply, or holds itself other than by a $ref"
 _TYPES = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
 _TYPES |= {int: "integer", float: "number", WrittenNumber: "number"}
 
@@ -83,7 +83,7 @@ class Checker:
                 _respell(part)
             self._read(self.schema)
         except (LookupError, ValueError, RecursionError) as error:
-            reason = _ENDLESS if isinstance(error, RecursionError) else error
+            reason = ENDLESS if isinstance(error, RecursionError) else error
             problem = f"the schema cannot be checked: {reason}"
             raise InvalidRequest(problem, option="response_schema") from None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import InvalidRequest
 from ..wire import Json
-from .checker import Checker
+from .checker import ENDLESS, Checker
 from .digits import as_parsed
 from .functions import Signature, check_tool
 from .mending import Mender
@@ -31,8 +31,9 @@ def with_declaration(given: Mapping[str, Any], function: Callable[..., Any]) -> 
     try:
         check_tool(given.get("name"), Unwrapped(function))
         return marked(function, signature=_signature(as_parsed(given)))
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{given.get('name')} cannot be a tool: {error}") from None
+    except (InvalidRequest, RecursionError) as error:
+        reason = ENDLESS if isinstance(error, RecursionError) else error
+        raise InvalidRequest(f"{given.get('name')} cannot be a tool: {reason}") from None
 
 
 def _signature(given: Json) -> Signature:

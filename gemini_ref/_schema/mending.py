@@ -6,7 +6,6 @@ to a function with a dict for its declaration, gets the type that its place call
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from ..wire import Json
@@ -37,7 +36,7 @@ class Mender:
             schemas = list({id(each): each for each in schemas}.values())
 
         mended: Any
-        items: Iterable[tuple[Any, Any]]
+        items: Any
         if type(value) is list:
             mended, items = value.copy(), enumerate(value)
         elif type(value) is dict:

@@ -119,12 +119,17 @@ def test_one_function_serves_many_declarations(gemini, client):
 async def slowly(order): ...
 
 
+LOOP = {"type": "array"}  # What a library that resolves each $ref makes of a recursive schema.
+LOOP["items"] = LOOP
+
+
 @pytest.mark.parametrize(
     ("declaration", "function", "cause"),
     [
         (echo, REFUND, "a declaration as a dict, and then a function"),
         ("refund", echo, "a declaration as a dict"),
         (REFUND, "echo", "and then a function"),
+        ({"name": "f", "inputSchema": {"properties": {"a": LOOP}}}, echo, "holds itself"),
         (SCHEMA, echo, "its name must be"),
         (REFUND, slowly, "refund cannot be a tool: it is async"),
         ({**REFUND, "inputSchema": SCHEMA}, echo, "takes one of"),
