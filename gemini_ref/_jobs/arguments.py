@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sized
 from decimal import Decimal
@@ -12,13 +11,35 @@ from typing import Any
 from .._errors import InvalidRequest
 from .._http.session import Session
 from .._request import prepare, tool_entries
+from .._request.options import Check
 from .._resources.by_content import Made
 from .._schema.checker import Checker
+from .._schema.digits import builtin_number
 from ..wire import Json
 from .results import JobProgress
 
 MAX_CONCURRENCY = 1000  # Each is a thread and a connection.
-_LIMIT = "a number above 0"
+
+
+def _is_rows(items: object) -> bool:
+    is_one_thing = isinstance(items, (str, bytes, os.PathLike))
+    return not is_one_thing and (isinstance(items, Iterable) or hasattr(items, "__getitem__"))
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float, Decimal) and math.isfinite(value) and value >= 0
+
+
+_ROWS = Check(_is_rows, "a list or another iterable of rows")
+_FUNCTION = Check(lambda value: value is None or callable(value), "a function")
+_PATH = Check(lambda value: value is None or isinstance(value, (str, os.PathLike)), "a file's path")
+_AT_ONCE = Check(
+    lambda value: type(value) is int and 1 <= value <= MAX_CONCURRENCY,
+    f"a whole number from 1 to {MAX_CONCURRENCY:,}",
+)
+_RATE = Check(lambda value: value is None or (_is_amount(value) and value > 0), "a number above 0")
+_DOLLARS = Check(lambda value: value is None or _is_amount(value), "a number, 0 or more")
+_FLAG = Check(lambda value: isinstance(value, bool), "True or False")
 
 
 class Arguments:
@@ -27,32 +48,36 @@ class Arguments:
     def __init__(
         self, session: Session, made: Made, options: Mapping[str, Any], given: Mapping[str, Any]
     ) -> None:
-        def take(name: str, passes: Callable[[Any], bool], expected: str) -> Any:
-            value = given[name]
-            if not passes(value):
-                shown = repr(value) if isinstance(value, numbers.Number) else type(value).__name__
-                raise InvalidRequest(f"{name} must be {expected}, not {shown}", option=name)
+        def take(name: str, check: Check) -> Any:
+            value = builtin_number(given[name])
+            if not check.passes(value):
+                shown = repr(value) if isinstance(value, (int, float)) else type(value).__name__
+                raise InvalidRequest(f"{name} must be {check.expected}, not {shown}", option=name)
             return value
 
         self.session, self.made, self.options = session, made, options
         self.model: str = given["model"]
-        self.items: Iterable[Any] = take("items", _is_rows, "a list or another iterable of rows")
+        self.items: Iterable[Any] = take("items", _ROWS)
         self.total = len(self.items) if isinstance(self.items, Sized) else None
-        self.prompt: Callable[[Any], object] | None = take("prompt", _is_function, "a function")
-        self.progress: Callable[[JobProgress], object] | None
-        self.progress = take("progress", _is_function, "a function")
-        self.journal: str | os.PathLike[str] | None = take("journal", _is_path, "a file's path")
-        self.concurrency = int(
-            take("concurrency", _is_concurrency, f"a whole number from 1 to {MAX_CONCURRENCY:,}")
-        )
-        self.requests_per_minute = float(take("requests_per_minute", _is_rate, _LIMIT) or math.inf)
-        self.tokens_per_minute = float(take("tokens_per_minute", _is_rate, _LIMIT) or math.inf)
-        cap = take("max_cost", _is_amount, "a number, 0 or more")
+        self.prompt: Callable[[Any], object] | None = take("prompt", _FUNCTION)
+        self.progress: Callable[[JobProgress], object] | None = take("progress", _FUNCTION)
+        self.journal: str | os.PathLike[str] | None = take("journal", _PATH)
+        self.concurrency: int = take("concurrency", _AT_ONCE)
+        self.requests_per_minute = float(take("requests_per_minute", _RATE) or math.inf)
+        self.tokens_per_minute = float(take("tokens_per_minute", _RATE) or math.inf)
+        cap = take("max_cost", _DOLLARS)
         self.max_cost = None if cap is None else Decimal(str(cap))  # 0.1 is a tenth, exactly.
-        self.batch: bool = take("batch", _is_flag, "True or False")
-        self.retry_failed: bool = take("retry_failed", _is_flag, "True or False")
-        self.wait: bool = take("wait", _is_flag, "True or False")
+        self.batch: bool = take("batch", _FLAG)
+        self.retry_failed: bool = take("retry_failed", _FLAG)
+        self.wait: bool = take("wait", _FLAG)
 
+        # The rows of a query in SQLAlchemy have a method of this name.
+        if hasattr(self.items, "columns") and not callable(self.items.columns):
+            raise InvalidRequest(
+                "a DataFrame gives its columns when it is iterated, and not its rows",
+                option="items",
+                advice='pass df.to_dict("records"), or with Polars df.to_dicts()',
+            )
         self._check_options()
         self.model_id = session.endpoint.model_url(self.model).rpartition("/")[2]
         self.policy = session.policy(options)
@@ -111,40 +136,3 @@ class Arguments:
                 option="service_tier",
                 advice="pass service_tier=None",
             )
-
-
-def _is_rows(items: object) -> bool:
-    if hasattr(items, "columns") and not callable(items.columns):  # SQLAlchemy's is a method.
-        raise InvalidRequest(
-            "a DataFrame gives its columns when it is iterated, and not its rows",
-            option="items",
-            advice='pass df.to_dict("records"), or with Polars df.to_dicts()',
-        )
-    is_one_thing = isinstance(items, (str, bytes, os.PathLike))
-    return not is_one_thing and (isinstance(items, Iterable) or hasattr(items, "__getitem__"))
-
-
-def _is_function(value: object) -> bool:
-    return value is None or callable(value)
-
-
-def _is_path(value: object) -> bool:
-    return value is None or isinstance(value, (str, os.PathLike))
-
-
-def _is_flag(value: object) -> bool:
-    return isinstance(value, bool)
-
-
-def _is_amount(value: Any) -> bool:
-    is_number = isinstance(value, (numbers.Real, Decimal)) and not _is_flag(value)
-    return value is None or (is_number and math.isfinite(value) and value >= 0)
-
-
-def _is_rate(value: object) -> bool:
-    return _is_amount(value) and value != 0
-
-
-def _is_concurrency(value: object) -> bool:
-    is_whole = isinstance(value, numbers.Integral) and not _is_flag(value)
-    return is_whole and value in range(1, MAX_CONCURRENCY + 1)

@@ -6,6 +6,7 @@ Invariant: a request passes only when both of those allow it, and is counted by 
 
 from __future__ import annotations
 
+import contextlib
 import math
 import queue
 import threading
@@ -40,7 +41,7 @@ class Gate:
         self.call = threading.Condition(self.lock)
         self.why_stopped: BaseException | None = None
         self.was_held_back = False  # The cap has kept a row from running beside the others.
-        self.news: queue.SimpleQueue[None] = queue.SimpleQueue()  # Wakes the caller's thread.
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.scope = scope
         self._front = threading.Lock()  # Held by the worker whose request is the next to go.
 
@@ -51,7 +52,19 @@ class Gate:
             self.why_stopped = self.why_stopped or why
             self.scope.close()
             self.call.notify_all()
-        self.news.put(None)
+        self.wake_reader()
+
+    def wake_reader(self) -> None:
+        """Have the caller's thread look again at once."""
+        if self._news.empty():
+            self._news.put(None)
+
+    def wait_for_news(self) -> None:
+        """Let the caller's thread take one nap at most."""
+        if self.scope.closed:  # The client's closing reaches the scope, and nothing else.
+            self.scheduler.stop()
+        with contextlib.suppress(queue.Empty):
+            self._news.get(timeout=NAP)
 
     def next_row(self) -> Row | None:
         """Wait for the next row's turn, and return it. Return None once the job has stopped."""

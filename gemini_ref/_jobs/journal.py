@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import json
 import os
 import sqlite3
@@ -31,6 +30,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=
 # A simulator's try at a row stands in for the real one, and includes its cost.
 _COSTS = """SELECT cost FROM rows WHERE key LIKE '%' || :here
     OR (key NOT LIKE '%@%' AND key || :here NOT IN (SELECT key FROM rows))"""
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
 class JournalError(GeminiError):
@@ -70,7 +70,6 @@ class Journal:
         self._here = "@" + identity.hidden(session.endpoint.origin)
         self._is_simulator = functools.cache(lambda: identity.is_simulator(session))
         self._lock = threading.RLock()
-        self._readers = itertools.count()
         self._costs: list[Item] = []  # Of all the rows. Items of one kind are joined now and then.
         self._under_way: dict[str, Cost] = {}  # Of the turns that have not ended, by key.
         with contextlib.ExitStack() as resources:
@@ -86,7 +85,7 @@ class Journal:
                 if not looking:
                     self._count_earlier_runs()
                     self._db.commit()
-            except (sqlite3.Error, JournalError, layout.Damaged) as error:
+            except (sqlite3.Error, JournalError) as error:
                 raise InvalidRequest(f"cannot open the journal {self.name}: {error}") from None
             self._release = weakref.finalize(self, resources.pop_all().close)
 
@@ -111,10 +110,6 @@ class Journal:
         found = self._query(f"SELECT key FROM ({keys}) WHERE key LIKE '%-%' LIMIT ?", most)
         return [key for (key,) in found]
 
-    def new_reader(self) -> int:
-        """Return a number under which one pass over the items counts its repeats."""
-        return next(self._readers)
-
     def repeats(self, reader: int, digest: str) -> int:
         """Return how often a reader has met this hash before, and count it once more."""
         met = f"{reader} {digest}"
@@ -136,7 +131,7 @@ class Journal:
                 if error_text is not None:
                     error = error_from_json(json.loads(error_text), reply)
                 cost = layout.read_cost(cost)
-            except (ValueError, TypeError, LookupError, AttributeError) as cause:
+            except _DAMAGE as cause:
                 raise JournalError(f"row {key} of {self.name} is damaged: {cause}") from None
             had, simulated = Room(*room), stored_key != key
             if had == NO_ROOM and reply is not None:  # Format 1 has only the simulator's own mark.
@@ -189,8 +184,11 @@ class Journal:
     def _count_earlier_runs(self) -> None:
         has_trial = self._query("SELECT 1 FROM rows WHERE key LIKE ? LIMIT 1", f"%{self._here}")
         here = self._here if has_trial and self._is_simulator() else "@nowhere"
-        for (text,) in self._db.execute(_COSTS, {"here": here}):
-            self._count(layout.read_cost(text))
+        try:
+            for (text,) in self._db.execute(_COSTS, {"here": here}):
+                self._count(layout.read_cost(text))
+        except _DAMAGE as cause:
+            raise JournalError(f"a cost in it is damaged: {cause}") from None
 
     def _count(self, cost: Cost) -> None:
         self._costs += cost.items

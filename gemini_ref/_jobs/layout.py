@@ -38,10 +38,6 @@ _STEPS = (
 )
 
 
-class Damaged(ValueError):
-    """A value in the journal is not as it was written."""
-
-
 def check_or_create(path: str) -> None:
     """JOB-12: look at the header ourselves, since SQLite may change a database by opening it."""
     with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_CREAT, 0o600)) as file:
@@ -79,10 +75,7 @@ def set_up(database: sqlite3.Connection, name: str, *, temporary: bool) -> None:
 
 def read_cost(text: str) -> Cost:
     """Return a row's cost, which is stored as a list of items, each of them a list too."""
-    try:
-        return Cost(
-            Item(name, quantity, unit, rate and Decimal(rate), amount and Decimal(amount))
-            for name, quantity, unit, rate, amount in json.loads(text)
-        )
-    except (ValueError, TypeError, ArithmeticError) as cause:
-        raise Damaged(f"a cost in it is damaged: {cause}") from None
+    return Cost(
+        Item(name, quantity, unit, rate and Decimal(rate), amount and Decimal(amount))
+        for name, quantity, unit, rate, amount in json.loads(text)
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import random
 import time
@@ -57,10 +56,14 @@ class Purchase:
     def run(self) -> JobResult[Any] | None:
         """Return the row's result, or None if the job stopped before it had one."""
         row, gate = self._row, self._gate
-        if row.bound.has_media and gate.scheduler.is_tight():
-            self._count_input()
-        if gate.scheduler.is_held_back():
-            gate.was_held_back = True
+        counts = row.bound.has_media and gate.scheduler.is_tight()
+        if counts:  # JOB-7: it has reserved the whole window, and the cap can spare no such thing.
+            row.bound = row.bound._replace(input_tokens=self._count() or row.bound.input_tokens)
+        with gate.lock:
+            if counts:
+                gate.scheduler.reserve(row, self._most(hop=row.resumes))
+                gate.wake_reader()
+            gate.was_held_back |= gate.scheduler.is_held_back()
         try:
             reply, error = self._resume() if row.resumes else self._drive(row.request)
         except Halted:
@@ -79,20 +82,21 @@ class Purchase:
         gate.stop(faults.stopped_by(reason, error, [row.index]))
         return None
 
-    def _count_input(self) -> None:
-        """JOB-7: the row has reserved the whole window, and the cap can spare no such thing."""
-        row, endpoint = self._row, self._session.endpoint
-        model, options = row.request.model, {**self._rows.arguments.options, "max_retries": 0}
-        with contextlib.suppress(GeminiError):  # Then the window it is.
-            body = endpoint.count_body(model, json.loads(row.request.body))
-            url = endpoint.model_url(model) + ":countTokens"
-            count = self._session.call("POST", url, body, options, scope=self._gate.scope)
-            if type(tokens := count.get("totalTokens")) is int and tokens > 0:
-                row.bound = row.bound._replace(input_tokens=tokens)
-                most = self._rows.bounds.reservation(row.bound, hop=row.resumes)
-                with self._gate.lock:
-                    self._gate.scheduler.reserve(row, most)
-                self._gate.news.put(None)
+    def _count(self) -> int | None:
+        """Return the tokens of the row's input, if the server will say."""
+        request, endpoint = self._row.request, self._session.endpoint
+        url = endpoint.model_url(request.model) + ":countTokens"
+        options = {**self._rows.arguments.options, "max_retries": 0}
+        try:
+            body = endpoint.count_body(request.model, json.loads(request.body))
+            answer = self._session.call("POST", url, body, options, scope=self._gate.scope)
+        except GeminiError:
+            return None
+        tokens = answer.get("totalTokens")
+        return tokens if type(tokens) is int and tokens > 0 else None
+
+    def _most(self, *, hop: bool) -> int:
+        return self._rows.bounds.reservation(self._row.bound, hop=hop)
 
     def _resume(self) -> tuple[Reply | None, GeminiError | None]:
         """JOB-13: go on from the checkpoint. If that is refused, try the same request without."""
@@ -114,7 +118,7 @@ class Purchase:
                 unfinished = NetworkError("the job stopped before the answer was finished")
                 self._save(turn.partial, unfinished, under_way=True)
                 gate.scope.sleep(seconds)
-                gate.repeat(row, self._rows.bounds.reservation(row.bound, hop=bool(turn.token)))
+                gate.repeat(row, self._most(hop=turn.token is not None))
             elif gate.scope.closed:
                 raise Halted
             self._is_let_by = False

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from decimal import Decimal
+from typing import Any, Generic, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from decimal import Decimal
-
-    from .._errors import GeminiError
-    from .._turn.reply import Reply
-    from ..pricing import Cost
+from .._errors import GeminiError
+from .._turn.reply import Reply
+from ..pricing import Cost
 
 _Item = TypeVar("_Item")
 

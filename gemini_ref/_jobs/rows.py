@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from .._errors import GeminiError, InvalidRequest
@@ -15,6 +16,8 @@ from .results import JobResult
 from .saved import Room, Saved
 from .scheduler import Scheduled
 from .upgrade import OldRows
+
+_readers = itertools.count()
 
 
 class Row(Scheduled):
@@ -55,7 +58,7 @@ class Rows:
         self.counts = (0, 0, 0)  # Done, failed and reused.
         self._looking = looking
         self._hasher = identity.Hasher(arguments.model_id)
-        self._reader = journal.new_reader()
+        self._reader = next(_readers)  # A job and a plan can read one journal, and count apart.
         # These spare each row a search for what the journal cannot have.
         self._has_rows, self._has_pending = journal.has("rows"), journal.has("pending")
         self._old = OldRows(arguments, bounds, journal, looking) if journal.old_keys(1) else None

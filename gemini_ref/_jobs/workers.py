@@ -8,10 +8,8 @@ request for each worker (JOB-10).
 from __future__ import annotations
 
 import atexit
-import contextlib
 import logging
 import math
-import queue
 import threading
 import time
 import warnings
@@ -58,9 +56,8 @@ class Workers(Job[Any]):
         self._items = iter(arguments.items)
         self._gate = Gate(arguments, cost, self._scope)
         self._scheduler = self._gate.scheduler
-        self._lock = self._gate.lock  # Also for the counts, and for the next three fields.
+        self._lock = self._gate.lock  # Also for the counts, and for the next two fields.
         self._threads: list[threading.Thread] = []  # The workers.
-        self._reader_sleeps = False
         self._closing = False
         self._has_items = True
         self._input_error: Exception | None = None
@@ -77,7 +74,6 @@ class Workers(Job[Any]):
                 read = self._has_items and scheduler.wants_row()
                 all_delivered = not self._has_items and not scheduler.window
                 stuck = scheduler.stuck()
-                self._reader_sleeps = row is None and not read
             if self._gate.was_held_back and not has_warned:
                 has_warned = True
                 _tell(_HELD_BACK)
@@ -93,13 +89,7 @@ class Workers(Job[Any]):
             else:
                 yield None
                 if not read:
-                    self._sleep()
-
-    def _sleep(self) -> None:
-        if self._session.closed:
-            self._gate.stop(None)
-        with contextlib.suppress(queue.Empty):
-            self._gate.news.get(timeout=NAP)
+                    self._gate.wait_for_news()
 
     def _read(self) -> None:
         try:
@@ -205,9 +195,7 @@ class Workers(Job[Any]):
                     self._scheduler.finish(row, purchase.size)
                     self._rows.count(row.result)
                 self._release_if_done()
-                wake, self._reader_sleeps = self._reader_sleeps, False
-            if wake:
-                self._gate.news.put(None)
+            self._gate.wake_reader()
 
 
 def _tell(notice: object) -> None:

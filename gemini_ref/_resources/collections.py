@@ -218,12 +218,9 @@ class Files(_Stored):
             name = display_name or os.fsencode(content.name).decode("utf-8", "replace")
             upload = Upload(self._session, self._options, content)
             uploaded = upload.run(name, progress or (lambda sent, total: None))
-            self._made[str(uploaded.get("uri"))] = str(
-                uploaded.get("sha256Hash") or content.digest()
-            )
-        if wait:
-            return self._when_ready(uploaded, wait)
-        return uploaded
+            digest = str(uploaded.get("sha256Hash") or content.digest())
+        self._made[str(uploaded.get("uri"))] = digest
+        return self._when_ready(uploaded, wait) if wait else uploaded
 
     def _when_ready(self, file: Json, wait: float) -> Json:
         expires, pause = time.monotonic() + wait, 0.1

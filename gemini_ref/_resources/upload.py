@@ -75,12 +75,12 @@ def opened(given: Uploadable, mime_type: str | None) -> Iterator[Content]:
 
         # The size is announced first and a piece may be needed twice, so a pipe is stored.
         if not (hasattr(file, "seekable") and file.seekable()):
-            file = stack.enter_context(_stored(file.read, shown))
+            file = _stored(file.read, shown, stack)
         _size_from_here(file, shown)
         mime_type = media.media_type(shown, mime_type, file)
         if media.is_text(mime_type) and not media.is_clean_text(file, shown):  # REQ-16
             with media.as_text(file, shown) as text:
-                file = stack.enter_context(_stored(lambda size: text.read(size).encode(), shown))
+                file = _stored(lambda size: text.read(size).encode(), shown, stack)
         size = _size_from_here(file, shown)
         yield Content(file, file.tell(), size, os.path.basename(name), mime_type)
 
@@ -216,20 +216,18 @@ def _size_from_here(file: IO[bytes], name: str) -> int:
     return size
 
 
-@contextlib.contextmanager
-def _stored(read: Callable[[int], bytes], name: str) -> Iterator[IO[bytes]]:
-    """Give a temporary file that holds all that `read` returns."""
+def _stored(read: Callable[[int], bytes], name: str, stack: contextlib.ExitStack) -> IO[bytes]:
+    """Return a temporary file that holds all that `read` returns, and lasts as long as `stack`."""
     import tempfile
 
-    with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context(tempfile.TemporaryFile())
-            while file.tell() <= _MAX_BYTES and (data := read(256 * 1024)):
-                file.write(data)
-        except OSError as error:
-            raise InvalidRequest(f"cannot make a copy of {name!r} to upload: {error}") from None
-        file.seek(0)
-        yield file
+    try:
+        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        while file.tell() <= _MAX_BYTES and (data := read(256 * 1024)):
+            file.write(data)
+    except OSError as error:
+        raise InvalidRequest(f"cannot make a copy of {name!r} to upload: {error}") from None
+    file.seek(0)
+    return file
 
 
 def _file_in(answer: Json) -> Json:
