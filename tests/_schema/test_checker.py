@@ -157,3 +157,12 @@ def test_each_part_of_a_value_is_checked_once_for_each_choice(keyword, leaf):
 def test_what_cannot_be_checked_is_refused(bad):
     with pytest.raises(g.InvalidRequest, match="cannot be checked"):
         Checker(bad)
+
+
+def test_a_reference_may_point_outside_the_keywords():
+    parts = {"a": {"$ref": "#/components/b"}, "b": {"type": "integer"}}
+    checker = Checker({"$ref": "#/components/a", "components": parts})
+    assert not checker.problems(1)
+    assert checker.problems([1] * 99)[0].text == "must be of type integer, not this array"
+    with pytest.raises(g.InvalidRequest, match="type cannot be"):
+        Checker({"$ref": "#/components/a", "components": {"a": {"type": "str"}}})

@@ -471,6 +471,7 @@ class Meta:
         (list["Nowhere"], "Nowhere"),  # noqa: F821
         (bytes, "bytes is not"),
         (te.Self, "Self is not"),
+        (Literal[float("inf")], "must be strings or numbers"),
     ],
 )
 def test_what_cannot_be_enforced_is_refused_before_sending(gemini, client, annotation, cause):
@@ -801,3 +802,18 @@ def test_the_numbers_in_a_models_dict_are_kept():
     assert repr(read('{"a": 1.10}', with_pydantic(dict[str, Decimal]))) == "{'a': Decimal('1.10')}"
     with pytest.raises(Mismatch, match="too large"):
         read('{"a": 1e18}', with_pydantic(dict[str, int]))
+
+
+@dataclasses.dataclass
+class Account:
+    balance: Decimal
+    parts: list["Account"]
+
+
+def test_a_type_whose_blanks_are_filled_in_keeps_its_digits():
+    assert repr(read('{"balance": 1.10}', Account)) == repr(Account(Decimal("1.10"), []))
+
+
+def test_numbers_that_validators_made_go_by_the_order_of_the_union():
+    whole, real = (Annotated[str, pydantic.AfterValidator(kind)] for kind in (int, float))
+    assert [repr(read('"1"', kind)) for kind in (whole | real, real | whole)] == ["1", "1.0"]

@@ -140,6 +140,12 @@ UNIQUE = {"type": "array", "uniqueItems": True, "minItems": 3}
         {"type": "integer", "not": {"const": 1}, "if": {"const": 2}, "then": False},
         {"type": "integer", "enum": ["a", 2.0]},
         {"type": "integer", "multipleOf": 1.5},
+        {
+            "allOf": [
+                {"properties": {"a": {"const": 7}, "b": {"minimum": 900}}, "required": ["a", "b"]},
+                {"type": "object", "properties": {"b": {"type": "integer"}}},
+            ]
+        },
         {"type": "number", "multipleOf": 0.1, "minimum": 0.3},
         {"type": "array", "items": {"type": "integer"}, "contains": {"minimum": 3}},
         {"type": "array", "items": {"type": "string"}, "contains": {}, "minContains": 2},
