@@ -180,22 +180,29 @@ def find_row(
     table: Mapping[str, Any], model: str, *, at: date | datetime, backend: str = "developer"
 ) -> tuple[str, Mapping[str, Any]]:
     """Return the model whose rates apply to `model` on that day, and its row of the table."""
-    day = _utc_day(at)
-    if not isinstance(model, str):
-        raise PricingError(f"a model id must be a string, not {type(model).__name__}")
+    day, name = _utc_day(at), model_name(model)
     if backend not in ("developer", "vertex"):
         raise PricingError(f"backend must be 'developer' or 'vertex', not {backend!r}")
-    # COST-11: "models/Gemini-2.5-Pro-001" and "google:gemini-2.5-pro@1" are both gemini-2.5-pro.
-    name = model.strip().lower().rpartition("/")[2].removeprefix("google:").partition("@")[0]
-    stem, _, revision = name.rpartition("-")
-    if stem and len(revision) == 3 and revision.isdecimal():
-        name = stem
-
     row = _row_on_day(table, name, backend, day)
     if "billed_as" in row:  # COST-8: another model answers for this id, at its own rates.
         name = row["billed_as"]
         row = {**_row_on_day(table, name, backend, day), **row}
     return name, row
+
+
+def model_name(model: str) -> str:
+    """Return the name under which the tables know a model id (COST-11).
+
+    "models/Gemini-2.5-Pro-001" and "google:gemini-2.5-pro@1" are both "gemini-2.5-pro". This is
+    for look-ups only: a request carries the caller's own id.
+    """
+    if not isinstance(model, str):
+        raise PricingError(f"a model id must be a string, not {type(model).__name__}")
+    name = model.strip().lower().rpartition("/")[2].removeprefix("google:").partition("@")[0]
+    stem, _, revision = name.rpartition("-")
+    if stem and len(revision) == 3 and revision.isdecimal():
+        return stem
+    return name
 
 
 def prompt_tokens(usage_metadata: Mapping[str, Any]) -> int:

@@ -10,21 +10,8 @@ from typing import Any
 
 from .. import _schema, tools
 from .._errors import InvalidRequest
+from .._rules.tables import BUNDLED
 from ..wire import Json, field, merge
-
-_HOSTED = (
-    "googleSearch",
-    "googleSearchRetrieval",
-    "googleMaps",
-    "urlContext",
-    "codeExecution",
-    "fileSearch",
-    "mcpServers",
-    "retrieval",
-    "enterpriseWebSearch",
-    "parallelAiSearch",
-    "exaAiSearch",
-)
 
 
 def declare(entries: Iterable[Any]) -> tuple[list[Any], dict[str, _schema.functions.Function]]:
@@ -67,7 +54,9 @@ def hosted_in(entries: Iterable[Any]) -> frozenset[str]:
     found = []
     for entry in entries:
         if list(entry) != ["functionDeclarations"]:  # The usual entry, and the quick answer.
-            found += [name for name in _HOSTED if field(entry, name) is not None]
+            for tool in BUNDLED["tools"]["rows"]:
+                if tool["hosted"] and field(entry, tool["name"]) is not None:
+                    found.append(tool["name"])
     return frozenset(found)
 
 

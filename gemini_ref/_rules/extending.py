@@ -8,44 +8,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from .profiles import BACKENDS, INPUT_KINDS, LISTED_TOOLS
-from .tables import Table
-
-# The fields without which a row would be about nothing.
-NEEDED = {
-    "models": {"id"},
-    "thinking": {"pattern", "scale"},
-    "prices": {"models"},
-    "outcomes": {"reason", "stop"},
-}
-# A model of which nothing is known has nothing refused.
-_USUAL_MODEL: Table = {
-    "input_limit": None,
-    "output_limit": None,
-    "shared_window": False,
-    "hop_limit": None,
-    "inputs": list(INPUT_KINDS),
-    "hosted_tools": list(LISTED_TOOLS),
-    "thinking_levels": None,
-    "thinking_budget": True,
-    "sampling": True,
-    "explicit_cache": True,
-    "served_by": {},
-    "retires": {},
-}
+from .tables import BUNDLED, Table
 
 
-def extended(name: str, bundled: Table, rows: list[Table]) -> Table:
-    """Return the bundled table of that name with these rows."""
+def extended(kind: Table, rows: list[Table]) -> Table:
+    """Return a bundled table with these rows. `kind` is that table's row in `shapes.json`."""
+    name, bundled = kind["table"], BUNDLED[kind["table"]]
     theirs: list[Table] = bundled["rows"]
     if name == "prices":
-        own = [_price_row(row, theirs) for row in rows]
+        own = [_price_row({**kind["usual"], **row}, theirs) for row in rows]
         for row in own:
             theirs = [piece for other in theirs for piece in _not_priced_by(row, other)]
         return {**bundled, "rows": own + theirs}
 
     if name == "models":
-        key, own = "id", [_model_row(row, theirs) for row in rows]
+        key, own = "id", [_model_row(row, theirs, kind["usual"]) for row in rows]
     elif name == "thinking":
         key, own = "pattern", [{"name": row["pattern"], **row} for row in rows]
     else:
@@ -54,9 +31,9 @@ def extended(name: str, bundled: Table, rows: list[Table]) -> Table:
     return {**bundled, "rows": own + [row for row in theirs if row[key] not in taken]}
 
 
-def _model_row(row: Table, bundled: list[Table]) -> Table:
+def _model_row(row: Table, bundled: list[Table], unknown: Table) -> Table:
     """Lay a row over the bundled one for its model. What it says holds on both back ends."""
-    usual: Table = next((other for other in bundled if other["id"] == row["id"]), _USUAL_MODEL)
+    usual: Table = next((other for other in bundled if other["id"] == row["id"]), unknown)
 
     def without_its_fields(fields: Table) -> dict[str, Any]:
         rest = {name: value for name, value in fields.items() if name not in row}
@@ -71,14 +48,13 @@ def _model_row(row: Table, bundled: list[Table]) -> Table:
 
 
 def _price_row(row: Table, bundled: list[Table]) -> Table:
-    """Fill a row in: both back ends, every day, and grounding and regions as its model has them."""
-    filled = {"backends": list(BACKENDS), "from": None, "before": None}
-    if "billed_as" not in row:
-        known = (other for other in bundled if set(other["models"]) & set(row["models"]))
-        like = next((other for other in known if "rates" in other), {})
-        filled["grounding"] = like.get("grounding", "per-query")
-        filled["regional"] = like.get("regional", True)
-    return {**filled, **row}
+    """Fill a row in with grounding and regions as its model has them."""
+    if "billed_as" in row:
+        return row
+    known = (other for other in bundled if set(other["models"]) & set(row["models"]))
+    like = next((other for other in known if "rates" in other), {})
+    grounding, regional = like.get("grounding", "per-query"), like.get("regional", True)
+    return {"grounding": grounding, "regional": regional, **row}
 
 
 def _not_priced_by(own: Table, row: Table) -> list[Table]:

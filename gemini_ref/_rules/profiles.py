@@ -6,37 +6,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import InvalidRequest
+from ..pricing import model_name
 from ..wire import Json, field
 from .tables import BUNDLED, Tables, check_tables
 
 BACKENDS = ("developer", "vertex")
 INPUT_KINDS = ("text", "image", "audio", "video", "pdf")
-# The hosted tools that Google lists model by model. The table is silent on any other.
-LISTED_TOOLS = (
-    "googleSearch",
-    "googleMaps",
-    "urlContext",
-    "codeExecution",
-    "fileSearch",
-    "computerUse",
-)
 # Each sampling control on the wire, and the option that sets it.
 _SAMPLING = {"temperature": "temperature", "topP": "top_p", "topK": "top_k"}
 _PENALTIES = ("presencePenalty", "frequencyPenalty")
-# The facts on which a request can be refused, each with the value that refuses nothing.
-_REFUSES_NOTHING: dict[str, Any] = {
-    "output_limit": None,
-    "inputs": INPUT_KINDS,
-    "thinking_levels": None,
-    "sampling": True,
-    "thinking_budget": True,
-    "explicit_cache": True,
-    "zero_budget": True,
-    "budget_range": None,
-    "penalties": True,
-    "prefill": True,
-    "lacks_tools": (),
-}
+# The facts on which no request is refused. The default of any other fact refuses nothing.
+_HARMLESS = {"shared_window", "hop_limit", "hosted_tools", "served_by", "retires", "result_media"}
 
 
 class Profile(NamedTuple):
@@ -70,32 +50,14 @@ class Profile(NamedTuple):
     unconfirmed: tuple[str, ...] = ()  # The fields above that are doubtful, and so refuse nothing.
 
 
-def model_name(model: str) -> str:
-    """Return the name under which the tables know a model id (COST-11).
-
-    "models/Gemini-2.5-Pro-001" and "google:gemini-2.5-pro@1" are both "gemini-2.5-pro". This is
-    for look-ups only: a request carries the caller's own id.
-    """
-    _check_id(model)
-    name = model.strip().lower().rpartition("/")[2].removeprefix("google:").partition("@")[0]
-    stem, _, revision = name.rpartition("-")
-    if stem and len(revision) == 3 and revision.isdecimal():
-        return stem
-    return name
-
-
 def profile(model: str, *, backend: str = "developer", tables: Tables = BUNDLED) -> Profile:
     """Return what `model` accepts on a back end, "developer" or "vertex". No request is made."""
-    _check_id(model)
+    if not isinstance(model, str):
+        raise InvalidRequest(f"a model id must be a string, not {type(model).__name__}")
     if backend not in BACKENDS:
         raise InvalidRequest(f"backend must be 'developer' or 'vertex', not {backend!r}")
     check_tables(tables)
     return _look_up(model, backend, tables)
-
-
-def _check_id(model: object) -> None:
-    if not isinstance(model, str):
-        raise InvalidRequest(f"a model id must be a string, not {type(model).__name__}")
 
 
 @functools.lru_cache(maxsize=256)  # Every request asks, and a `Tables` never changes.
@@ -125,13 +87,17 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
             if leader in doubtful:
                 doubtful.add(fact)
     if "hosted_tools" not in doubtful:  # A doubtful list may be short of a tool that works.
-        row["lacks_tools"] = [tool for tool in LISTED_TOOLS if tool not in row["hosted_tools"]]
+        listed = [tool["name"] for tool in BUNDLED["tools"]["rows"] if tool["listed"]]
+        row["lacks_tools"] = [tool for tool in listed if tool not in row["hosted_tools"]]
     row.update(id=name, served_by=served_by, retires=rows[name]["retires"].get(backend))
     # A fact has the same name in a row and in a profile, where its lists cannot be changed.
     facts = {fact: row[fact] for fact in Profile._fields if fact in row}
     facts |= {fact: tuple(value) for fact, value in facts.items() if isinstance(value, list)}
     found = unknown._replace(known=True, **facts)
-    refusing = [fact for fact, lax in _REFUSES_NOTHING.items() if getattr(found, fact) != lax]
+    refusing = [
+        fact for fact, lax in Profile._field_defaults.items() if getattr(found, fact) != lax
+    ]
+    doubtful -= _HARMLESS
     return found._replace(unconfirmed=tuple(fact for fact in refusing if fact in doubtful))
 
 
@@ -139,7 +105,7 @@ def confirmed(model: Profile) -> Profile:
     """Return a profile without its unconfirmed facts. A false refusal is a fault too (REQ-13)."""
     if not model.unconfirmed:
         return model
-    return model._replace(**{fact: _REFUSES_NOTHING[fact] for fact in model.unconfirmed})
+    return model._replace(**{fact: Profile._field_defaults[fact] for fact in model.unconfirmed})
 
 
 def check(model: Profile, body: Json, *, from_level: bool = False, generates: bool = True) -> None:

@@ -1,8 +1,8 @@
 """Checks a caller's rule table, so that a slip in it is named when it is loaded, never skipped.
 
-There are two steps. First the table must have the shape of its kind: every field known, none
-missing, and each value of the right type. Then its rows must agree with each other: no reference
-to something that is not there, and no two rows for the same thing.
+There are two steps. First the table must have the shape that `shapes.json` gives for its kind:
+every field known, none missing, and each value of the right type. Then its rows must agree with
+each other: no reference to something that is not there, and no two rows for the same thing.
 """
 
 from __future__ import annotations
@@ -12,215 +12,74 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import InvalidRequest
-from .extending import NEEDED, extended, share_a_day
-from .profiles import BACKENDS, INPUT_KINDS, LISTED_TOOLS, model_name
-from .tables import Table
+from ..pricing import model_name
+from .extending import extended, share_a_day
+from .tables import BUNDLED, Table
 
 FORMAT = 1
+_SHAPES = BUNDLED["shapes"]
 
 
-def checked(name: str, table: Any, bundled: Table) -> Table:
-    """Return the whole table that stands in for `bundled`, or raise with the place of its slip."""
+def checked(name: str, table: Any) -> Table:
+    """Return the whole table of that name, or raise with the place of its slip."""
     if not isinstance(table, Mapping) or table.get("format") != FORMAT:
         raise InvalidRequest(f'the {name} table must be a JSON object with "format": {FORMAT}')
+    [kind] = [row for row in _SHAPES["rows"] if row["table"] == name]
     if "extends" in table:
-        [row_shape] = _SHAPES[name]["rows"]
-        short_row = {
-            field if field in NEEDED[name] else field.removesuffix("?") + "?": shape
-            for field, shape in row_shape.items()
-        }
-        _fit(table, {**_HEAD, "extends": {"bundled"}, "rows": [short_row]}, name)
-        table = extended(name, bundled, table["rows"])
+        short_row = _optional(_fields(kind["shape"]["rows"][0]), but=kind["needs"])
+        _fit(table, {"...": ["head"], "extends": "bundled", "rows": [short_row]}, name)
+        table = extended(kind, table["rows"])
     elif name != "outcomes" and table.keys() == {"format", "rows"}:
         raise _slip(name, 'has only rows; to add them to ours, write "extends": "bundled"')
-    _fit(table, _SHAPES[name], name)
+    _fit(table, kind["shape"], name)
+    for section, fields in kind["distinct"].items():
+        keys = [[tuple(map(row.get, fields))] for row in table.get(section, ())]
+        _check_distinct(f"{name}.{section}", keys)
     if name == "models":
         _check_models(table)
     elif name == "thinking":
         _check_thinking(table)
     elif name == "prices":
         _check_prices(table)
-        _check_tiers(table, bundled)
-    else:
-        _check_outcomes(table)
+        _check_tiers(table)
     return dict(table)
 
 
-# The shape of each table. A shape is one of these:
-#   str, bool          a value of that type
-#   _Value(...)        a value that passes a test
-#   {"a", "b"}         one of those strings
-#   [shape]            a list of values of that shape
-#   _OrNull(shape)     null, or a value of that shape
-#   {"name": shape}    an object with those fields and no others. "name?" may be left out, and
-#                      "*" stands for fields of any name.
+# Fitting a value to a shape. "The shape of a table" in spec/README.md has the notation.
 
-
-class _Value(NamedTuple):
-    wanted: str
-    test: Callable[[Any], object]
-
-
-class _OrNull(NamedTuple):
-    shape: Any
-
-
-def _each_optional(names: Iterable[str], shape: Any) -> dict[str, Any]:
-    return {f"{name}?": shape for name in names}
-
-
-def _text_like(wanted: str, pattern: str) -> _Value:
-    return _Value(wanted, lambda value: re.fullmatch(pattern, value))
-
-
-_MONEY = _text_like('a number in a string, such as "0.75"', r"[0-9]{1,9}(\.[0-9]{1,12})?")
-_CAPITALS = _text_like('a name in capitals, such as "MAX_TOKENS"', "[A-Z][A-Z0-9_]*")
-_MIME_TYPE = _text_like('a MIME type in lower case, such as "image/png"', r"[a-z]+/[a-z0-9.+-]+")
-_LEVEL = _text_like('a word in lower case, other than "off"', "(?!off$)[a-z0-9_-]+")
-_DAY = _Value('a date such as "2027-01-01"', lambda day: date.fromisoformat(day).isoformat() == day)
-_REGEX = _Value("a regular expression", re.compile)
-_COUNT = _Value("a whole number", lambda value: type(value) is int and value >= 0)
-_LIMIT = _Value("a whole number above 0", lambda value: type(value) is int and value > 0)
-_BUDGET = _Value("a number of tokens or -1", lambda value: type(value) is int and value >= -1)
-_HTTP_ERROR = _Value("an HTTP status from 400 to 599", lambda code: code in range(400, 600))
-_RANGE = _Value(
-    "the least and the greatest, such as [128, 32768]",
-    lambda pair: [type(end) for end in pair] == [int, int] and pair[0] <= pair[1],
-)
-_MODEL = _Value(
-    'an id in lower case, with no "models/", "@version" or "-001"',
-    lambda value: isinstance(value, str) and value and model_name(value) == value,
-)
-
-_THINKING_LEVELS = {"MINIMAL", "LOW", "MEDIUM", "HIGH", "XHIGH"}
-_THINKING_FIELDS = {"thinkingLevel", "thinkingBudget"}
-_TOKEN_KINDS = {
-    *("input", "audio input", "cached", "cached audio"),
-    *("output", "image output", "audio output"),
-}
-_HEAD = {"format": _LIMIT, "about?": str, "note?": str}
-_REMARKS = {"source?": str, "read?": _DAY, "note?": str, "unconfirmed?": [str]}
-_RATES = _each_optional(sorted(_TOKEN_KINDS), _MONEY)
-_ACCEPTS = {
-    "input_limit": _OrNull(_LIMIT),
-    "output_limit": _OrNull(_LIMIT),
-    "shared_window": bool,
-    "hop_limit": _OrNull({"streamed": _LIMIT, "unary": _LIMIT}),
-    "inputs": [set(INPUT_KINDS)],
-    "hosted_tools": [{*LISTED_TOOLS, "mcpServers"}],
-    "lacks_tools?": [set(LISTED_TOOLS)],
-    "thinking_levels": _OrNull([_THINKING_LEVELS]),
-    "thinking_budget": bool,
-    "zero_budget?": bool,
-    "budget_range?": _OrNull(_RANGE),
-    "sampling": bool,
-    "penalties?": bool,
-    "explicit_cache": bool,
-    "prefill?": bool,
-    "result_media?": [_MIME_TYPE],
-}
-_OVERRIDES = {name.removesuffix("?") + "?": shape for name, shape in _ACCEPTS.items()}
-
-_MODEL_ROW = {
-    "id": _MODEL,
-    "released?": _OrNull(_DAY),
-    **_ACCEPTS,
-    "by_backend?": _each_optional(BACKENDS, {**_OVERRIDES, **_REMARKS}),
-    "served_by": _each_optional(BACKENDS, str),
-    "retires": _each_optional(BACKENDS, _DAY),
-    **_REMARKS,
-}
-_THINKING_ROW = {
-    "name": str,
-    "pattern": _REGEX,
-    "min_major?": _COUNT,
-    "scale": _OrNull(str),
-    "default?": _OrNull(_THINKING_LEVELS),
-    **_REMARKS,
-}
-_PRICE_ROW = {
-    "models": [_MODEL],
-    "backends": [set(BACKENDS)],
-    "from": _OrNull(_DAY),
-    "before": _OrNull(_DAY),
-    "billed_as?": str,
-    "rates?": _RATES,
-    "long_prompt?": {"above": _COUNT, "rates": _RATES},
-    "grounding?": _OrNull(str),
-    "regional?": bool,
-    **_REMARKS,
-}
-_TIER_EXCEPTION = {
-    "models": [_MODEL],
-    "backend": set(BACKENDS),
-    "tiers": [str],
-    "items": [_TOKEN_KINDS],
-    "factor?": _MONEY,
-    "rate?": _OrNull(_MONEY),
-    **_REMARKS,
-}
-_GROUNDING = {"name": str, "unit": {"queries", "prompts"}, "search": _MONEY, "maps": _MONEY}
-_STOPS = _text_like(
-    "one of stop, length, refusal, error, provider_pause",
-    "stop|length|refusal|error|provider_pause",
-)
-
-_SHAPES: dict[str, Any] = {
-    "models": {
-        **_HEAD,
-        "default?": _MODEL,
-        "assumed_window": _LIMIT,
-        "unsigned_calls": {"pattern": _REGEX, **_REMARKS},
-        "result_media?": {"types": [_MIME_TYPE], **_REMARKS},
-        "rows": [_MODEL_ROW],
-    },
-    "thinking": {
-        **_HEAD,
-        "levels": [_LEVEL],
-        "scales": {"*": {"field": _THINKING_FIELDS, "values": {"*": object}, **_REMARKS}},
-        "forced": {
-            "level": {"field": {"thinkingLevel"}, "scale": str},
-            "budget": {"field": {"thinkingBudget"}, "scale": str},
-        },
-        "rows": [_THINKING_ROW],
-    },
-    "prices": {
-        **_HEAD,
-        "rows": [_PRICE_ROW],
-        "tiers": [{"name": str, "reported_as": [str], "factor": _MONEY, **_REMARKS}],
-        "tier_exceptions": [_TIER_EXCEPTION],
-        "regional": {"factor": _MONEY, "from": _DAY, **_REMARKS},
-        "grounding": [{**_GROUNDING, **_REMARKS}],
-    },
-    "outcomes": {
-        **_HEAD,
-        "rows": [{"reason": _CAPITALS, "stop": _OrNull(_STOPS), "meaning": str, **_REMARKS}],
-        "retried?": [{"code": _HTTP_ERROR, "status?": _OrNull(_CAPITALS), **_REMARKS}],
-    },
+# The values that the table describes in words only.
+_TESTS: dict[str, Callable[[Any], object]] = {
+    "anything": lambda value: True,
+    "text": lambda value: isinstance(value, str),
+    "flag": lambda value: isinstance(value, bool),
+    "day": lambda day: date.fromisoformat(day).isoformat() == day,
+    "regular expression": re.compile,
+    "range": lambda pair: [type(end) for end in pair] == [int, int] and pair[0] <= pair[1],
+    "model id": lambda value: value and model_name(value) == value,
 }
 
 
 def _fit(value: Any, shape: Any, where: str) -> None:
     """Raise unless `value` has that shape. `where` is its path, such as "prices.rows[3]"."""
-    if isinstance(shape, _OrNull):
-        if value is not None:
-            _fit(value, shape.shape, where)
-    elif isinstance(shape, _Value):
-        if not _passes(shape.test, value):
-            raise _slip(where, f"is {value!r}; it must be {shape.wanted}")
-    elif isinstance(shape, set):
-        _check_among(value, sorted(shape), where)
+    if isinstance(shape, dict):
+        _fit_fields(value, _fields(shape), where)
     elif isinstance(shape, list):
-        _fit(value, list, where)
+        if not isinstance(value, list):
+            raise _slip(where, f"is {value!r:.80}; it must be of type list")
         for index, item in enumerate(value):
             _fit(item, shape[0], f"{where}[{index}]")
-    elif isinstance(shape, dict):
-        _fit_fields(value, shape, where)
-    elif not isinstance(value, shape):
-        raise _slip(where, f"is {value!r:.80}; it must be of type {shape.__name__}")
+    elif shape.endswith(" or null"):
+        if value is not None:
+            _fit(value, shape.removesuffix(" or null"), where)
+    elif shape in _SHAPES["shapes"]:
+        _fit(value, _SHAPES["shapes"][shape], where)
+    elif shape in _SHAPES["choices"]:
+        _check_among(value, _SHAPES["choices"][shape], where)
+    elif not _is_a(shape, value):
+        raise _slip(where, f"is {value!r:.80}; it must be {_SHAPES['values'][shape]['is']}")
 
 
 def _fit_fields(value: Any, shape: dict[str, Any], where: str) -> None:
@@ -240,9 +99,27 @@ def _fit_fields(value: Any, shape: dict[str, Any], where: str) -> None:
             _check_among(name, fields, f"{where}.unconfirmed")
 
 
-def _passes(test: Callable[[Any], object], value: Any) -> bool:
+def _fields(shape: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of an object's shape, with those that it takes from other shapes."""
+    fields = dict(shape)
+    for name in fields.pop("...", ()):
+        taken = _SHAPES["shapes"][name.removesuffix("?")]
+        fields |= _optional(taken) if name.endswith("?") else taken
+    return fields
+
+
+def _optional(fields: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
+    return {name if name in but else name.rstrip("?") + "?": fields[name] for name in fields}
+
+
+def _is_a(name: str, value: Any) -> object:
+    wanted = _SHAPES["values"][name]
     try:
-        return bool(test(value))
+        if "pattern" in wanted:
+            return re.fullmatch(wanted["pattern"], value)
+        if "least" in wanted:
+            return type(value) is int and wanted["least"] <= value <= wanted.get("greatest", value)
+        return _TESTS[name](value)
     except (TypeError, ValueError, LookupError, OverflowError, re.error):
         return False
 
@@ -251,7 +128,6 @@ def _passes(test: Callable[[Any], object], value: Any) -> bool:
 
 
 def _check_models(table: Table) -> None:
-    _check_distinct("models.rows", [[row["id"]] for row in table["rows"]])
     rows = {row["id"]: row for row in table["rows"]}
     for index, row in enumerate(table["rows"]):
         for backend, server in row["served_by"].items():
@@ -269,15 +145,16 @@ def _check_models(table: Table) -> None:
 
 def _check_thinking(table: Table) -> None:
     levels, scales = table["levels"], table["scales"]
-    _check_distinct("thinking.levels", [[level] for level in levels])
+    _check_distinct("thinking.levels", [[(level,)] for level in levels])
     # A level that Google adds later can be sent once it is among the table's own levels.
-    sendable = _THINKING_LEVELS | {level.upper() for level in levels}
-    a_level = _Value(
-        f"one of {', '.join(sorted(_THINKING_LEVELS))}", lambda sent: str(sent).upper() in sendable
-    )
+    known = _SHAPES["choices"]["sent level"]
+    sendable = {*known, *map(str.upper, levels)}
     for name, scale in scales.items():
-        value = a_level if scale["field"] == "thinkingLevel" else _BUDGET
-        _fit(scale["values"], dict.fromkeys(levels, value), f"thinking.scales.{name}.values")
+        where, is_budget = f"thinking.scales.{name}.values", scale["field"] == "thinkingBudget"
+        _fit(scale["values"], dict.fromkeys(levels, "budget" if is_budget else "anything"), where)
+        for level, sent in scale["values"].items():
+            if not is_budget and str(sent).upper() not in sendable:
+                _check_among(sent, known, f"{where}.{level}")
     for kind, forced in table["forced"].items():
         fitting = [name for name in scales if scales[name]["field"] == forced["field"]]
         _check_among(forced["scale"], fitting, f"thinking.forced.{kind}.scale")
@@ -294,7 +171,6 @@ def _check_thinking(table: Table) -> None:
 
 def _check_prices(table: Table) -> None:
     plans = [plan["name"] for plan in table["grounding"]]
-    _check_distinct("prices.grounding", [[name] for name in plans])
     rows = table["rows"]
     indexes: dict[tuple[str, str], list[int]] = {}  # Of the rows for each model and back end.
     for index, row in enumerate(rows):
@@ -331,14 +207,15 @@ def _check_price_row(row: Table, plans: list[str], where: str) -> None:
         _check_among(row["grounding"], plans, f"{where}.grounding")
 
 
-def _check_tiers(table: Table, bundled: Table) -> None:
+def _check_tiers(table: Table) -> None:
     tiers = [tier["name"] for tier in table["tiers"]]
-    _check_distinct("prices.tiers", [[name] for name in tiers])
-    spellings = [{name.lower() for name in tier["reported_as"]} for tier in table["tiers"]]
+    spellings = [{(name.lower(),) for name in tier["reported_as"]} for tier in table["tiers"]]
     _check_distinct("prices.tiers", spellings)
 
     # An exception for a real model whose rows were cut from the copy does no harm.
-    models = {name for row in (*table["rows"], *bundled["rows"]) for name in row["models"]}
+    models = {
+        name for row in (*table["rows"], *BUNDLED["prices"]["rows"]) for name in row["models"]
+    }
     covered = []
     for index, rule in enumerate(table["tier_exceptions"]):
         where = f"prices.tier_exceptions[{index}]"
@@ -354,21 +231,16 @@ def _check_tiers(table: Table, bundled: Table) -> None:
     _check_distinct("prices.tier_exceptions", covered)
 
 
-def _check_outcomes(table: Table) -> None:
-    _check_distinct("outcomes.rows", [[row["reason"]] for row in table["rows"]])
-    retried = [[(row["code"], row.get("status"))] for row in table.get("retried", ())]
-    _check_distinct("outcomes.retried", retried)
-
-
 # Saying what is wrong.
 
 
-def _check_distinct(where: str, keys_of_each_row: Iterable[Iterable[object]]) -> None:
+def _check_distinct(where: str, keys_of_each_row: Iterable[Iterable[tuple[Any, ...]]]) -> None:
     first: dict[object, int] = {}
     for index, keys in enumerate(keys_of_each_row):
         for key in keys:
             if first.setdefault(key, index) != index:
-                raise _slip(f"{where}[{index}]", f"repeats {key!r} from entry [{first[key]}]")
+                shown = ", ".join(map(repr, key))
+                raise _slip(f"{where}[{index}]", f"repeats {shown} from entry [{first[key]}]")
 
 
 def _check_among(value: object, allowed: Collection[str], where: str) -> None:

@@ -85,7 +85,7 @@ def _load(name: str, source: Given) -> Table:
     from .table_check import checked  # Only a caller's own table needs checking at run time.
 
     table = _read(source) if isinstance(source, (str, os.PathLike)) else source
-    return copy.deepcopy(checked(name, table, _bundled(name)))
+    return copy.deepcopy(checked(name, table))
 
 
 def _read(path: str | os.PathLike[str]) -> Any:

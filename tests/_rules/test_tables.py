@@ -221,3 +221,13 @@ def test_a_thinking_table_with_no_row_for_a_model_says_so():
         thinking.resolve({**table("thinking"), "rows": []}, FLASH, "low")
     with pytest.raises(thinking.ThinkingError, match="unknown thinking level 3"):
         thinking.resolve(table("thinking"), FLASH, 3)
+
+
+def test_the_shapes_name_the_tools_and_inputs_that_a_profile_knows():
+    shapes, tools = table("shapes"), table("tools")["rows"]
+    usual, choices = shapes["rows"][0]["usual"], shapes["choices"]
+    listed = [tool["name"] for tool in tools if tool["listed"]]
+    assert usual["hosted_tools"] == listed and choices["listed tool"] == sorted(listed)
+    assert set(listed) <= set(choices["hosted tool"]) <= {tool["name"] for tool in tools}
+    inputs = list(g.profile("alias").inputs)
+    assert usual["inputs"] == inputs and choices["kind of input"] == sorted(inputs)
