@@ -202,3 +202,13 @@ def test_that_notice_reaches_a_script_that_has_no_logging(gemini, client, monkey
     monkeypatch.setattr(logging.root, "handlers", [])
     with pytest.warns(UserWarning, match="max_output_tokens"):
         list(client.map(FLASH, prompts(4), max_cost=0.1))
+
+
+def test_a_job_that_is_cancelled_during_a_count_buys_nothing():
+    def answer(request):
+        job.cancel()
+        return document({"totalTokens": 5})
+
+    with Server(answer) as server, g.Client(DUMMY_KEY, server.url) as client:
+        job = client.map(FLASH, [g.part("https://example.com/a.mp4")], max_cost=0.5)
+        assert list(job) == [] and generated(server) == 0

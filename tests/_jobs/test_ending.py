@@ -50,6 +50,7 @@ def test_ctrl_c_does_not_wait_for_a_slow_row_and_still_saves_it(
     ):
         list(job)
     release.set()
+    assert client.plan(FLASH, prompts(2), journal=journal).reused == 2
     results = client.map(FLASH, prompts(2), journal=journal)
     assert [(r.reused, r.reply.text) for r in results] == [(True, "slow"), (True, "quick")]
 

@@ -43,6 +43,15 @@ def test_what_is_no_journal_of_ours_is_refused_and_left_alone(client, tmp_path, 
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
+def test_a_damaged_row_stops_the_job_and_is_not_bought_again(gemini, client, journal):
+    list(client.map(FLASH, ["a"], journal=journal))
+    database = sqlite3.connect(journal, isolation_level=None)
+    database.execute("UPDATE rows SET reply = '{}'")
+    database.close()
+    _, stopped = until_stopped(client.map(FLASH, ["a"], journal=journal))
+    assert "is damaged" in str(stopped) and len(gemini.requests) == 1
+
+
 def test_a_full_disk_stops_the_job_and_the_paid_row_is_delivered(gemini, client, journal, caplog):
     gemini.answer_with(lambda request: "x" * 50_000)
     job = client.map(FLASH, prompts(5), journal=journal, concurrency=1)

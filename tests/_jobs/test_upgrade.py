@@ -57,6 +57,14 @@ def test_rows_are_found_although_their_budget_has_changed(gemini, client, stored
     assert client.plan(FLASH, list("abcbdx"), journal=journal, **budget)[:5] == (6, 1, 0, 4, 1)
 
 
+def test_a_cut_answer_gives_way_to_the_whole_one_that_a_higher_budget_bought(
+    gemini, client, stored, journal
+):
+    stored("faults.db")  # By the advice of 0.2.0, it ran with a budget of 100, and then of 900.
+    [result] = client.map(FLASH, ["raised"], journal=journal, max_tokens=100)
+    assert result.ok and result.cost.total == 2 * ROW_COST and not gemini.requests
+
+
 def test_its_failures_are_mended_by_the_six_rules(gemini, client, script, stored, journal):
     stored("faults.db")
     gemini.raw(events(chunk("two", "STOP", USAGE)))
@@ -66,7 +74,7 @@ def test_its_failures_are_mended_by_the_six_rules(gemini, client, script, stored
     assert outcomes(client.map(FLASH, items, journal=journal)) == "rf+"
     job = client.map(FLASH, items, journal=journal, retry_failed=True)
     assert outcomes(job) == "r+r" and len(asked(gemini)) == 3
-    assert job.cost().total == 6 * ROW_COST
+    assert job.cost().total == 8 * ROW_COST
     with gateway() as (url, _), g.Client(DUMMY_KEY, url) as real:  # That was only a trial.
         assert outcomes(real.map(FLASH, items, journal=journal)) == "rf+"
 

@@ -464,7 +464,7 @@ def test_a_download_that_is_always_cut_frees_no_row(batches, start, monkeypatch,
 def test_a_line_over_the_size_limit_keeps_its_batch(gemini, batches, start):
     gemini.reply("x" * 200_000)
     stopped = until_stopped(start("a", max_response_bytes=5000))[1]
-    assert stopped.option == "max_response_bytes"
+    assert stopped.option == "max_response_bytes" and stopped.error.over_limit
     assert outcomes(start("a")) == "+" and len(batches.made) == 1
 
 
@@ -539,6 +539,55 @@ def test_a_wait_outlasts_a_bad_minute_but_a_look_does_not(batches, start, monkey
     monkeypatch.setattr(batches, "respond", failing)
     assert until_stopped(start("a", wait=False))[1].error.code == 503 and len(codes) == 8
     assert texts(start("a", max_retries=0)) == "A"
+
+
+def test_a_full_disk_keeps_the_batch_and_counts_nothing_twice(gemini, batches, start):
+    gemini.reply("A", usage=USAGE)
+    gemini.reply("x" * 20_000, usage=USAGE)
+    job = start("ab")
+    job._journal._db.execute("PRAGMA max_page_count = 1")
+    stopped = until_stopped(job)[1]
+    assert "full" in str(stopped) and stopped.spent.total == 0 and stopped.option is None
+    job = start("ab")
+    assert outcomes(job) == "++" and job.cost().total == 2 * HALF and len(batches.made) == 1
+
+
+def test_a_refused_upload_stops_the_job(gemini, batches, start, monkeypatch):
+    monkeypatch.setattr(gemini.store, "_start_upload", lambda *_: document({"error": {}}, 400))
+    with pytest.raises(g.JobStopped, match="400"):
+        start("ab")
+    assert len(gemini.requests) == 1
+
+
+@pytest.mark.parametrize(("code", "tries"), [(403, 1), (404, 1), (400, 3)])
+def test_an_input_that_cannot_be_deleted_is_tried_again_unless_it_is_gone(
+    gemini, batches, start, monkeypatch, code, tries
+):
+    respond = gemini.store.respond
+
+    def refuse(request, url):
+        return (
+            document({"error": {}}, code) if request.method == "DELETE" else respond(request, url)
+        )
+
+    monkeypatch.setattr(gemini.store, "respond", refuse)
+    assert texts(start("a")) == texts(start("a")) == "A"
+    assert sum(request.method == "DELETE" for request in gemini.requests) == tries
+
+
+def test_a_whole_download_needs_no_length(batches, start, monkeypatch):
+    download = batches._download
+    monkeypatch.setattr(
+        batches, "_download", lambda batch: Response(download(batch).steps, framing="close")
+    )
+    assert texts(start("abc")) == "ABC"
+
+
+@pytest.mark.parametrize(("more", "state"), [({}, "SUCCEEDED"), ({"error": {}}, "FAILED")])
+def test_a_batch_that_is_done_in_a_state_we_do_not_know_has_ended(more, state):
+    assert read_status({"name": "batches/a", "done": True, **more}).state == state
+    with pytest.raises(g.ProtocolError):
+        read_status({"name": "batches/../files", "done": True})
 
 
 def test_a_plan_touches_no_batch(gemini, client, batches, start, journal):

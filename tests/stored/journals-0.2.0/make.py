@@ -92,6 +92,9 @@ def make(gemini, client, vertex):
     }
     gemini.answer_with(lambda request: faults.get(request.prompt, answer)(request))
     list(client.map(FLASH, ["a", "cut", "refused"], journal="faults.db"))
+    gemini.raw(faults["cut"](gemini.requests[-1]))
+    for budget in (100, 900):
+        list(client.map(FLASH, ["raised"], journal="faults.db", max_output_tokens=budget))
     gemini.raw(faults["hop"](gemini.requests[-1]))
     gemini.error(503)
     list(client.map(FLASH, ["hop"], journal="faults.db", max_retries=0))
