@@ -471,6 +471,7 @@ class Meta:
         (list["Nowhere"], "Nowhere"),  # noqa: F821
         (bytes, "bytes is not"),
         (te.Self, "Self is not"),
+        (with_pydantic(list["Nowhere"]), "Nowhere.* cannot be resolved"),  # noqa: F821
         (Literal[float("inf")], "must be strings or numbers"),
     ],
 )

@@ -140,6 +140,7 @@ UNIQUE = {"type": "array", "uniqueItems": True, "minItems": 3}
         {"type": "integer", "not": {"const": 1}, "if": {"const": 2}, "then": False},
         {"type": "integer", "enum": ["a", 2.0]},
         {"type": "integer", "multipleOf": 1.5},
+        {"type": "string", "pattern": r"^([a-z]{3})-\1$"},
         {
             "allOf": [
                 {"properties": {"a": {"const": 7}, "b": {"minimum": 900}}, "required": ["a", "b"]},
