@@ -11,7 +11,7 @@ from ._http.session import Session
 from ._http.stream import Stream, stream_of
 from ._request.endpoints import Developer, Endpoint, Vertex
 from ._request.options import Options, combine
-from ._request.prepare import prepare, prepare_count
+from ._request.prepare import messages_in, prepare_count, request_for
 from ._resources.by_content import Made
 from ._resources.collections import Caches, Files, Models
 from ._rules.tables import BUNDLED, Tables, check_tables
@@ -284,7 +284,8 @@ class Client:
 
     def _stream(self, model: str, contents: Contents, options: Options, delivers: bool) -> Stream:
         session, merged = self._session, combine(self._defaults, options)
-        request = prepare(session.endpoint, session.tables, model, contents, merged)
+        messages = messages_in(contents)
+        request = request_for(session.endpoint, session.tables, model, messages, merged)
         return stream_of(session, request, delivers=delivers)
 
 

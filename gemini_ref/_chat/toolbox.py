@@ -21,7 +21,6 @@ class Toolbox:
     def __init__(self, entries: Any) -> None:
         self.declared, self._functions = tool_entries.declare(entries)
         self._names = tool_entries.declared_names(self.declared)
-        self._declared_as_dicts = set(self._names) - self._functions.keys()
         self._computer_use = tool_entries.functions_beside_computer_use(self.declared) is not None
 
     def waits(self, call: ToolCall) -> bool:
@@ -29,7 +28,7 @@ class Toolbox:
         function = self._functions.get(call.name)
         if function is None:
             # The actions of computer use are calls to functions that nobody has declared.
-            return call.name in self._declared_as_dicts or self._computer_use or not self._functions
+            return call.name in self._names or self._computer_use or not self._functions
         if function.manual:
             with contextlib.suppress(Exception):  # CHAT-9: `run` tells the model what is wrong.
                 function.bind(call.args)

@@ -47,7 +47,6 @@ def drive(
     session: Session,
     request: Request,
     turn: Turn,
-    before_request: Callable[[], None] | None = None,
     *,
     wait: Callable[[float], None] | None = None,
     scope: Scope | None = None,
@@ -61,8 +60,6 @@ def drive(
     try:
         while not turn.over:
             (wait or scope.sleep)(turn.wait)
-            if before_request is not None:
-                before_request()
             turn.begin()
             response = error = None
             try:

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._errors import APIError, GeminiError, InvalidRequest, NetworkError, ProtocolError, Redactor
-from .._request.encoding import Pieces, serialize
+from .._request.encoding import Body, serialize
 from .._request.endpoints import Endpoint, checked_credential
-from .._request.policy import Policy, call_policy
+from .._request.policy import Policy, answer_policy
 from .._request.prepare import secrets_in
 from .._rules.tables import Tables
 from .._turn.parsing import parse
@@ -87,10 +87,6 @@ class Session:
         self.scope.close()
         self.transport.close()
 
-    def sleep(self, seconds: float) -> None:
-        """Wait before a retry or a poll. `close` cuts it short, and the next request then fails."""
-        self.scope.sleep(seconds)
-
     @contextlib.contextmanager
     def through(self, transport: Any) -> Iterator[None]:
         """Send by way of another transport during the block, such as one that records."""
@@ -102,7 +98,8 @@ class Session:
 
     def policy(self, options: Mapping[str, Any]) -> Policy:
         """Return the retries and limits for a call that is not for an answer."""
-        return call_policy({**options, **self.endpoint.fixed_options})
+        options = {**options, **self.endpoint.fixed_options, "unary": True}
+        return answer_policy(options, long_decode=False)
 
     def redactor(self, options: Mapping[str, Any]) -> Redactor:
         """Return a redactor that knows the client's key, and the credentials in `options`."""
@@ -116,7 +113,7 @@ class Session:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        data: bytes | Pieces | None,
+        data: Body | None,
         policy: Policy,
         retries: Retries,
         redactor: Redactor,

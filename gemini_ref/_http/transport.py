@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import urllib3
 
 from .._errors import GeminiError, NetworkError, ProtocolError, Redactor
-from .._request.encoding import Pieces
+from .._request.encoding import Body
 from . import connection, environment
 from .connection import BLOCK, Trip
 from .waiting import Allowance
@@ -42,7 +42,7 @@ class Transport:
 
     def __init__(self) -> None:
         self._routes: dict[str, _Route] = {}
-        self._unread: set[Response] = set()  # The responses that have not been closed.
+        self._unread: set[Trip] = set()  # Those whose responses have not been closed.
         self._pid = os.getpid()
 
     def send(
@@ -50,7 +50,7 @@ class Transport:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes | Pieces | None,
+        body: Body | None,
         allowance: Allowance,
         redactor: Redactor,
     ) -> "Response":
@@ -61,8 +61,8 @@ class Transport:
         route = self._route(f"{scheme}//{netloc}")
         for secret in route.secrets:
             redactor.add(secret)
-        if isinstance(body, Pieces):  # urllib3 would send it in chunks, which not all servers take.
-            headers = {**headers, "content-length": str(len(body))}
+        if isinstance(body, list):  # urllib3 would send it in chunks, which not all servers take.
+            headers = {**headers, "content-length": str(sum(map(len, body)))}
 
         while True:
             trip = Trip(allowance, mark + query)
@@ -91,8 +91,8 @@ class Transport:
     def close(self) -> None:
         """Close idle connections, and hang up those of streams that nobody may be reading."""
         self._leave_parent()
-        for response in list(self._unread):
-            response.hang_up()
+        for trip in list(self._unread):
+            trip.sock.hang_up()
         self._close_pools()
 
     def _close_pools(self) -> None:
@@ -148,7 +148,7 @@ class Response:
         trip: Trip,
         peer: str,
         redactor: Redactor,
-        unread: "set[Response]",
+        unread: set[Trip],
     ) -> None:
         self.status = raw.status
         self.headers: Mapping[str, str] = raw.headers
@@ -159,7 +159,7 @@ class Response:
         self._encoding = raw.headers.get("content-encoding", "identity").lower()
         trip.sent = True  # It was answered, even if the server did not wait for all of it.
         self._unread = unread
-        unread.add(self)
+        unread.add(trip)
 
     def read(self) -> bytes:
         """Return whatever has arrived, waiting only if nothing has. At the end, return b""."""
@@ -184,11 +184,7 @@ class Response:
     def close(self) -> None:
         """Close the connection (LIMIT-5), unless it went back to its pool at the body's end."""
         self._raw.close()
-        self._unread.discard(self)
-
-    def hang_up(self) -> None:
-        """End the response from another thread, so that the server stops writing it."""
-        self._trip.sock.hang_up()
+        self._unread.discard(self._trip)
 
 
 def _explain(cause: BaseException, trip: Trip, peer: str, redactor: Redactor) -> GeminiError:

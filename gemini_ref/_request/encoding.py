@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import json
 import numbers
-from collections.abc import Iterator
 from typing import Any
 
 from .._errors import InvalidRequest
 from ..wire import Json
 from .media import MAX_REQUEST_BYTES, too_large
 
+Body = bytes | list[bytes | memoryview]  # A list is sent piece by piece, and so is never copied.
 _SLICE = 256 * 1024  # Characters. Longer media is written a slice at a time.
 _STAND_IN = "\udfff"  # For such media. No valid text holds this, since it is half of a pair.
 # The fields that lead from a message to its media, in both spellings.
@@ -32,22 +32,6 @@ to_json = json.JSONEncoder(
     check_circular=False,
     default=_plain_number,
 ).encode
-
-
-class Pieces:
-    """A body that is sent piece by piece, and so is never copied. `bytes()` joins it."""
-
-    def __init__(self, *pieces: bytes | memoryview) -> None:
-        self._pieces = pieces
-
-    def __iter__(self) -> Iterator[bytes | memoryview]:
-        return iter(self._pieces)
-
-    def __len__(self) -> int:
-        return sum(len(piece) for piece in self._pieces)
-
-    def __bytes__(self) -> bytes:
-        return b"".join(self._pieces)
 
 
 def serialize(body: Json) -> bytes:

@@ -27,10 +27,12 @@ class Endpoint:
     backend = "developer"
     location = "global"
     models_key = "models"  # The field that holds a page of the list of models.
+    catalogue_headers: Mapping[str, str] = {}  # Those that a request to `catalogue_url` needs.
     credential: str | Callable[[], str]
     origin: str  # The scheme, host and port of every URL.
     gateway: str  # How every URL starts: the origin, and any path before the API's own.
     was_given_loopback: bool  # The caller wrote a `base_url` on this machine.
+    fixed_options: Mapping[str, Any] = {}  # They hold whatever a call says.
 
     _is_token = False  # The credential is an OAuth2 token, and no API key.
     _path = ""  # What `base_url` has after `gateway`.
@@ -41,7 +43,6 @@ class Endpoint:
         address = urlsplit(url)
         self.origin = url.removesuffix(address.path)
         self.was_given_loopback = given and names.is_loopback(str(address.hostname))
-        self.fixed_options: Mapping[str, Any] = {}  # They hold whatever a call says.
 
     @property
     def base_url(self) -> str:
@@ -80,18 +81,14 @@ class Endpoint:
             return self._url("models")
         return self.model_url(model)
 
-    def catalogue_headers(self) -> dict[str, str]:
-        """Return the headers that a request to `catalogue_url` needs."""
-        return {}
-
-    def resource_name(self, collection: str, name: str) -> str:
+    def resource_name(self, collection: str, name: object) -> str:
         """Return the full name of a resource."""
         parent, resource_id = names.read_resource(collection, name)
         if parent is not None:  # URL-8
-            raise _on_vertex(name)
+            raise _on_vertex(f"{parent.path}/{collection}/{resource_id}")
         return f"{collection}/{resource_id}"
 
-    def resource_url(self, collection: str, name: str | None = None) -> str:
+    def resource_url(self, collection: str, name: object = None) -> str:
         """Return the URL of a collection, such as "cachedContents", or of one resource in it."""
         if name is None:
             return self._url(self._collection_name(collection))
@@ -184,6 +181,8 @@ class Vertex(Endpoint):
         self._parent = None
         if project is not None:
             self._parent = Parent(project, self.location)
+            if self._is_token:
+                self.catalogue_headers = {"x-goog-user-project": project}  # AUTH-5
         has_place_for_location = project is not None or (base_url and names.location_in(url))
         if api_key is not None and self.location != "global" and not has_place_for_location:
             raise InvalidRequest(
@@ -242,12 +241,7 @@ class Vertex(Endpoint):
         url = self._url(name[name.index("publishers/") :])
         return re.sub(rf"/{names.VERSION}/(?=publishers/)", "/v1beta1/", url)
 
-    def catalogue_headers(self) -> dict[str, str]:
-        if self._parent is None or not self._is_token:
-            return {}
-        return {"x-goog-user-project": self._parent.project}  # AUTH-5
-
-    def resource_name(self, collection: str, name: str) -> str:
+    def resource_name(self, collection: str, name: object) -> str:
         parent, resource_id = names.read_resource(collection, name)
         # URL-8: a full name is Google's own, and is followed as it stands.
         return f"{self._collection_name(collection, parent)}/{resource_id}"

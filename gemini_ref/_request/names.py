@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -66,6 +67,8 @@ def _read_model(model: str) -> ModelName:
 
 def read_resource(collection: str, name: object) -> tuple[Parent | None, str]:
     """Return the parent, if any, and the id of a resource. A file may be named by its URI."""
+    if isinstance(name, Mapping):  # The cache or the file itself, as the API describes it.
+        name = name.get("name")
     if isinstance(name, str):
         parent, rest = _split_parent(re.sub(r"^https?://.+?/v1[a-z0-9]*/", "", name))
         if match := re.fullmatch(rf"(?:{collection}/)?({_ID})", rest):

@@ -1,7 +1,6 @@
-"""The options of a call. `Options` gives the type, check, destination and default of each."""
+"""The options of a call. `Options` gives the type, check and destination of each."""
 
 import enum
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
@@ -21,9 +20,9 @@ _MAX_SECONDS = 1_000_000  # About 11 days. Sockets on some systems take nothing 
 class To(enum.Enum):
     """Where an option goes."""
 
-    BODY = enum.auto()  # To `wire.encode_request`, under the same name. That leaf checks it.
+    BODY = enum.auto()  # To `wire.encode_options`, under the same name. That leaf checks it.
     THINKING = enum.auto()  # To the thinking leaf, which checks it and makes `thinkingConfig`.
-    POLICY = enum.auto()  # To the field of `Policy` with the same name.
+    POLICY = enum.auto()  # To the field of `Policy` with the same name, which has its default.
     CLIENT = enum.auto()  # To `prepare.py` itself.
 
 
@@ -40,7 +39,6 @@ class Option(NamedTuple):
 
     to: To
     check: Check | None = None  # Without one, the value is checked at its destination.
-    default: Any = None
     alias_of: str | None = None
     rival: str | None = None  # An option that this one excludes, and replaces as a default.
 
@@ -100,21 +98,18 @@ class Options(TypedDict, total=False):
     include_thoughts: Annotated[bool | None, Option(To.THINKING, _FLAG)]
 
     headers: Annotated[Mapping[str, str] | None, Option(To.CLIENT)]
-    strict: Annotated[bool | None, Option(To.CLIENT, _FLAG, default=True)]
+    strict: Annotated[bool | None, Option(To.CLIENT, _FLAG)]
 
-    unary: Annotated[bool | None, Option(To.POLICY, _FLAG, default=False)]
-    timeout: Annotated[float | None, Option(To.POLICY, _SECONDS, default=1200)]
-    deadline: Annotated[float | None, Option(To.POLICY, _SECONDS, default=math.inf)]
-    max_retries: Annotated[int | None, Option(To.POLICY, _COUNT, default=2)]
-    backoff: Annotated[float | None, Option(To.POLICY, _PAUSE, default=1.0)]
-    retry_rate_limits: Annotated[bool | None, Option(To.POLICY, _FLAG, default=False)]
-    automatic_continuation: Annotated[bool | None, Option(To.POLICY, _FLAG, default=True)]
-    # The defaults of these three also depend on the call. See policy.py.
-    max_continuation_retries: Annotated[int | None, Option(To.POLICY, _COUNT, default=2)]
-    max_response_bytes: Annotated[int | None, Option(To.POLICY, _BYTES, default=64 * 1024 * 1024)]
-    delivery: Annotated[
-        Literal["committed", "live"] | None, Option(To.POLICY, _DELIVERY, default="live")
-    ]
+    unary: Annotated[bool | None, Option(To.POLICY, _FLAG)]
+    timeout: Annotated[float | None, Option(To.POLICY, _SECONDS)]
+    deadline: Annotated[float | None, Option(To.POLICY, _SECONDS)]
+    max_retries: Annotated[int | None, Option(To.POLICY, _COUNT)]
+    backoff: Annotated[float | None, Option(To.POLICY, _PAUSE)]
+    retry_rate_limits: Annotated[bool | None, Option(To.POLICY, _FLAG)]
+    automatic_continuation: Annotated[bool | None, Option(To.POLICY, _FLAG)]
+    max_continuation_retries: Annotated[int | None, Option(To.POLICY, _COUNT)]
+    max_response_bytes: Annotated[int | None, Option(To.POLICY, _BYTES)]
+    delivery: Annotated[Literal["committed", "live"] | None, Option(To.POLICY, _DELIVERY)]
 
 
 OPTIONS: dict[str, Option] = {
@@ -144,11 +139,6 @@ def body_options() -> frozenset[str]:
 def going_to(destination: To, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of `options` that have one destination."""
     return {name: value for name, value in options.items() if OPTIONS[name].to is destination}
-
-
-def value_of(name: str, options: Mapping[str, Any]) -> Any:
-    """Return the value of an option, which is its default if it is not among `options`."""
-    return options.get(name, OPTIONS[name].default)
 
 
 def combine(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from .._rules.tables import Tables
 from ..wire import Json, field
 from . import media, tool_entries
 from .contents import Target, fit
-from .encoding import Pieces, serialize
+from .encoding import Body, serialize
 from .endpoints import Endpoint
-from .options import To, going_to, value_of
+from .options import To, going_to
 from .policy import Policy, answer_policy
 
 _SERVER_TIMEOUT = 600  # Google's own default, in seconds.
@@ -35,12 +35,12 @@ class Request(NamedTuple):
     secrets: list[str]  # What the options hold that must stay out of errors and logs.
     head: Sequence[Json] = ()  # The answer's parts before `token`, if they are known.
 
-    def body_with(self, token: str | None) -> bytes | Pieces:
+    def body_with(self, token: str | None) -> Body:
         """Return the original bytes plus a token, so that hops differ in nothing else."""
         if token is None:
             return self.body
         addition = serialize({"continuationToken": token})
-        return Pieces(memoryview(self.body)[:-1], b"," + addition[1:])  # Two objects become one.
+        return [memoryview(self.body)[:-1], b"," + addition[1:]]  # Two objects become one.
 
 
 def messages_in(contents: object) -> list[Json]:
@@ -51,17 +51,10 @@ def messages_in(contents: object) -> list[Json]:
         raise InvalidRequest(str(error), option=error.option) from None
 
 
-def prepare(
-    endpoint: Endpoint, tables: Tables, model: str, contents: object, options: Mapping[str, Any]
-) -> Request:
-    """Return the request for an answer to `contents`. `options` come from `combine`."""
-    return request_for(endpoint, tables, model, messages_in(contents), options)
-
-
 def request_for(
     endpoint: Endpoint, tables: Tables, model: str, messages: list[Json], options: Mapping[str, Any]
 ) -> Request:
-    """Return the request for an answer to some messages, which have come from `messages_in`."""
+    """Return the request for an answer. `messages_in` and `combine` make the last two arguments."""
     url = endpoint.model_url(model)
     profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
     options = {**options, **endpoint.fixed_options}
@@ -84,7 +77,7 @@ def request_for(
 def check_options(
     endpoint: Endpoint, tables: Tables, model: str, options: Mapping[str, Any]
 ) -> None:
-    """Refuse a model or options that `prepare` would refuse whatever the contents."""
+    """Refuse a model or options that `request_for` would refuse whatever the contents."""
     endpoint.model_url(model)
     if options:
         serialize(body_for(endpoint, tables, model, [], options)[0])
@@ -93,7 +86,7 @@ def check_options(
 def prepare_count(
     endpoint: Endpoint, tables: Tables, model: str, contents: object, options: Mapping[str, Any]
 ) -> tuple[str, bytes]:
-    """Return the URL and body that count the tokens of what `prepare` would send (COUNT-4)."""
+    """Return the URL and body that count the tokens of the same request (COUNT-4)."""
     url = endpoint.model_url(model) + ":countTokens"
     fields, _ = body_for(endpoint, tables, model, messages_in(contents), options)
     serialize({**fields, "contents": []})  # Fields that are not counted must be sendable too.
@@ -125,7 +118,7 @@ def body_for(
         functions = tool_entries.functions_beside_computer_use(fields.get("tools", ()))
         target = Target(endpoint.backend == "vertex", profile.result_media, functions)
         fields = {"contents": fit(messages, target), **fields}
-    if value_of("strict", options):
+    if options.get("strict", True):
         from_level = "thinking_level" in options
         profiles.check(profile, fields, from_level=from_level, generates=generates)  # REQ-13
     return endpoint.adapt(fields)
@@ -138,13 +131,6 @@ def secrets_in(options: Mapping[str, Any], tools: Sequence[Any]) -> list[str]:
         if is_secret_header(name):
             secrets.append(value)
     return secrets
-
-
-def resource_name(resource: Any) -> Any:
-    """Accept a cache or a file, as the API describes it, in place of its name."""
-    if isinstance(resource, Mapping):
-        return resource.get("name")
-    return resource
 
 
 def _wire_arguments(
@@ -160,8 +146,8 @@ def _wire_arguments(
         converter = _schema.describer.describe(arguments["response_schema"])
         arguments["response_schema"] = converter.schema
     if "cached_content" in arguments:
-        name = resource_name(arguments["cached_content"])
-        arguments["cached_content"] = endpoint.resource_name("cachedContents", name)
+        cache = arguments["cached_content"]
+        arguments["cached_content"] = endpoint.resource_name("cachedContents", cache)
     if thinking := going_to(To.THINKING, options):
         arguments["thinking_config"] = lookup.thinking_config(
             model,

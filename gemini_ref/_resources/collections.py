@@ -18,7 +18,7 @@ from .._errors import APIError, InvalidRequest, NetworkError, ProtocolError
 from .._http.session import Session
 from .._request import prepare
 from .._request.encoding import serialize
-from .._request.options import combine, value_of
+from .._request.options import combine
 from .._rules import profiles
 from .._turn.status import api_error
 from ..wire import Json
@@ -80,7 +80,7 @@ class Models(_Collection):
     def _with_quota_project(self, call: Callable[[Mapping[str, Any]], _T]) -> _T:
         """AUTH-5: a user's token must name a project here, and some service accounts may not."""
         own = self._options.get("headers", {})
-        headers = {**self._session.endpoint.catalogue_headers(), **own}
+        headers = {**self._session.endpoint.catalogue_headers, **own}
         try:
             return call({**self._options, "headers": headers})
         except APIError as error:
@@ -112,7 +112,7 @@ class _Stored(_Collection):
         self._session.call("DELETE", self._url(name), None, self._options)
 
     def _url(self, name: Name) -> str:
-        return self._session.endpoint.resource_url(self._kind, prepare.resource_name(name) or "")
+        return self._session.endpoint.resource_url(self._kind, name or "")
 
 
 class Caches(_Stored):
@@ -146,7 +146,7 @@ class Caches(_Stored):
         endpoint, tables = self._session.endpoint, self._session.tables
         url, name = endpoint.resource_url(self._kind), endpoint.model_name(model)
         profile = profiles.profile(model, backend=endpoint.backend, tables=tables)
-        strict = value_of("strict", self._options)
+        strict = self._options.get("strict", True)
         if strict and not profile.explicit_cache:  # REQ-13
             raise InvalidRequest(
                 f"{profile.id} caches implicitly only; just send the content", option="strict"
@@ -232,7 +232,7 @@ class Files(_Stored):
                 )
                 late.timed_out, late.retryable = True, False
                 raise late
-            self._session.sleep(min(pause, expires - time.monotonic()))
+            self._session.scope.sleep(min(pause, expires - time.monotonic()))
             pause = min(pause * 2, 5)
             file = self.get(file)
         if file.get("state") == "FAILED":

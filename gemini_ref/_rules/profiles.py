@@ -94,11 +94,9 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
     facts = {fact: row[fact] for fact in Profile._fields if fact in row}
     facts |= {fact: tuple(value) for fact, value in facts.items() if isinstance(value, list)}
     found = unknown._replace(known=True, **facts)
-    refusing = [
-        fact for fact, lax in Profile._field_defaults.items() if getattr(found, fact) != lax
-    ]
-    doubtful -= _HARMLESS
-    return found._replace(unconfirmed=tuple(fact for fact in refusing if fact in doubtful))
+    lax, doubtful = Profile._field_defaults, doubtful - _HARMLESS
+    unconfirmed = [fact for fact in lax if fact in doubtful and getattr(found, fact) != lax[fact]]
+    return found._replace(unconfirmed=tuple(unconfirmed))
 
 
 def confirmed(model: Profile) -> Profile:

@@ -213,9 +213,8 @@ def _check_tiers(table: Table) -> None:
     _check_distinct("prices.tiers", spellings)
 
     # An exception for a real model whose rows were cut from the copy does no harm.
-    models = {
-        name for row in (*table["rows"], *BUNDLED["prices"]["rows"]) for name in row["models"]
-    }
+    rows = table["rows"] + BUNDLED["prices"]["rows"]
+    models = {name for row in rows for name in row["models"]}
     covered = []
     for index, rule in enumerate(table["tier_exceptions"]):
         where = f"prices.tier_exceptions[{index}]"

@@ -76,10 +76,7 @@ def bills_as_json(bill: Bill, discarded: Bill) -> Json:
         "location": terms.location,
         "tier": terms.tier,
         "model_version": bill.model_version,
-        "hosted_tools": list(bill.pricing_options["hosted_tools"]),
-        "search_queries": bill.pricing_options["search_queries"],
-        "maps_queries": bill.pricing_options["maps_queries"],
-        "answered": bill.pricing_options["answered"],
+        **copied(dict(bill.pricing_options)),
         "requests": copied(list(bill.requests)),
         "discarded_requests": copied(list(discarded.requests)),
     }

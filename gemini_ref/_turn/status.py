@@ -11,12 +11,6 @@ from .._rules.tables import BUNDLED, Tables
 from ..response import Json, ResponseError, objects
 
 _SECONDS = r"[0-9]{1,12}(\.[0-9]{1,9})?"
-# RETRY-5: how a 429 says that waiting a minute will not help. Money that has run out is named only
-# in the message. An ordinary rate limit mentions "billing" too, so that word proves nothing.
-_LASTING = (
-    r"\blimit: 0(?![0-9.]*[1-9])|per[ _-]?day|\bdaily\b|spend(ing)? cap|monthly spend|prepay"
-    r"|credits?\b.{0,20}\b(depleted|exhausted)|(insufficient|out of|no) (credits?|funds)"
-)
 
 
 def api_error(
@@ -29,8 +23,8 @@ def api_error(
 ) -> APIError:
     """Return the error that `document` describes: parsed JSON of any shape, or a body's text."""
     fields = redactor.scrub(_error_object(document))  # SECRET-2
-    # A table saved before it had this list takes the bundled one.
-    retried = tables["outcomes"].get("retried", BUNDLED["outcomes"]["retried"])
+    table = {**BUNDLED["outcomes"], **tables["outcomes"]}  # A caller's may have only `rows`.
+    retried = table["retried"]
     status = fields.get("status")
     if not isinstance(status, str):
         status = None
@@ -57,8 +51,8 @@ def api_error(
         error.retryable = any(row["status"] and row["status"] == status for row in retried)
     if code == 429:
         # A daily quota also comes with a delay of seconds, although it lasts until midnight.
-        lasting = has_zero_quota or re.search(_LASTING, f"{quotas} {message}", re.IGNORECASE)
-        error.rate_limited = not lasting
+        lasting = re.search(table["lasting"]["pattern"], f"{quotas} {message}", re.IGNORECASE)
+        error.rate_limited = not (has_zero_quota or lasting)  # RETRY-5
     return error
 
 

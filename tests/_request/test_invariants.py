@@ -22,7 +22,7 @@ class Sent(Exception):
 
 class NoNetwork:
     def send(self, method, url, headers, body, limits, redactor):
-        raise Sent(url, headers, bytes(body or b""))
+        raise Sent(url, headers, b"".join(body) if isinstance(body, list) else body or b"")
 
 
 def sent_by(client, call):

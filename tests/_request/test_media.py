@@ -47,7 +47,8 @@ def test_large_media_takes_no_more_memory_than_writing_it_once(gemini, client, m
         return peak
 
     def send_a_small_body(transport, method, url, headers, body, *rest):
-        sizes.append(len(body))  # The simulator's own copies would be counted too.
+        pieces = body if isinstance(body, list) else [body]
+        sizes.append(sum(map(len, pieces)))  # The simulator's own copies would be counted too.
         return send(transport, method, url, headers, small, *rest)
 
     send, sizes, small = Transport.send, [], json.dumps({"contents": [user("Hi")]}).encode()

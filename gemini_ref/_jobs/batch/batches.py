@@ -211,7 +211,7 @@ class Batches(Job[Any]):
         assert batch.name is not None
         pause = _SHORTEST_POLL
         while not (status := self._service.get(batch.name)).ended and time.monotonic() < deadline:
-            self._session.sleep(pause)
+            self._session.scope.sleep(pause)
             pause = min(2 * pause, 3)
         if status.ended:
             self._collect(batch, status)

@@ -150,7 +150,7 @@ class Sender:
         )
         if tries_again or code == 429:
             asked = min(getattr(error, "retry_after", None) or 0, _LONGEST_WAIT)
-            self._session.sleep(asked + self._policy.backoff * 2 ** min(part.retries + 1, 5))
+            self._session.scope.sleep(asked + self._policy.backoff * 2 ** min(part.retries + 1, 5))
         if tries_again:
             part.retries += 1
         elif code in (400, 413, 429):
@@ -199,7 +199,7 @@ class Sender:
                 self._service.files.get(batch.file)
                 self._withdraw(batch)
                 return None
-            self._session.sleep(patience / 12)
+            self._session.scope.sleep(patience / 12)
 
     def _withdraw(self, batch: Batch) -> None:
         self._rows.journal.end_batch(batch.label)

@@ -17,7 +17,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, SupportsBytes
+from typing import Any
 from urllib.parse import urlsplit
 
 from ..._errors import InvalidRequest, NetworkError, Redactor, is_secret_header
@@ -56,7 +56,7 @@ class Recorder:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: SupportsBytes | bytes | None,
+        body: bytes | list[bytes | memoryview] | None,
         limits: Any,
         redactor: Redactor,
     ) -> _Tee:
@@ -65,7 +65,8 @@ class Recorder:
         target = url
         if headers.get("x-goog-upload-command", "start") != "start":
             target = REPLAYED_UPLOAD
-        request = describe(method, target, bytes(body or b""))
+        data = b"".join(body) if isinstance(body, list) else body
+        request = describe(method, target, data or b"")
         for holder in _setups(request["body"]):
             if "tools" in holder:
                 holder["tools"] = self._without_secrets(holder["tools"])
