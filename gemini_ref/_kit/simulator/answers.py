@@ -7,7 +7,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -65,7 +65,7 @@ class Answer:
         """Return a copy of the parts, with text cut into the pieces that a stream brings."""
         pieces: list[Json] = []
         for part in self.parts:
-            if "text" in part and part.keys() <= {"text", "thought"}:
+            if _is_plain_text(part):
                 triples = _THREE_WORDS.findall(part["text"])
                 step = len(triples) // _MAX_PIECES + 1
                 for start in range(0, len(triples), step):
@@ -132,10 +132,7 @@ def frame(
         data = encode(items[-1])
     if end != "finish":
         data = data[: len(data) // 2]
-    response = document(None)
-    response.steps = [data]
-    response.end = end
-    return response
+    return replace(document(None), steps=[data], end=end)
 
 
 def _events(chunks: Iterable[Json], pause: float) -> Iterator[bytes | float]:
@@ -147,27 +144,23 @@ def _events(chunks: Iterable[Json], pause: float) -> Iterator[bytes | float]:
 
 def _joined(pieces: list[Json]) -> list[Json]:
     """Join a stream's pieces of text, as a unary answer has them: signed on the text itself."""
-    runs: list[list[Json]] = []
+    parts: list[Json] = []
     for piece in pieces:
-        previous = runs[-1][-1] if runs else {}
+        previous = parts[-1] if parts else {}
         continues = (
-            "text" in previous
-            and previous.keys() <= {"text", "thought"}
-            and "text" in piece
+            _is_plain_text(previous)
             and piece.get("thought") == previous.get("thought")
-            and (piece.keys() <= {"text", "thought"} or not piece["text"])
+            and (_is_plain_text(piece) or piece.get("text") == "")
         )
         if continues:
-            runs[-1].append(piece)
+            parts[-1] = {**piece, "text": previous["text"] + piece["text"]}
         else:
-            runs.append([piece])
-    parts = []
-    for run in runs:
-        part = dict(run[-1])
-        if len(run) > 1:
-            part["text"] = "".join(piece["text"] for piece in run)
-        parts.append(part)
+            parts.append(piece)
     return parts
+
+
+def _is_plain_text(part: Json) -> bool:
+    return "text" in part and part.keys() <= {"text", "thought"}
 
 
 def grounded(text: str, sources: Mapping[str, str]) -> Json:

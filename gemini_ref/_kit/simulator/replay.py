@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import difflib
 import json
 import os
 import threading
@@ -102,10 +103,8 @@ def _common_start(first: str, second: str) -> int:
 
 
 def _distance(first: str, second: str) -> float:
-    """Return 0 to 1: the share of two texts that lies between their common start and end."""
-    start = _common_start(first, second)
-    end = _common_start(first[start:][::-1], second[start:][::-1])
-    return 1 - (start + end) / max(len(first), len(second))
+    """Return 0 to 1: the share of characters that two texts do not have in common."""
+    return 1 - difflib.SequenceMatcher(None, first, second).quick_ratio()
 
 
 def _line(path: Path, recorded: str, sent: str) -> str:

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
 
+from ..._errors import printable
 from ..._rules.tables import spec_files
 from .call import Finding, Json
 from .server import path_text
 
 _RULE = re.compile(r"^- \*\*([A-Z]+-[0-9]+)\*\* \(.*?\) (.+(?:\n  .+)*)", re.MULTILINE)
-
-
-@dataclass
-class _Group:
-    refused: bool
-    requests: int = 0
-    places: dict[tuple[str, str], str] = field(default_factory=dict)  # Where each was first seen.
-    left_out: int = 0
 
 
 class Report:
@@ -29,25 +22,26 @@ class Report:
         self.requests = 0
         self.refused = 0
         self._max_places = max_places
-        self._groups: dict[str, _Group] = {}
+        # By rule: the requests that met it, its findings by place and reason, and those not kept.
+        self._requests: Counter[str] = Counter()
+        self._findings: dict[str, dict[tuple[str, str], Json]] = {}
+        self._left_out: Counter[str] = Counter()
 
-    def add(self, origin: str, findings: Iterable[Finding]) -> bool:
+    def add(self, origin: str, findings: Sequence[Finding]) -> bool:
         """Count one request, named by `origin`. Return whether it showed anything new."""
-        findings = list(findings)
         self.requests += 1
         self.refused += any(finding.refused for finding in findings)
-        for rule, refused in {finding.rule: finding.refused for finding in findings}.items():
-            self._groups.setdefault(rule, _Group(refused)).requests += 1
+        self._requests.update({finding.rule for finding in findings})
         news = False
         for finding in findings:
-            group = self._groups[finding.rule]
-            place = (path_text(finding.path), finding.reason)
-            if place in group.places:
+            kept = self._findings.setdefault(finding.rule, {})
+            where, reason = path_text(finding.path), finding.reason
+            if (where, reason) in kept:
                 continue
-            if len(group.places) == self._max_places:
-                group.left_out += 1
+            if len(kept) == self._max_places:
+                self._left_out[finding.rule] += 1
             else:
-                group.places[place] = origin
+                kept[where, reason] = {"where": where, "reason": reason, "first_in": origin}
                 news = True
         return news
 
@@ -55,23 +49,17 @@ class Report:
         """Return the report as data: refusals first, in the order of their rules."""
         page = spec_files("refusals.md").read_text("utf-8")
         texts = {rule: " ".join(text.split()) for rule, text in _RULE.findall(page)}
-        rules = []
-        for rule in sorted(self._groups, key=list(texts).index):
-            group = self._groups[rule]
-            findings = [
-                {"where": where, "reason": reason, "first_in": origin}
-                for (where, reason), origin in group.places.items()
-            ]
-            rules.append(
-                {
-                    "rule": rule,
-                    "effect": "refused" if group.refused else "ignored",
-                    "text": texts[rule],
-                    "requests": group.requests,
-                    "findings": findings,
-                    "left_out": group.left_out,
-                }
-            )
+        rules = [
+            {
+                "rule": rule,
+                "effect": "refused" if rule.startswith("REFUSE-") else "ignored",
+                "text": texts[rule],
+                "requests": self._requests[rule],
+                "findings": list(self._findings[rule].values()),
+                "left_out": self._left_out[rule],
+            }
+            for rule in sorted(self._findings, key=list(texts).index)
+        ]
         return {"format": 1, "requests": self.requests, "refused": self.refused, "rules": rules}
 
     def as_text(self) -> str:
@@ -87,7 +75,7 @@ class Report:
                 if self.requests > 1:
                     line += f" [{finding['first_in']}]"
                 # The line quotes a client's keys and values, which must not break it up.
-                lines.append("  " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+                lines.append("  " + printable(line))
             if group["left_out"]:
                 lines.append(f"  and {group['left_out']} more")
             lines += textwrap.wrap(
@@ -99,7 +87,7 @@ class Report:
                 break_on_hyphens=False,
             )
             lines.append("")
-        if self._groups:
+        if self._findings:
             lines.append(f"{_requests(self.requests)} checked; Google would refuse {self.refused}.")
         else:
             lines.append(f"{_requests(self.requests)} checked; nothing found.")

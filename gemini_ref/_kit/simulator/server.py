@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import http.server
-import io
 import json
-import math
 import socket
 import ssl
+import sys
 import threading
 import time
 import zlib
@@ -17,24 +16,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
-from .napping import NappingSocket
+from ..._rules.tables import BUNDLED
 
 _Server = TypeVar("_Server", bound="Server")
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
+_FOR_EVER = 1_000_000  # Seconds. Sockets on some systems take nothing much longer.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-_STATUSES = {
-    400: "INVALID_ARGUMENT",
-    401: "UNAUTHENTICATED",
-    402: "RESOURCE_EXHAUSTED",
-    403: "PERMISSION_DENIED",
-    404: "NOT_FOUND",
-    429: "RESOURCE_EXHAUSTED",
-    499: "CANCELLED",
-    500: "INTERNAL",
-    503: "UNAVAILABLE",
-    504: "DEADLINE_EXCEEDED",
-}
-
 
 Path = tuple[str | int, ...]  # The keys and indexes that lead to one value in a request's body.
 
@@ -79,7 +66,7 @@ class Request:
         In a tool loop it stays the question that started the loop.
         """
         for turn in reversed(self._turns()):
-            texts = [p["text"] for p in _objects(turn, "parts") if isinstance(p.get("text"), str)]
+            texts = [p["text"] for p in objects(turn, "parts") if isinstance(p.get("text"), str)]
             if texts and turn.get("role") != "model":
                 return "\n".join(texts)
         return ""
@@ -89,13 +76,13 @@ class Request:
         """The `functionResponse` objects in the last turn: empty, unless a tool has just run."""
         results = []
         for turn in self._turns()[-1:]:
-            for part in _objects(turn, "parts"):
-                results += _objects(part, "functionResponse") + _objects(part, "function_response")
+            for part in objects(turn, "parts"):
+                results += objects(part, "functionResponse") + objects(part, "function_response")
         return results
 
     def _turns(self) -> list[dict[str, Any]]:
-        wrapped = _objects(self.body, "generateContentRequest")  # As countTokens may send it.
-        return _objects(wrapped[0] if wrapped else self.body, "contents")
+        wrapped = objects(self.body, "generateContentRequest")  # As countTokens may send it.
+        return objects(wrapped[0] if wrapped else self.body, "contents")
 
     def _unpacked(self) -> bytes:
         if self.headers.get("content-encoding") != "gzip":
@@ -112,7 +99,7 @@ def _not_json(constant: str) -> None:
     raise ValueError(f"JSON has no {constant}")
 
 
-def _objects(parent: Any, name: str) -> list[dict[str, Any]]:
+def objects(parent: Any, name: str) -> list[dict[str, Any]]:
     """Return the objects in a field that holds one, a list of them, or anything else."""
     value = parent.get(name) if isinstance(parent, dict) else None
     items = value if isinstance(value, list) else [value]
@@ -180,7 +167,8 @@ def document(value: Any, status: int = 200, headers: dict[str, str] | None = Non
 
 def error_body(code: int, message: str) -> dict[str, Any]:
     """Return the body of an error (ERR-1)."""
-    return {"error": {"code": code, "message": message, "status": _STATUSES.get(code, "UNKNOWN")}}
+    status = BUNDLED["simulator"]["statuses"].get(str(code), "UNKNOWN")
+    return {"error": {"code": code, "message": message, "status": status}}
 
 
 def error_response(body: dict[str, Any], streamed: bool) -> Response:
@@ -212,7 +200,7 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
-        self._open: dict[threading.Thread, NappingSocket] = {}
+        self._open: dict[threading.Thread, socket.socket] = {}
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -230,11 +218,12 @@ class Server:
 
     def drop_connections(self) -> None:
         """Close every open connection, as a server does with idle ones."""
-        connections = self._open.copy()
-        for napping in connections.values():
-            napping.drop()
-        for thread in connections:
-            thread.join()
+        for thread, sock in self._open.copy().items():
+            with contextlib.suppress(OSError):  # The base class's method leaves TLS out of it.
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)
+            # On Windows that wakes no thread, which ends once the client has closed its end too.
+            if sys.platform != "win32":
+                thread.join()
 
     def __enter__(self: _Server) -> _Server:
         return self
@@ -283,27 +272,23 @@ class Server:
             if self._tls:
                 sock = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
             number += 1
-            napping = NappingSocket(sock)
-            thread = threading.Thread(target=self._serve, args=(napping, number), daemon=True)
-            self._open[thread] = napping
+            thread = threading.Thread(target=self._serve, args=(sock, number), daemon=True)
+            self._open[thread] = sock
             thread.start()
 
-    def _serve(self, napping: NappingSocket, number: int) -> None:
+    def _serve(self, sock: socket.socket, number: int) -> None:
         try:
-            with napping.sock, contextlib.suppress(OSError):
-                _Connection(napping, ("127.0.0.1", number), self)  # type: ignore[arg-type]
+            with sock, contextlib.suppress(OSError):
+                _ServerEnd(sock, ("127.0.0.1", number), self)  # type: ignore[arg-type]
         finally:
             del self._open[threading.current_thread()]
 
 
-class _Connection(http.server.BaseHTTPRequestHandler):
+class _ServerEnd(http.server.BaseHTTPRequestHandler):
     """Reads the requests of one connection, and writes their responses."""
 
     protocol_version = "HTTP/1.1"
     server: Any
-
-    def setup(self) -> None:
-        self.rfile, self.wfile = io.BufferedReader(self.request), self.request
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
@@ -372,12 +357,22 @@ class _Connection(http.server.BaseHTTPRequestHandler):
             self.wfile.write("\r\n".join([*lines, "", ""]).encode("latin-1"))
         for step in steps:
             if not isinstance(step, bytes):
-                self.request.pause(step)
+                self._pause(step)
             elif not chunked:
                 self.wfile.write(step)
             elif step:  # An empty chunk would end the body.
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(step), step))
         if response.end == "hang":
-            self.request.pause(math.inf)
+            self._pause(_FOR_EVER)
         elif response.end == "finish" and chunked:
             self.wfile.write(b"0\r\n\r\n")
+
+    def _pause(self, seconds: float) -> None:
+        """Wait, unless the client leaves. It has no other reason to make the socket readable."""
+        if seconds <= 0:
+            return
+        self.request.settimeout(min(seconds, _FOR_EVER))
+        with contextlib.suppress(TimeoutError):
+            self.request.recv(1)
+            raise ConnectionAbortedError
+        self.request.settimeout(None)

@@ -176,9 +176,7 @@ class Simulator(Server):
         _expect("steps", response.steps, Iterable)
         if isinstance(response.steps, (bytes, str)):
             raise TypeError("steps must be a list of bytes and pauses, such as [b'{}']")
-        if isinstance(
-            response.steps, Sequence
-        ):  # A generator cannot be looked at without using it.
+        if isinstance(response.steps, Sequence):  # To look at a generator would use it up.
             for step in response.steps:
                 _expect("each step", step, bytes, int, float)
         if response.framing not in ("chunked", "length", "close"):

@@ -17,10 +17,10 @@ from typing import Any
 from ..._rules.tables import BUNDLED
 from . import validate
 from .batches import Batches
+from .call import Json
 from .fields import normalize
-from .server import Refusal, Request, Response, document
+from .server import Refusal, Request, Response, document, objects
 from .tokens import count_tokens
-from .validate import Json
 
 _RESOURCE = re.compile(
     r"/v1\w*/(?P<parent>projects/[^/]+/locations/[^/]+/|publishers/google/)?"
@@ -38,7 +38,7 @@ class _Upload:
     file: Json
     received: int = 0
     digest: Any = field(default_factory=hashlib.sha256)
-    kept: bytearray | None = None
+    kept: bytearray = field(default_factory=bytearray)
     finished: bool = False
 
 
@@ -49,9 +49,8 @@ class Store:
         self.caches: dict[str, Json] = {}  # By name, as the API describes them.
         self.cache_bodies: dict[str, Json] = {}  # What each was created with.
         self.files: dict[str, Json] = {}
-        self._lines: dict[str, bytes] = {}  # The content of the files that hold JSON.
         self.batches = Batches(generate, self._read_lines)
-        self._uploads: dict[str, _Upload] = {}
+        self._uploads: dict[str, _Upload] = {}  # By the name of their file.
         self._numbers = itertools.count(1)
 
     def respond(self, request: Request, url: str) -> Response:
@@ -68,41 +67,41 @@ class Store:
         if not match or (match["parent"] and match["collection"] == "files"):  # Vertex has none.
             raise _no_method(request)
         validate.check_credentials(request)
-        vertex = bool(match["parent"])
-        prefix = f"{match['parent'] or ''}{match['collection']}/"
-        name = prefix + match["id"] if match["id"] else None
-        if match["collection"] == "cachedContents":
-            return self._about_caches(request, prefix, name, vertex)
-        if match["collection"] == "files":
-            return self._about_files(request, name)
-        return _about_models(request, prefix, name, vertex)
+        collection, vertex = match["collection"], bool(match["parent"])
+        prefix = f"{match['parent'] or ''}{collection}/"
+        kept = {"cachedContents": self.caches, "files": self.files}
+        items = kept[collection] if collection in kept else _models(prefix)
 
-    # Caches
-
-    def _about_caches(
-        self, request: Request, prefix: str, name: str | None, vertex: bool
-    ) -> Response:
-        if name is None and request.method == "GET":
-            ours = [cache for key, cache in self.caches.items() if key.startswith(prefix)]
-            return _page(request, "cachedContents", ours)
-        if name is None and request.method == "POST":
-            return document(self._create_cache(request, prefix, vertex))
-        if name is None:
+        if match["id"] is None:
+            if request.method == "GET":
+                key = "publisherModels" if vertex and collection == "models" else collection
+                ours = [item for name, item in items.items() if name.startswith(prefix)]
+                return _page(request, key, ours)
+            if request.method == "POST" and collection == "cachedContents":
+                return document(self._create_cache(request, prefix, vertex))
             raise _no_method(request)
-        if name not in self.caches:
-            raise missing(name, plainly=vertex)
-        if request.method == "DELETE":
-            del self.caches[name]
+
+        # This is why the file of a batch's results can be downloaded, but not got or deleted.
+        if collection == "files" and len(match["id"]) > _MAX_FILE_ID:
+            raise Refusal(f"A file's id cannot have more than {_MAX_FILE_ID} characters.")
+        name = prefix + match["id"]
+        if name not in items:
+            raise missing(name, plainly=vertex or collection == "models")
+        if request.method == "DELETE" and collection in kept:
+            del items[name]
             self.cache_bodies.pop(name, None)
+            self._uploads.pop(name, None)
             return document({})
-        if request.method == "PATCH":
+        if request.method == "PATCH" and collection == "cachedContents":
             body = normalize(request.body, "CachedContent", "developer")
             if not body or body.keys() - {"ttl", "expireTime", "name"}:
                 raise Refusal("Only the expiry of a cache can change.")
-            self.caches[name]["expireTime"] = _expiry(body)
+            items[name]["expireTime"] = _expiry(body)
         elif request.method != "GET":
             raise _no_method(request)
-        return document(self.caches[name])
+        if collection == "files":
+            items[name]["state"] = "ACTIVE"  # Processing lasts until the file is first asked for.
+        return document(items[name])
 
     def _create_cache(self, request: Request, prefix: str, vertex: bool) -> Json:
         backend, model_prefix = ("vertex", "projects/") if vertex else ("developer", "models/")
@@ -122,61 +121,33 @@ class Store:
         self.cache_bodies[name] = body
         return self.caches[name]
 
-    # Files
-
-    def _about_files(self, request: Request, name: str | None) -> Response:
-        if name is None and request.method == "GET":
-            return _page(request, "files", list(self.files.values()))
-        if name is None:
-            raise _no_method(request)
-        # This is why the file of a batch's results can be downloaded, but not got or deleted.
-        if len(name.removeprefix("files/")) > _MAX_FILE_ID:
-            raise Refusal(f"A file's id cannot have more than {_MAX_FILE_ID} characters.")
-        if name not in self.files:
-            raise missing(name, plainly=False)
-        if request.method == "DELETE":
-            del self.files[name]
-            self._lines.pop(name, None)
-            return document({})
-        if request.method != "GET":
-            raise _no_method(request)
-        self.files[name]["state"] = "ACTIVE"  # Processing lasts until the file is first asked for.
-        return document(self.files[name])
-
     def _read_lines(self, name: str) -> bytes:
         if name not in self.files:
             raise missing(name, plainly=False)
-        return self._lines.get(name, b"")
+        return bytes(self._uploads[name].kept)
 
     def _start_upload(self, request: Request, url: str) -> Response:
         size = request.headers.get("x-goog-upload-header-content-length", "")
         if request.headers.get("x-goog-upload-command") != "start" or not size.isdecimal():
             raise Refusal("An upload starts with the start command and the content's length.")
-        display_name = ""
-        if isinstance(request.body, dict) and isinstance(request.body.get("file"), dict):
-            described = request.body["file"]
-            display_name = described.get("displayName") or described.get("display_name", "")
+        described = next(iter(objects(request.body, "file")), {})
         key = f"file{next(self._numbers)}"
         mime_type = request.headers.get("x-goog-upload-header-content-type", "")
-        upload = self._uploads[key] = _Upload(
-            {
-                "name": f"files/{key}",
-                "displayName": display_name,
-                "mimeType": mime_type,
-                "sizeBytes": size,
-                "uri": f"{url}/v1beta/files/{key}",
-                "state": "PROCESSING",
-            }
-        )
-        if "json" in mime_type:
-            upload.file["state"] = "ACTIVE"  # There is nothing to process.
-            upload.kept = bytearray()
+        file = {
+            "name": f"files/{key}",
+            "displayName": described.get("displayName") or described.get("display_name", ""),
+            "mimeType": mime_type,
+            "sizeBytes": size,
+            "uri": f"{url}/v1beta/files/{key}",
+            "state": "ACTIVE" if "json" in mime_type else "PROCESSING",  # JSON needs no processing.
+        }
+        self._uploads[file["name"]] = _Upload(file)
         location = f"{url}{request.path}?upload_id={key}"
         return Response(headers={"x-goog-upload-url": location, "x-goog-upload-status": "active"})
 
     def _receive(self, request: Request) -> Response:
         """Take a piece of an upload, or the question of how much has arrived."""
-        upload = self._uploads.get(request.query["upload_id"])
+        upload = self._uploads.get(f"files/{request.query['upload_id']}")
         if upload is None:
             raise Refusal("There is no such upload.", 404)
         command = request.headers.get("x-goog-upload-command", "")
@@ -199,7 +170,7 @@ class Store:
             raise Refusal("The piece has the wrong size.")
         upload.received = total
         upload.digest.update(request.data)
-        if upload.kept is not None:
+        if "json" in upload.file["mimeType"]:
             upload.kept += request.data
         if not last:
             return
@@ -207,8 +178,6 @@ class Store:
         # Google encodes the digest's hexadecimal text, not its bytes.
         upload.file["sha256Hash"] = base64.b64encode(upload.digest.hexdigest().encode()).decode()
         self.files[upload.file["name"]] = upload.file
-        if upload.kept is not None:
-            self._lines[upload.file["name"]], upload.kept = bytes(upload.kept), None
 
 
 def missing(name: str, plainly: bool) -> Refusal:
@@ -223,10 +192,8 @@ def _no_method(request: Request) -> Refusal:
     return Refusal(f"There is no method at {request.method} {request.path}.", 404)
 
 
-def _about_models(request: Request, prefix: str, name: str | None, vertex: bool) -> Response:
-    if request.method != "GET":
-        raise _no_method(request)
-    models = {
+def _models(prefix: str) -> dict[str, Json]:
+    return {
         prefix + row["id"]: {
             "name": prefix + row["id"],
             "inputTokenLimit": row["input_limit"],
@@ -235,11 +202,6 @@ def _about_models(request: Request, prefix: str, name: str | None, vertex: bool)
         }
         for row in BUNDLED["models"]["rows"]
     }
-    if name is None:
-        return _page(request, "publisherModels" if vertex else "models", list(models.values()))
-    if name not in models:
-        raise missing(name, plainly=True)
-    return document(models[name])
 
 
 def _page(request: Request, key: str, items: list[Json]) -> Response:

@@ -46,11 +46,9 @@ def read_call(request: Request) -> Call:
 
 
 def examine(request: Request) -> tuple[Call, list[Finding]]:
-    """Return the call that `request` makes, and all findings. Raise `Refusal` if it is no call."""
+    """Return the call that `request` makes, and all findings. It must pass `is_call`."""
     match = _CALL.fullmatch(request.path)
-    if not match or request.method != "POST":
-        reason = f"There is no method at {request.method} {request.path}."
-        raise Finding("REFUSE-1", (), reason, 404).refusal()
+    assert match, "ask is_call first"
     backend = "vertex" if match["vertex"] else "developer"
     model = unquote(match["model"])
     sse = match["method"] == "streamGenerateContent" and _parameter(request, "alt") == "sse"
