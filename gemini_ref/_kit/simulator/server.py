@@ -7,7 +7,6 @@ import http.server
 import json
 import socket
 import ssl
-import sys
 import threading
 import time
 import zlib
@@ -200,7 +199,8 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
-        self._open: dict[threading.Thread, socket.socket] = {}
+        # Each open connection, with a lock that its thread holds while the handler runs.
+        self._open: dict[socket.socket, threading.Lock] = {}
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -218,12 +218,12 @@ class Server:
 
     def drop_connections(self) -> None:
         """Close every open connection, as a server does with idle ones."""
-        for thread, sock in self._open.copy().items():
-            with contextlib.suppress(OSError):  # The base class's method leaves TLS out of it.
+        for sock, handling in self._open.copy().items():
+            # Its thread is not waited for: on Windows, it wakes only once the client has closed.
+            with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
-            # On Windows that wakes no thread, which ends once the client has closed its end too.
-            if sys.platform != "win32":
-                thread.join()
+            with handling:
+                pass  # A handler that is still running may yet raise.
 
     def __enter__(self: _Server) -> _Server:
         return self
@@ -272,16 +272,15 @@ class Server:
             if self._tls:
                 sock = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
             number += 1
-            thread = threading.Thread(target=self._serve, args=(sock, number), daemon=True)
-            self._open[thread] = sock
-            thread.start()
+            self._open[sock] = threading.Lock()
+            threading.Thread(target=self._serve, args=(sock, number), daemon=True).start()
 
     def _serve(self, sock: socket.socket, number: int) -> None:
         try:
             with sock, contextlib.suppress(OSError):
                 _ServerEnd(sock, ("127.0.0.1", number), self)  # type: ignore[arg-type]
         finally:
-            del self._open[threading.current_thread()]
+            del self._open[sock]
 
 
 class _ServerEnd(http.server.BaseHTTPRequestHandler):
@@ -301,7 +300,8 @@ class _ServerEnd(http.server.BaseHTTPRequestHandler):
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(self.command, self.path, headers, data, self.client_address[1])
-        response = self.server.respond(request)
+        with self.server._open[self.request]:
+            response = self.server.respond(request)
         try:
             self._write(response)
         except OSError:

@@ -167,6 +167,27 @@ def test_any_handlers_mistake_fails_the_block(handler):
         client.generate(FLASH, "Hi")
 
 
+def test_closing_waits_for_a_function_that_the_client_has_given_up_on():
+    def late(request):
+        entered.set()
+        client.close()
+        assert closing.wait(30)
+        threading.Event().wait(0.1)  # A `close` that does not wait has ended by now.
+        raise KeyError
+
+    def ask():
+        with pytest.raises(g.GeminiError):
+            client.generate(FLASH, "Hi", max_retries=0)
+
+    entered, closing = threading.Event(), threading.Event()
+    with ThreadPoolExecutor() as pool, pytest.raises(KeyError), Simulator() as gemini:
+        client = gemini.client()
+        gemini.answer_with(late)
+        pool.submit(ask)
+        assert entered.wait(30)
+        closing.set()
+
+
 APPLICATION = """
 import contextlib, gemini_ref as g
 
