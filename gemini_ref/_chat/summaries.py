@@ -122,15 +122,9 @@ def _message(role: str, text: str) -> Json:
     return {"role": role, "parts": [{"text": text}]}
 
 
-def _fingerprint(history: list[Json], length: int) -> int:
-    """Return a number by which the first `length` messages are known again after a reload."""
-    return hash((length, repr(history[max(length - 2, 0) : length])))
-
-
-class _Failure(NamedTuple):
-    length: int  # Of the history when the summary failed.
-    fingerprint: int
-    pause: int  # Messages to wait before the next try.
+def _mark(history: list[Json], length: int) -> tuple[int, int]:
+    """Return that by which the first `length` messages are known again after a reload."""
+    return length, hash(repr(history[max(length - 2, 0) : length]))
 
 
 class FailedSummaries:
@@ -141,19 +135,16 @@ class FailedSummaries:
     """
 
     def __init__(self) -> None:
-        self._failures: collections.deque[_Failure] = collections.deque(maxlen=1000)
+        self._marks: collections.deque[tuple[int, int]] = collections.deque(maxlen=1000)
 
     def note(self, history: list[Json]) -> None:
-        earlier = self._latest(history)
-        pause = _FIRST_PAUSE if earlier is None else 2 * earlier.pause
-        self._failures.append(_Failure(len(history), _fingerprint(history, len(history)), pause))
+        self._marks.append(_mark(history, len(history)))
 
     def too_soon(self, history: list[Json]) -> bool:
-        earlier = self._latest(history)
-        return earlier is not None and len(history) < earlier.length + earlier.pause
-
-    def _latest(self, history: list[Json]) -> _Failure | None:
-        failures = list(self._failures)  # Another thread may add to it.
-        lengths = {failure.length for failure in failures if failure.length <= len(history)}
-        ours = {(length, _fingerprint(history, length)) for length in lengths}
-        return next((f for f in reversed(failures) if (f.length, f.fingerprint) in ours), None)
+        marks = set(self._marks)  # Another thread may add to it.
+        lengths = {length for length, _ in marks if length <= len(history)}
+        failed_at = [length for length in lengths if _mark(history, length) in marks]
+        if not failed_at:
+            return False
+        pause: int = _FIRST_PAUSE * 2 ** (len(failed_at) - 1)
+        return len(history) < max(failed_at) + pause

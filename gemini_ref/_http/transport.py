@@ -58,7 +58,8 @@ class Transport:
         self._leave_parent()
         scheme, _, netloc, path = url.split("/", 3)
         path, mark, query = path.partition("?")
-        route = self._route(f"{scheme}//{netloc}")
+        origin, routes = f"{scheme}//{netloc}", self._routes
+        route = routes.get(origin) or routes.setdefault(origin, _new_route(origin))
         for secret in route.secrets:
             redactor.add(secret)
         if isinstance(body, list):  # urllib3 would send it in chunks, which not all servers take.
@@ -107,36 +108,31 @@ class Transport:
             self._unread = set()
             self._pid = os.getpid()
 
-    def _route(self, origin: str) -> _Route:
-        routes = self._routes
-        if origin not in routes:
-            routes.setdefault(origin, self._new_route(origin))
-        return routes[origin]
 
-    def _new_route(self, origin: str) -> _Route:
-        address = urlsplit(origin)
-        host = str(address.hostname)
-        port = address.port or urllib3.connection.port_by_scheme[address.scheme]
-        proxy = environment.proxy_for(address.scheme, host, port)
-        settings: dict[str, Any] = {"retries": _NO_RETRIES, "timeout": _CONNECT_SECONDS}
-        if origin.startswith("https:") or (proxy and proxy.url.startswith("https:")):
-            settings["ssl_context"] = environment.tls_context()
+def _new_route(origin: str) -> _Route:
+    address = urlsplit(origin)
+    host = str(address.hostname)
+    port = address.port or urllib3.connection.port_by_scheme[address.scheme]
+    proxy = environment.proxy_for(address.scheme, host, port)
+    settings: dict[str, Any] = {"retries": _NO_RETRIES, "timeout": _CONNECT_SECONDS}
+    if origin.startswith("https:") or (proxy and proxy.url.startswith("https:")):
+        settings["ssl_context"] = environment.tls_context()
 
-        peer, prefix, secrets = f"{host}:{port}", "", []
-        if proxy is None:
-            manager = urllib3.PoolManager(**settings)
-        else:
-            tls = settings.get("ssl_context")
-            manager = urllib3.ProxyManager(
-                proxy.url, proxy_headers=proxy.headers, proxy_ssl_context=tls, **settings
-            )
-            peer, secrets = f"{peer} through the proxy {proxy.url}", proxy.secrets
-            if address.scheme == "http":
-                prefix = origin
-        manager.pool_classes_by_scheme = connection.POOL_CLASSES
-        # Asking the manager once, and then its pool, saves parsing the URL for each request.
-        pool = manager.connection_from_host(host, port, address.scheme)
-        return _Route(pool, peer, prefix, secrets)
+    peer, prefix, secrets = f"{host}:{port}", "", []
+    if proxy is None:
+        manager = urllib3.PoolManager(**settings)
+    else:
+        tls = settings.get("ssl_context")
+        manager = urllib3.ProxyManager(
+            proxy.url, proxy_headers=proxy.headers, proxy_ssl_context=tls, **settings
+        )
+        peer, secrets = f"{peer} through the proxy {proxy.url}", proxy.secrets
+        if address.scheme == "http":
+            prefix = origin
+    manager.pool_classes_by_scheme = connection.POOL_CLASSES
+    # Asking the manager once, and then its pool, saves parsing the URL for each request.
+    pool = manager.connection_from_host(host, port, address.scheme)
+    return _Route(pool, peer, prefix, secrets)
 
 
 class Response:

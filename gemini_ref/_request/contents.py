@@ -103,7 +103,8 @@ def _without_unfit_media(result: Json, target: Target) -> tuple[Json, list[Json]
     kept, moved, moved_names = [], [], []
     for number, part in enumerate(attached, 1):
         media = field(part, "inlineData") or field(part, "fileData")
-        if not isinstance(media, dict) or _may_stay(media, target):
+        mime_type = str(field(media, "mimeType")).partition(";")[0].strip().lower()
+        if not isinstance(media, dict) or mime_type in target.result_media:
             kept.append(part)
             continue
         name = field(media, "displayName") or f"attachment {number}"
@@ -119,11 +120,6 @@ def _without_unfit_media(result: Json, target: Target) -> tuple[Json, list[Json]
     if kept:
         result["parts"] = kept
     return result, moved
-
-
-def _may_stay(media: Json, target: Target) -> bool:
-    mime_type = str(field(media, "mimeType")).partition(";")[0].strip().lower()
-    return mime_type in target.result_media
 
 
 def _without_references(value: Any, names: list[str]) -> Any:

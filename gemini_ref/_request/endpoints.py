@@ -84,9 +84,8 @@ class Endpoint:
     def resource_name(self, collection: str, name: object) -> str:
         """Return the full name of a resource."""
         parent, resource_id = names.read_resource(collection, name)
-        if parent is not None:  # URL-8
-            raise _on_vertex(f"{parent.path}/{collection}/{resource_id}")
-        return f"{collection}/{resource_id}"
+        # URL-8: a full name is Google's own, and is followed as it stands.
+        return f"{self._collection_name(collection, parent)}/{resource_id}"
 
     def resource_url(self, collection: str, name: object = None) -> str:
         """Return the URL of a collection, such as "cachedContents", or of one resource in it."""
@@ -109,7 +108,9 @@ class Endpoint:
         """Return a body with its options as this back end takes them, and the headers it needs."""
         return body, {}
 
-    def _collection_name(self, collection: str) -> str:
+    def _collection_name(self, collection: str, parent: Parent | None = None) -> str:
+        if parent is not None:  # URL-8
+            raise _on_vertex(_under(parent, collection))
         return collection
 
     def _url(self, name: str) -> str:
@@ -240,11 +241,6 @@ class Vertex(Endpoint):
         # The publishers' models belong to no project, and only v1beta1 lists them.
         url = self._url(name[name.index("publishers/") :])
         return re.sub(rf"/{names.VERSION}/(?=publishers/)", "/v1beta1/", url)
-
-    def resource_name(self, collection: str, name: object) -> str:
-        parent, resource_id = names.read_resource(collection, name)
-        # URL-8: a full name is Google's own, and is followed as it stands.
-        return f"{self._collection_name(collection, parent)}/{resource_id}"
 
     def count_body(self, model: str, body: Json) -> Json:
         if field(body, "cachedContent") is not None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..response import Json, objects
 
-_SLACK_BEFORE, _SLACK_AFTER = 16, 200  # Characters around its place where a quote is sought first.
+_SLACK_BEFORE, _SLACK_AFTER = 16, 200  # Characters around its place where a quote is sought.
 _MAX_FAILED_SEARCHES = 32  # Of the whole answer. Unbounded, they would take quadratic time.
 
 
@@ -61,45 +61,31 @@ def located(text: str, candidate: Json) -> list[Citation]:
         return []
     offsets = [_offset(span, key) for span, _ in spans for key in ("startIndex", "endIndex")]
     position = _positions(text, offsets)
-    finder = _QuoteFinder(text)
     found = []
+    drift = 0  # How far off the last quote was. The next is probably off by as much.
+    misses = 0
     for span, used in spans:
         start, end = position[_offset(span, "startIndex")], position[_offset(span, "endIndex")]
-        quote = span.get("text")
-        if (
-            isinstance(quote, str)
-            and quote
-            and (end - start != len(quote) or text[start:end] != quote)
-        ):
-            start = finder.find(quote, start)  # Where the two disagree, the quote is believed.
-            end = start + len(quote)
-        if 0 <= start < end:
+        quote = span.get("text") or None
+        # Where the two disagree, as in the rest of a resumed answer, the quote is believed.
+        if isinstance(quote, str) and (end - start != len(quote) or text[start:end] != quote):
+            at = _find(text, quote, max(start + drift, 0), anywhere=misses < _MAX_FAILED_SEARCHES)
+            if at < 0:
+                misses += 1
+                continue
+            drift, start, end = at - start, at, at + len(quote)
+        if start < end:
             found.append(Citation(start, end, text[start:end], used))
     return found
 
 
-class _QuoteFinder:
-    """Finds quotes that are not at their stated offsets, as in the rest of a resumed answer."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._drift = 0  # How far off the last quote was. The next is probably off by as much.
-        self._failed_searches = 0
-
-    def find(self, quote: str, stated: int) -> int:
-        """Return where the quote starts, or -1."""
-        expected = max(stated + self._drift, 0)
-        nearby = max(expected - _SLACK_BEFORE, 0), expected + len(quote) + _SLACK_AFTER
-        start = self._text.find(quote, *nearby)
-        if start < 0 and self._failed_searches < _MAX_FAILED_SEARCHES:
-            start = self._text.find(quote, expected)
-            if start < 0:
-                start = self._text.find(quote)
-            if start < 0:
-                self._failed_searches += 1
-        if start >= 0:
-            self._drift = start - stated
-        return start
+def _find(text: str, quote: str, expected: int, *, anywhere: bool) -> int:
+    """Return where a quote starts, or -1. The first from about its expected place is meant."""
+    first = max(expected - _SLACK_BEFORE, 0)
+    if not anywhere:
+        return text.find(quote, first, expected + len(quote) + _SLACK_AFTER)
+    start = text.find(quote, first)
+    return start if start >= 0 else text.find(quote)
 
 
 def _spans(candidate: Json) -> list[tuple[Json, tuple[Source, ...]]]:

@@ -25,20 +25,8 @@ class StreamReader:
         self._redactor = redactor
         self._opening: bytes | None = b""  # The start of the body, until there has been an event.
 
-    def read(self, data: bytes) -> Iterator[Any]:
-        """Take a piece of the body."""
-        return self._chunks(data)
-
-    def end(self, dropped: bool) -> Iterator[Any]:
-        """Take the end of the body. A whole last event counts, `dropped` connection or not."""
-        yield from self._chunks(None)
-        if self._opening is not None:  # END-6: perhaps a gateway's page.
-            opening = self._opening.lstrip(b"\xef\xbb\xbf \t\r\n")
-            if not any(start.startswith(opening[: len(start)]) for start in _SSE_STARTS):
-                excerpt = self._redactor.excerpt(opening.decode("utf-8", "replace"))
-                raise ProtocolError(f"the response is not an event stream: {excerpt}")
-
-    def _chunks(self, data: bytes | None) -> Iterator[Any]:
+    def read(self, data: bytes | None) -> Iterator[Any]:
+        """Take a piece of the body, or None after the last."""
         try:
             events = self._decoder.close() if data is None else self._decoder.feed(data)
         except sse.SSEError as error:
@@ -59,6 +47,15 @@ class StreamReader:
                 yield from value
             else:
                 yield value
+
+    def end(self, dropped: bool) -> Iterator[Any]:
+        """Take the end of the body. A whole last event counts, `dropped` connection or not."""
+        yield from self.read(None)
+        if self._opening is not None:  # END-6: perhaps a gateway's page.
+            opening = self._opening.lstrip(b"\xef\xbb\xbf \t\r\n")
+            if not any(start.startswith(opening[: len(start)]) for start in _SSE_STARTS):
+                excerpt = self._redactor.excerpt(opening.decode("utf-8", "replace"))
+                raise ProtocolError(f"the response is not an event stream: {excerpt}")
 
 
 class UnaryReader:

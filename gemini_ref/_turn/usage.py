@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from .. import pricing
 
 Counts = Mapping[str, Any]  # One request's usageMetadata.
-_BESIDE_PROMPT = ("candidatesTokenCount", "thoughtsTokenCount", "toolUsePromptTokenCount")
 
 
 class Usage(NamedTuple):
@@ -49,13 +48,13 @@ def summed(requests: Sequence[Counts]) -> Usage:
         return Usage()
     prompts = cached = output = reasoning = tool_use = total = 0
     for counts in requests:
-        prompt = _prompt(counts)
+        prompt, fed_back = _prompt(counts), counts.get("toolUsePromptTokenCount") or 0
         prompts += prompt
         cached += counts.get("cachedContentTokenCount") or 0
         output += counts.get("candidatesTokenCount") or 0
         reasoning += counts.get("thoughtsTokenCount") or 0
-        tool_use += counts.get("toolUsePromptTokenCount") or 0
-        total += counts.get("totalTokenCount") or prompt + _beside_prompt(counts)  # USAGE-2
+        tool_use += fed_back
+        total += counts.get("totalTokenCount") or prompt + generated(counts) + fed_back  # USAGE-2
     first = _prompt(requests[0])
     context = first + output + reasoning  # LONG-14
     return Usage(prompts, cached, output, reasoning, tool_use, total, first, context)
@@ -70,7 +69,7 @@ def excess(later: Counts, earlier: Counts) -> dict[str, Any]:
     """Return what one request reported beyond an earlier report of its own."""
     extra = {name: later[name] for name in ("serviceTier", "trafficType") if name in later}
     extra["promptTokenCount"] = max(_prompt(later) - _prompt(earlier), 0)
-    for name in _BESIDE_PROMPT:
+    for name in ("candidatesTokenCount", "thoughtsTokenCount", "toolUsePromptTokenCount"):
         extra[name] = max((later.get(name) or 0) - (earlier.get(name) or 0), 0)
     return extra
 
@@ -78,7 +77,3 @@ def excess(later: Counts, earlier: Counts) -> dict[str, Any]:
 def _prompt(counts: Counts) -> int:
     reported: int | None = counts.get("promptTokenCount")
     return reported or pricing.prompt_tokens(counts)  # USAGE-3
-
-
-def _beside_prompt(counts: Counts) -> int:
-    return sum(counts.get(name) or 0 for name in _BESIDE_PROMPT)
