@@ -35,14 +35,14 @@ def _run(words: list[str]) -> int:
         with _ending_signals_raised():
             args = build_parser(only=command).parse_args(words)
             wants_json = getattr(args, "json", False) is True
-            terminal.set_quiet(getattr(args, "quiet", False))
+            terminal.quiet = getattr(args, "quiet", False)
             status: int = args.run(args)
             terminal.end_output()  # Whatever is still buffered must fail here, not at exit.
             return status
     except (GeminiError, OSError, KeyboardInterrupt) as error:
         if not isinstance(error, (KeyboardInterrupt, BrokenPipeError)):
             terminal.complain(failures.message(error))
-        if wants_json and not terminal.has_written():
+        if wants_json and not terminal.has_written:
             _print_failure(command, error)
         with contextlib.suppress(OSError):
             terminal.end_output()

@@ -12,26 +12,17 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from .._client import Client
 from .._errors import InvalidRequest
 from .._request import media
+from .._rules.tables import BUNDLED
 from ..wire import Json
 from . import _terminal as terminal
 from ._arguments import STANDARD_INPUT, Attachment, is_uri
 
 _UPLOAD_ABOVE = 15_000_000  # Bytes of attachments. Beyond it, a retry would resend too much.
-
-# Where no extension tells the type, as for a pipe, these formats tell it in their first bytes.
-_SIGNATURES = {
-    rb"\x89PNG": "image/png",
-    rb"\xff\xd8\xff": "image/jpeg",
-    rb"GIF8[79]a": "image/gif",
-    rb"RIFF....WEBP": "image/webp",
-    rb"RIFF....WAVE": "audio/wav",
-    rb"%PDF-": "application/pdf",
-}
 
 
 class Loaded(NamedTuple):
@@ -79,19 +70,21 @@ def as_parts(loaded: Sequence[Loaded], client: Client, *, can_upload: bool) -> l
     return parts
 
 
-def piped_bytes() -> bytes:
-    """Return what is left of standard input, or nothing if it is a terminal or closed."""
-    if not terminal.has_piped_input():
-        return b""
-    return _read_all(sys.stdin.buffer, "the piped input")
-
-
 def read_bytes(name: str) -> bytes:
-    """Return all of a file, a named pipe, or standard input under any of its names."""
-    if name in STANDARD_INPUT:
-        return piped_bytes()
-    with media.open_file(name) as file:
-        return _read_all(file, name)
+    """Return all of a file, a named pipe, or what is left of standard input if that is piped."""
+    if name not in STANDARD_INPUT:
+        with media.open_file(name) as file:
+            data = file.read(media.MAX_REQUEST_BYTES + 1)
+    elif terminal.has_piped_input():
+        data = sys.stdin.buffer.read(media.MAX_REQUEST_BYTES + 1)
+    else:
+        return b""
+    if len(data) > media.MAX_REQUEST_BYTES:
+        raise InvalidRequest(
+            f"{_title(name)} is over 100 MB, which is more text than any model takes. "
+            "If it is no text, save it as a file, and attach that with --at FILE TYPE"
+        )
+    return data
 
 
 def decode(data: bytes, encoding: str, what: str, otherwise: str = "") -> str:
@@ -126,25 +119,16 @@ def _load(name: str, mime_type: str | None, encoding: str) -> Loaded:
             return Loaded(name, Path(name), mime_type, size)
 
     data = read_bytes(name)
-    for signature, known_type in _SIGNATURES.items():
-        if mime_type is None and re.match(signature, data, re.DOTALL):
-            mime_type = known_type
+    # Where no extension tells the type, as for a pipe, some formats tell it in their first bytes.
+    for row in BUNDLED["media"]["rows"]:
+        if mime_type is None and "starts" in row and re.match(row["starts"], data[:16].hex()):
+            mime_type = row["type"]
     if mime_type is None or media.is_text(mime_type):
         otherwise = "" if mime_type else ". If it is no text, `ask --at FILE TYPE` attaches it"
         data = decode(data, encoding, _title(name), otherwise).encode()
     if is_pipe and not data:
         raise InvalidRequest(f"{_title(name)} is empty")
     return Loaded(name, data, media.media_type(name, mime_type, io.BytesIO(data)), len(data))
-
-
-def _read_all(source: BinaryIO, what: str) -> bytes:
-    data = source.read(media.MAX_REQUEST_BYTES + 1)
-    if len(data) > media.MAX_REQUEST_BYTES:
-        raise InvalidRequest(
-            f"{what} is over 100 MB, which is more text than any model takes. "
-            "If it is no text, save it as a file, and attach that with --at FILE TYPE"
-        )
-    return data
 
 
 def _upload(item: Loaded, client: Client) -> Json:

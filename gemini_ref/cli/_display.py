@@ -64,25 +64,21 @@ class _Meter:
         self._stream = stream
         self._start = self.busy_until = time.monotonic()
         self._progress = Progress(1, 0)
-        self._spent = ""
-        self._priced_at = 0.0
 
     def update(self, progress: Progress) -> None:
-        now = time.monotonic()
         self._progress = progress
-        if progress.tokens and now - self._priced_at > 0.1:
-            self._spent, self._priced_at = f", {price(self._stream.cost)} so far", now
         if progress.error is not None:
             cause = failures.message(progress.error)
             terminal.status(f"retry {progress.retry} in {progress.wait:.0f} s: {cause}")
-            self.busy_until = now + progress.wait
+            self.busy_until = time.monotonic() + progress.wait
 
     def line(self) -> str:
         now = time.monotonic()
         if now - self.busy_until < _QUIET_SECONDS:
             return ""
         hop, tokens = self._progress.hop, self._progress.tokens
-        return f"hop {hop}, {tokens:,} tokens, {now - self._start:.0f} s{self._spent}"
+        spent = f", {price(self._stream.cost)} so far" if tokens else ""
+        return f"hop {hop}, {tokens:,} tokens, {now - self._start:.0f} s{spent}"
 
 
 def follow(
@@ -134,7 +130,7 @@ def _show_code(part: Json) -> None:
 
 def _aside(title: str, text: object) -> None:
     """Write what is not the answer itself to standard error, indented under a title."""
-    if not terminal.is_quiet():
+    if not terminal.quiet:
         lines = str(text or "").strip("\n").split("\n")
         terminal.note_lines("\n    ".join([f"{title}:", *lines]))
 
@@ -186,10 +182,3 @@ def outcome(stream: Stream) -> Reply | None:
         return stream.reply
     except GeminiError:
         return stream.partial
-
-
-def with_lines(text: str, lines: str) -> str:
-    """Return `text`, and then `lines` on a new line if there are any."""
-    if text and lines and not text.endswith("\n"):
-        return f"{text}\n{lines}"
-    return text + lines

@@ -175,7 +175,7 @@ def contents(args: argparse.Namespace, client: Client, options: Json) -> list[Js
     if len(loaded) > 1:
         terminal.inform(f"attached {len(loaded)} files")
     otherwise = ". If it is no text, attach a file with -a FILE, or the input with -a -"
-    piped = attachments.decode(attachments.piped_bytes(), args.encoding, "the input", otherwise)
+    piped = attachments.decode(attachments.read_bytes("-"), args.encoding, "the input", otherwise)
     texts = [text for text in (piped, prompt) if text.strip()]
     if not texts and not loaded:
         raise InvalidRequest("there is no prompt: give one in quotes, or pipe it in")

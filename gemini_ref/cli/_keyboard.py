@@ -11,23 +11,26 @@ import os
 import re
 import select
 import sys
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from .._errors import InvalidRequest
 from . import _attachments as attachments
 from . import _terminal as terminal
 
+COMMANDS = {
+    "/attach": "FILE... [TYPE]: send files or URIs with the next message",
+    "/undo": "drop the files that wait to be sent, or else the last exchange",
+    "/cost": "show what this run has cost",
+    "/help": "show this list",
+    "/exit": "end the chat",
+}
 FENCE = '"""'  # On a line of its own, this opens and closes a message of several lines.
 _PASTE_GAP = 0.05  # Seconds. Lines that follow each other faster than this were not typed.
 _COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?")
 
 
-class Typed(NamedTuple):
-    """A command such as "/attach" and the rest of its line, or a message, with no command."""
-
-    command: str | None
-    text: str
+# A command such as "/attach" and the rest of its line, or None and a message.
+Typed = tuple[str | None, str]
 
 
 def is_interactive() -> bool:
@@ -38,10 +41,7 @@ def is_interactive() -> bool:
 class Keyboard:
     """Iterate over it for each command and message, up to the end of the input."""
 
-    def __init__(
-        self, commands: Collection[str], with_arguments: Collection[str], encoding: str
-    ) -> None:
-        self._commands, self._with_arguments = commands, with_arguments
+    def __init__(self, encoding: str) -> None:
         self._interactive = is_interactive()
         self._ended = not (self._interactive or terminal.has_piped_input())
         self._has_readline = self._interactive and _start_readline()
@@ -71,21 +71,21 @@ class Keyboard:
     def _command(self, line: str) -> Typed | None:
         """Return the command that a line gives. "/undo that change" is none, and undoes nothing."""
         found = _COMMAND.fullmatch(line.rstrip())
-        if found and found[1] in (self._with_arguments if found[2] else self._commands):
-            return Typed(found[1], found[2] or "")
+        if found and (found[0] in COMMANDS or found[1] == "/attach"):
+            return found[1], found[2] or ""
         return None
 
     def _message(self, lines: list[str]) -> Iterator[Typed]:
         if len(lines) > 1 and lines[0] == lines[-1] == FENCE:
             lines = lines[1:-1]
         elif self._interactive and len(lines) == 1 and _COMMAND.fullmatch(lines[0]):
-            yield Typed(lines[0], "")  # A mistyped command is not worth a request.
+            yield lines[0], ""  # A mistyped command is not worth a request.
             return
         text = "\n".join(lines).strip("\n").rstrip()
         if "\n" not in text:  # In several lines, the first one's indent may matter.
             text = text.lstrip()
         if text:
-            yield Typed(None, text)
+            yield None, text
 
     def _rest_of_block(self) -> list[str]:
         lines: list[str] = []
@@ -112,7 +112,7 @@ class Keyboard:
             with _echo_on_the_terminal():
                 return input(prompt)
         if self._interactive:
-            terminal.prompt(prompt)
+            terminal.write_error(prompt)
         try:
             line: str = sys.stdin.readline()
         except UnicodeError as error:

@@ -14,28 +14,21 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .. import _schema
 from .._errors import InvalidRequest, ProtocolError
 from .._files import append_line, write_atomically
 from .._request import media
 from .._request.options import body_options
-from .._rules.tables import BUNDLED
+from .._rules.tables import BUNDLED, spec_files
 from .._turn.reply import Media, Reply
 from ..wire import Json
 from . import _failures as failures
 from . import _terminal as terminal
 
 _FORMAT = 2
-_FIELDS: dict[str, Any] = {
-    "model": str,
-    "contents": list,
-    "options": dict,
-    "vertex": str | None,
-    "location": str | None,
-    "express": bool | None,
-    "reply": dict | None,
-}
+_REQUEST = ("model", "contents", "options", "vertex", "location", "express", "reply")
 _SLACK = 4_000_000  # Characters that may always be appended before the file is written anew.
 
 
@@ -75,13 +68,14 @@ class MediaFiles:
         """Take a reply's media as saved, by an earlier run."""
         self._seen = len(self._decoded(reply))
 
-    def unsaved(self) -> str:
-        """Return a line with a `data:` URL for each that could not be saved."""
-        return "".join(
-            f"data:{entry['mime_type']};base64,{entry['data']}\n"
-            for entry in self.entries
-            if entry["path"] is None
-        )
+    def with_unsaved(self, text: str) -> str:
+        """Return `text`, and then a line with a `data:` URL for each that could not be saved."""
+        for entry in self.entries:
+            if entry["path"] is None:
+                if text and not text.endswith("\n"):
+                    text += "\n"
+                text += f"data:{entry['mime_type']};base64,{entry['data']}\n"
+        return text
 
     def announce(self) -> None:
         """Name the files on standard error."""
@@ -121,17 +115,22 @@ def _playable(items: Sequence[Media]) -> list[Media]:
         if not re.match(r"audio/(l16|pcm)\b", mime_type, re.IGNORECASE):
             files += run
             continue
-        import wave
-
         stated = dict(re.findall(r"(rate|channels)=([1-9][0-9]{0,5})", mime_type))
-        with io.BytesIO() as buffer:
-            with wave.open(buffer, "wb") as sound:
-                sound.setnchannels(min(int(stated.get("channels", 1)), 8))
-                sound.setsampwidth(2)
-                sound.setframerate(int(stated.get("rate", 24_000)))
-                sound.writeframes(b"".join(item.data for item in run))
-            files.append(Media(buffer.getvalue(), "audio/wav"))
+        rate, channels = int(stated.get("rate", 24_000)), min(int(stated.get("channels", 1)), 8)
+        samples = b"".join(item.data for item in run)
+        files.append(Media(as_wav(samples, rate, channels), "audio/wav"))
     return files
+
+
+def as_wav(samples: bytes, rate: int, channels: int) -> bytes:
+    """Return a WAV file of 16-bit samples."""
+    import wave
+
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as sound:
+        sound.setparams((channels, 2, rate, 0, "NONE", ""))
+        sound.writeframes(samples)
+    return buffer.getvalue()
 
 
 class _Step(NamedTuple):
@@ -167,25 +166,23 @@ class SavedAnswer:
     def open(cls, path: Path) -> SavedAnswer:
         """Read a file of this format, or of format 1, which is a first line alone."""
         content = media.read_text(path).lstrip()
+        damaged = InvalidRequest(f"{path} is not a saved answer of format 1 or {_FORMAT}")
         try:
             first, end = json.JSONDecoder().raw_decode(content)
             whole_lines = content[end:].split("\n")[:-1]
             records = [first, *(json.loads(line) for line in whole_lines if line.strip())]
-            steps = [_Step(r["text"], r["continuation_token"], r.get("media", [])) for r in records]
-            request = {name: first.get(name) for name in _FIELDS}
-            is_valid = (
-                first["format"] in (1, _FORMAT)
-                and all(isinstance(request[name], kind) for name, kind in _FIELDS.items())
-                and request["options"].keys() <= set(body_options())
-                and all(_is_valid(step) for step in steps)
-                and (steps[-1].continuation_token or request["reply"])
-            )
-        except (ValueError, TypeError, KeyError, RecursionError):
-            is_valid = False
-        if not is_valid:
-            raise InvalidRequest(f"{path} is not a saved answer of format 1 or {_FORMAT}")
-        saved = cls(request, path)
-        saved._steps = steps
+        except (ValueError, RecursionError):
+            raise damaged from None
+        shape = json.loads(spec_files("resume.schema.json").read_bytes())
+        if _schema.checker.Checker(shape).problems(records):
+            raise damaged
+        saved = cls({name: first.get(name) for name in _REQUEST}, path)
+        saved._steps = [
+            _Step(each["text"], each["continuation_token"], each.get("media", []))
+            for each in records
+        ]
+        if first["options"].keys() - body_options() or not (saved.token or first.get("reply")):
+            raise damaged
         return saved
 
     @property
@@ -218,7 +215,7 @@ class SavedAnswer:
                 return
         self._write()
 
-    def pause(self, text: str, token: str, entries: list[Json]) -> None:
+    def replace(self, text: str, token: str | None, entries: list[Json]) -> None:
         """Save the whole answer so far, and the token that resumes it."""
         self.is_current = False
         self._steps = [_Step(text, token, entries)]
@@ -228,8 +225,7 @@ class SavedAnswer:
         """Save an answer that needs no further request: `earlier_text`, and then `reply`."""
         self.is_current = False
         self.request = {**self.request, "contents": [], "options": {}, "reply": reply.to_dict()}
-        self._steps = [_Step(earlier_text, None, entries)]
-        self._write()
+        self.replace(earlier_text, None, entries)
 
     def remove(self) -> None:
         """Delete the file. Resuming it again would buy the end of the answer twice."""
@@ -257,15 +253,6 @@ class SavedAnswer:
         # Writing anew only when the file has doubled keeps the total work linear.
         self._room = len(line) + _SLACK
         self.is_current = True
-
-
-def _is_valid(step: _Step) -> bool:
-    return (
-        isinstance(step.text, str)
-        and isinstance(step.continuation_token, str | None)
-        and isinstance(step.media, list)
-        and all(entry["mime_type"] and (entry["path"] or entry["data"]) for entry in step.media)
-    )
 
 
 def _dump(record: Json) -> str:

@@ -22,17 +22,18 @@ from typing import Any, TextIO
 # C0 and C1 controls but tab and newline, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _lock = threading.RLock()  # The status line is drawn by a thread of its own.
-_quiet = False
 _status_width = 0  # Of the status line that is on the screen.
 _mid_line = False  # The answer is on the screen too, and its last line is unfinished.
-_written = False
 _cut_short = False  # The last write to standard output did not finish.
+
+quiet = False  # Set by -q, which hides the status line and what `inform` writes.
+has_written = False  # This command has tried to write to standard output.
 
 
 def prepare_streams() -> None:
     """Make pipes and files take the exact text as UTF-8, and let no character stop the output."""
-    global _quiet, _written, _cut_short
-    _quiet = _written = _cut_short = False
+    global quiet, has_written, _cut_short
+    quiet = has_written = _cut_short = False
     # Python has None for a stream that the shell closed. Writing to these stand-ins fails.
     if sys.stdout is None:
         sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
@@ -83,9 +84,9 @@ def visible(text: str) -> str:
 
 def write(text: str) -> None:
     """Write to standard output: exactly to a pipe or file, and made harmless to a terminal."""
-    global _mid_line, _written, _cut_short
+    global _mid_line, has_written, _cut_short
     with _lock:
-        _written = True
+        has_written = True
         if text and _is_terminal(sys.stdout):
             _draw("")
             text = visible(text)
@@ -107,11 +108,6 @@ def end_output() -> None:
         _abandon(sys.stdout)
     else:
         write("")
-
-
-def has_written() -> bool:
-    """Return whether this command has tried to write to standard output."""
-    return _written
 
 
 def json_text(value: Any, indent: int | None = 2) -> str:
@@ -149,17 +145,12 @@ def note_lines(text: str) -> None:
         if _mid_line and sys.stderr.isatty():
             text = "\n" + text
         _mid_line = False
-        _write_error(visible(text) + "\n")
-
-
-def prompt(text: str) -> None:
-    """Write to standard error, and stay on the line."""
-    _write_error(text)
+        write_error(visible(text) + "\n")
 
 
 def inform(text: str) -> None:
     """Write one line to standard error, unless -q was given."""
-    if not _quiet:
+    if not quiet:
         note(text)
 
 
@@ -168,20 +159,9 @@ def complain(text: str) -> None:
     note(f"gemini-ref: {text}")
 
 
-def set_quiet(quiet: bool) -> None:
-    """Hide or show what -q hides: the status line, and what `inform` writes."""
-    global _quiet
-    _quiet = quiet
-
-
-def is_quiet() -> bool:
-    """Return whether -q was given."""
-    return _quiet
-
-
 def shows_status() -> bool:
     """Return whether there is a status line. It needs a terminal, and -q hides it."""
-    return not _quiet and sys.stderr.isatty()
+    return not quiet and sys.stderr.isatty()
 
 
 def status(text: str) -> None:
@@ -231,17 +211,18 @@ def _draw(text: str) -> None:
         return
     if _mid_line:
         if not _status_width:
-            _write_error("\x1bD\x1b[A")  # Make room below the answer: scroll, and go back up.
+            write_error("\x1bD\x1b[A")  # Make room below the answer: scroll, and go back up.
         # Save the cursor, go down, clear that line, write, and restore the cursor.
-        _write_error(f"\x1b7\x1b[B\r\x1b[K{text}\x1b8")
+        write_error(f"\x1b7\x1b[B\r\x1b[K{text}\x1b8")
     elif text:
-        _write_error("\r" + text.ljust(_status_width))
+        write_error("\r" + text.ljust(_status_width))
     else:
-        _write_error("\r" + " " * _status_width + "\r")
+        write_error("\r" + " " * _status_width + "\r")
     _status_width = len(text)
 
 
-def _write_error(text: str) -> None:
+def write_error(text: str) -> None:
+    """Write to standard error as it is, with no newline."""
     try:
         sys.stderr.write(text)
         sys.stderr.flush()

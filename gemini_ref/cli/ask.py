@@ -186,7 +186,7 @@ class _Answer:
             text += reply.text
             self._media.save_new(reply)
             if reply.continuation_token and not reply.ok:
-                saved.pause(text, reply.continuation_token, self._media.entries)
+                saved.replace(text, reply.continuation_token, self._media.entries)
         is_whole = reply is not None and reply.ok
         more_to_buy = saved.token is not None and not is_whole
         if misfit := self._check.misfit(reply, text):
@@ -196,7 +196,7 @@ class _Answer:
             self._json = self._json or self._as_json(reply, error, more_to_buy)
             output = self._json
         else:
-            output = display.with_lines(text, self._media.unsaved())
+            output = self._media.with_unsaved(text)
         # Invariant 2. A short answer that needed no file so far does not get one now.
         may_wait = self._holds_back and len(output) > _PIPE_BUFFER
         if reply and not more_to_buy and (saved.path or may_wait):

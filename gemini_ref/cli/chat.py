@@ -13,6 +13,7 @@ import os
 from pathlib import Path
 
 from .._chat.chat import Chat
+from .._chat.history import task_index
 from .._client import Client
 from .._errors import GeminiError, InvalidRequest
 from .._files import lock, write_atomically
@@ -32,14 +33,6 @@ from ._schema import AnswerCheck
 
 ABOUT = "hold a conversation; /help lists its commands"
 EXAMPLES = ["gemini-ref chat", 'gemini-ref chat trip.json -s "You plan journeys."']
-
-_COMMANDS = {
-    "/attach": "FILE... [TYPE]: send files or URIs with the next message",
-    "/undo": "drop the files that wait to be sent, or else the last exchange",
-    "/cost": "show what this run has cost",
-    "/help": "show this list",
-    "/exit": "end the chat",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +90,7 @@ class _Talk:
 
     def converse(self) -> int:
         """Act on each entry, and return the exit status."""
-        for command, text in keyboard.Keyboard(_COMMANDS, ["/attach"], self._args.encoding):
+        for command, text in keyboard.Keyboard(self._args.encoding):
             if command == "/exit":
                 break
             try:
@@ -139,11 +132,9 @@ class _Talk:
         elif command == "/cost":
             terminal.note(f"so far: {self.cost()}")
         elif command == "/help":
-            for name, about in _COMMANDS.items():
+            fence = {keyboard.FENCE: "on a line of its own, opens and closes several lines"}
+            for name, about in {**keyboard.COMMANDS, **fence}.items():
                 terminal.note(f"{name:8} {about}")
-            terminal.note(
-                f"{keyboard.FENCE:8} on a line of its own, opens and closes several lines"
-            )
         else:
             terminal.complain(f"there is no {command}; see /help, or start the line with a space")
 
@@ -157,18 +148,16 @@ class _Talk:
         if self._waiting:
             self._waiting = []
             terminal.inform("dropped the attachments")
-        elif self._drop_last_exchange():
+        elif self._chats[-1].history:
+            self._drop_last_exchange()
             terminal.inform("dropped the last exchange")
         else:
             terminal.note("there is nothing to undo")
 
-    def _drop_last_exchange(self) -> bool:
+    def _drop_last_exchange(self) -> None:
         history = self._chats[-1].history
-        questions = [index for index, message in enumerate(history) if _is_question(message)]
-        if questions:
-            self._start_chat(history[: questions[-1]])
-            self._save()
-        return bool(questions)
+        self._start_chat(history[: task_index(history)])
+        self._save()
 
     def _send(self, text: str) -> None:
         attached = self._waiting
@@ -210,7 +199,7 @@ class _Talk:
             self._waiting = []
             is_saved = self._save()
         media.save_new(reply)
-        output = display.with_lines(reply.text, media.unsaved())
+        output = media.with_unsaved(reply.text)
         if not printer.finish(output) and not is_saved:
             terminal.note_lines(output)
         media.announce()
@@ -249,10 +238,3 @@ def _attachments_in(line: str) -> list[arguments.Attachment]:
         mime_type = words.pop()
     names = [name for word in words for name in shell.expand(word)]
     return [arguments.Attachment(name, mime_type) for name in names]
-
-
-def _is_question(message: Json) -> bool:
-    """Return whether a message starts an exchange. The results of tools carry one on."""
-    results = ("functionResponse", "function_response")
-    is_result = any(key in part for part in message["parts"] for key in results)
-    return message.get("role", "user") == "user" and not is_result

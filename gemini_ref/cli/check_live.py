@@ -9,11 +9,9 @@ from __future__ import annotations
 import argparse
 import base64
 import functools
-import io
 import os
 import tempfile
-import wave
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -34,6 +32,7 @@ from . import _display as display
 from . import _failures as failures
 from . import _inputs as inputs
 from . import _terminal as terminal
+from ._saving import as_wav
 
 ABOUT = "check our assumptions against the service, for a few cents"
 EXAMPLES = ["gemini-ref check-live", "gemini-ref check-live --vertex my-project"]
@@ -114,7 +113,8 @@ class _Checks:
 
     def media_beside_result(self) -> bool:
         """a tool's audio is accepted beside its result"""
-        return self._answer_a_call(part(_silence(), "audio/wav"))
+        silence = as_wav(bytes(32_000), rate=16_000, channels=1)
+        return self._answer_a_call(part(silence, "audio/wav"))
 
     def foreign_history(self) -> bool:
         """a call from elsewhere is accepted with the placeholder for its signature"""
@@ -164,6 +164,25 @@ class _Checks:
             raise result.error
         return result.ok
 
+    def accepted(self, body: Json) -> bool:
+        """a body that is sent as it is gets an answer"""
+        session = session_of(self._client)
+        endpoint, tables = session.endpoint, session.tables
+        url = endpoint.model_url(self._model) + ":generateContent"
+        usage = session.call("POST", url, body, {"max_retries": 0}).get("usageMetadata") or {}
+        where: Json = {"backend": endpoint.backend, "location": endpoint.location, "tables": tables}
+        self.costs.append(functools.partial(lookup.cost, self._model, usage, **where))
+        return True
+
+    def refused(self, body: Json) -> bool:
+        """a body that is sent as it is gets a 400"""
+        try:
+            return not self.accepted(body)
+        except APIError as error:
+            if error.code == 400:
+                return True
+            raise
+
     def _answer_a_call(self, value: object) -> bool:
         declared = [tools.declaration(get_time)]
         if self._call is None:  # One call serves every check that answers it.
@@ -185,61 +204,6 @@ class _Checks:
         return reply
 
 
-def _silence() -> bytes:
-    with io.BytesIO() as buffer:
-        with wave.open(buffer, "wb") as sound:
-            sound.setparams((1, 2, 16_000, 0, "NONE", ""))
-            sound.writeframes(bytes(32_000))
-        return buffer.getvalue()
-
-
-class _Refusals:
-    """Sends bodies as they are, and compares the server's verdict with the simulator's."""
-
-    def __init__(self, client: Client, model: str) -> None:
-        self.costs: list[Callable[[], Cost]] = []
-        self._session, self._model = session_of(client), model
-
-    def steps(self) -> Iterator[tuple[str, Callable[[], bool]]]:
-        """Yield each assumption, and a function that tests it."""
-        # A bad key is a 400 too, so a refusal shows nothing unless a plain body is accepted.
-        accepted: list[bool] = []
-
-        def plain() -> bool:
-            accepted.append(self._is_accepted(BUNDLED["probes"]["plain"]))
-            return accepted[0]
-
-        yield "a plain body is accepted", plain
-        if accepted != [True]:
-            return
-        target = Call(self._session.endpoint.backend, self._model, "generateContent")
-        for row in BUNDLED["probes"]["rows"]:
-            about, body = row["about"], row["body"]
-            findings = validate.examine_body(target, body)[1]
-            rules = [finding.rule for finding in findings if finding.rule.startswith("REFUSE")]
-            if rules:
-                yield f"{about} is refused ({rules[0]})", functools.partial(self._is_refused, body)
-            else:
-                yield f"{about} is accepted", functools.partial(self._is_accepted, body)
-
-    def _is_accepted(self, body: Json) -> bool:
-        """Return True, or raise the server's refusal."""
-        endpoint, tables = self._session.endpoint, self._session.tables
-        url = endpoint.model_url(self._model) + ":generateContent"
-        usage = self._session.call("POST", url, body, {"max_retries": 0}).get("usageMetadata") or {}
-        where: Json = {"backend": endpoint.backend, "location": endpoint.location, "tables": tables}
-        self.costs.append(functools.partial(lookup.cost, self._model, usage, **where))
-        return True
-
-    def _is_refused(self, body: Json) -> bool:
-        try:
-            return not self._is_accepted(body)
-        except APIError as error:
-            if error.code == 400:
-                return True
-            raise
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `check-live`."""
     arguments.add_connection(parser)
@@ -251,9 +215,10 @@ def run(args: argparse.Namespace) -> int:
     """Test each assumption, and print whether it holds. The status is 1 if any does not."""
     if args.batch and not inputs.can_upload(args):
         raise InvalidRequest("--batch needs the Developer API; leave out --vertex and --express")
+    probes = BUNDLED["probes"]
     with inputs.client(args) as client:
         terminal.write(f"Checking {args.model} through {client!r}\n")
-        checks, refusals = _Checks(client, args.model), _Refusals(client, args.model)
+        checks = _Checks(client, args.model)
         steps = [
             *(checks.stream, checks.unary, checks.count, checks.length, checks.schema, checks.utf8),
             *(checks.calls, checks.media_in_result, checks.media_beside_result),
@@ -262,17 +227,30 @@ def run(args: argparse.Namespace) -> int:
         if inputs.can_upload(args):
             steps.append(checks.upload)
         verdicts = [_test(str(step.__doc__), step) for step in steps]
-        verdicts += [_test(assumption, step) for assumption, step in refusals.steps()]
+        # A bad key is a 400 too, so a refusal shows nothing unless a plain body is accepted.
+        verdicts.append(_test("a plain body is accepted", checks.accepted, probes["plain"]))
+        if verdicts[-1]:
+            target = Call(session_of(client).endpoint.backend, args.model, "generateContent")
+            verdicts += [_probe(checks, target, row) for row in probes["rows"]]
         if args.batch:
             verdicts.append(_test(str(checks.batch.__doc__), checks.batch))
-    spent = display.price(lambda: sum((cost() for cost in checks.costs + refusals.costs), Cost()))
+    spent = display.price(lambda: sum((cost() for cost in checks.costs), Cost()))
     terminal.write(f"{sum(verdicts)} of {len(verdicts)} hold. At list price: {spent}\n")
     return 0 if all(verdicts) else 1
 
 
-def _test(assumption: str, step: Callable[[], bool]) -> bool:
+def _probe(checks: _Checks, target: Call, row: Json) -> bool:
+    """Test that the server's verdict on one body of probes.json is the simulator's."""
+    about, body = row["about"], row["body"]
+    for finding in validate.examine_body(target, body)[1]:
+        if finding.refused:
+            return _test(f"{about} is refused ({finding.rule})", checks.refused, body)
+    return _test(f"{about} is accepted", checks.accepted, body)
+
+
+def _test(assumption: str, step: Callable[..., bool], *given: Json) -> bool:
     try:
-        holds = step()
+        holds = step(*given)
     except GeminiError as error:
         holds = False
         assumption += f": {failures.message(error)}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from datetime import date, datetime, timezone
-from typing import NamedTuple
 
 from .._errors import InvalidRequest
 from .._rules import lookup, profiles
@@ -31,16 +30,6 @@ _COUNTS = {
 }
 
 
-class Size(NamedTuple):
-    """The counts to price, under the names of their flags."""
-
-    input: int = 0
-    cached: int = 0
-    output: int = 0
-    image_output: int = 0
-    searches: int = 0
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand's arguments."""
     parser.add_argument("models", nargs="*", metavar="MODEL", help="default: every model")
@@ -57,14 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Print the cost for each model and date, and its items if there is only one."""
-    tables, size = inputs.tables(args), _size(args)
+    tables = inputs.tables(args)
+    _settle_counts(args)
     backend = "vertex" if args.vertex else "developer"
     if args.location != "global" and not args.vertex:
         raise InvalidRequest("--location is for Vertex; add --vertex")
     days = args.at or [datetime.now(timezone.utc).date()]
     models = args.models or _priced_models(tables, backend, days)
     found = {model: profiles.profile(model, backend=backend, tables=tables) for model in models}
-    hops = {model: _hops(found[model], size) for model in models}
+    hops = {model: _hops(found[model], args) for model in models}
 
     def price(model: str, day: date) -> Cost:
         total = Cost()
@@ -76,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
                 backend=backend,
                 location=args.location,
                 tier=args.tier,
-                search_queries=size.searches if index == 0 else 0,
+                search_queries=args.searches if index == 0 else 0,
                 tables=tables,
             )
         return total
@@ -91,10 +81,10 @@ def run(args: argparse.Namespace) -> int:
         )
         return 0
 
-    terminal.write(f"{_heading(size, args)}\n\n")
+    terminal.write(f"{_heading(args)}\n\n")
     heading = ["Model", *map(str, days)]
     rows = [[model, *(str(costs[model, day]) for day in days)] for model in models]
-    notes = [_note(found[model], size, len(hops[model])) for model in models]
+    notes = [_note(found[model], args, len(hops[model])) for model in models]
     if any(notes):
         heading.append("Notes")
         rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
@@ -106,16 +96,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _size(args: argparse.Namespace) -> Size:
-    given = {name: getattr(args, name) for name in _COUNTS if getattr(args, name) is not None}
-    if not given:
-        return Size(input=10_000, output=1_000)
-    size = Size(**given)
-    if size.cached > size.input:
-        raise InvalidRequest(
-            "--input includes the cached tokens, so it cannot be less than --cached"
-        )
-    return size
+def _settle_counts(args: argparse.Namespace) -> None:
+    """Make each count that was not given 0. With none at all, price a typical answer."""
+    if all(getattr(args, name) is None for name in _COUNTS):
+        args.input, args.output = 10_000, 1_000
+    for name in _COUNTS:
+        setattr(args, name, getattr(args, name) or 0)
+    if args.cached > args.input:
+        raise InvalidRequest("--cached is a part of --input, so it cannot be more")
 
 
 def _priced_models(tables: Tables, backend: str, days: list[date]) -> list[str]:
@@ -132,56 +120,56 @@ def _priced_models(tables: Tables, backend: str, days: list[date]) -> list[str]:
     return models
 
 
-def _hops(model: profiles.Profile, size: Size) -> list[Json]:
+def _hops(model: profiles.Profile, args: argparse.Namespace) -> list[Json]:
     """Return the `usageMetadata` of each request that a streamed answer of this size takes.
 
     Each hop after the first has the prompt and all earlier output as its input. Recorded hops got
     no cache discount on that, so none is assumed.
     """
-    per_hop = size.output
-    if model.hop_limit and _fits(model, size):
-        per_hop = min(model.hop_limit["streamed"], size.output)
-    if size.output > per_hop * _MOST_HOPS:
+    per_hop = args.output
+    if model.hop_limit and _fits(model, args):
+        per_hop = min(model.hop_limit["streamed"], args.output)
+    if args.output > per_hop * _MOST_HOPS:
         raise InvalidRequest(f"--output would take {model.id} more than {_MOST_HOPS:,} hops")
     first = {
-        "promptTokenCount": size.input,
-        "cachedContentTokenCount": size.cached,
-        "candidatesTokenCount": per_hop + size.image_output,
-        "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": size.image_output}],
+        "promptTokenCount": args.input,
+        "cachedContentTokenCount": args.cached,
+        "candidatesTokenCount": per_hop + args.image_output,
+        "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": args.image_output}],
     }
     hops: list[Json] = [first]
     written = per_hop
-    while written < size.output:
-        more = min(per_hop, size.output - written)
-        hops.append({"promptTokenCount": size.input + written, "candidatesTokenCount": more})
+    while written < args.output:
+        more = min(per_hop, args.output - written)
+        hops.append({"promptTokenCount": args.input + written, "candidatesTokenCount": more})
         written += more
     return hops
 
 
-def _fits(model: profiles.Profile, size: Size) -> bool:
+def _fits(model: profiles.Profile, args: argparse.Namespace) -> bool:
     """Whether one answer can be this large, as far as the model's limits are known."""
     if not model.known:
         return True
-    in_window = size.input + size.output if model.shared_window else size.input
+    in_window = args.input + args.output if model.shared_window else args.input
     if model.input_limit and in_window > model.input_limit:
         return False
-    return not model.output_limit or size.output <= model.output_limit
+    return not model.output_limit or args.output <= model.output_limit
 
 
-def _note(model: profiles.Profile, size: Size, hops: int) -> str:
-    if not _fits(model, size):
+def _note(model: profiles.Profile, args: argparse.Namespace, hops: int) -> str:
+    if not _fits(model, args):
         return "too large for one answer; priced as if it were one request"
     if hops > 1:
         return f"{hops} hops, each billed for all before it"
     return ""
 
 
-def _heading(size: Size, args: argparse.Namespace) -> str:
-    counts = f"{size.input:,} tokens in ({size.cached:,} cached), {size.output:,} out"
-    if size.image_output:
-        counts += f", {size.image_output:,} of images"
-    if size.searches:
-        counts += f", {size.searches:,} searches"
+def _heading(args: argparse.Namespace) -> str:
+    counts = f"{args.input:,} tokens in ({args.cached:,} cached), {args.output:,} out"
+    if args.image_output:
+        counts += f", {args.image_output:,} of images"
+    if args.searches:
+        counts += f", {args.searches:,} searches"
     where = f"Vertex in {args.location}" if args.vertex else "Developer API"
     return f"One answer: {counts}; {args.tier or 'standard'} tier, {where}."
 
