@@ -148,16 +148,19 @@ class _Talk:
         if self._waiting:
             self._waiting = []
             terminal.inform("dropped the attachments")
-        elif self._chats[-1].history:
-            self._drop_last_exchange()
+        elif self._drop_last_exchange():
             terminal.inform("dropped the last exchange")
         else:
             terminal.note("there is nothing to undo")
 
-    def _drop_last_exchange(self) -> None:
+    def _drop_last_exchange(self) -> bool:
         history = self._chats[-1].history
-        self._start_chat(history[: task_index(history)])
+        question = task_index(history)
+        if not history or history[question].get("role") == "model":
+            return False
+        self._start_chat(history[:question])
         self._save()
+        return True
 
     def _send(self, text: str) -> None:
         attached = self._waiting

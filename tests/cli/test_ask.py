@@ -238,6 +238,13 @@ def test_chat_commands(gemini, run):
     assert gemini.requests[-1].body["contents"][-1] == user("/usr is a folder")
 
 
+def test_undo_keeps_a_greeting_that_no_message_asked_for(gemini, run):
+    greeting = [{**user("Welcome"), "role": "model"}]
+    Path("c.json").write_text(json.dumps(greeting))
+    assert "nothing to undo" in run("chat", "c.json", stdin=b"/undo\n")[2]
+    assert json.loads(Path("c.json").read_bytes()) == greeting
+
+
 def test_an_undone_exchange_still_costs(gemini, run):
     for _ in range(2):
         gemini.reply("Yes", usage=counts(1000, 200))

@@ -7,6 +7,7 @@ import http.server
 import json
 import socket
 import ssl
+import sys
 import threading
 import time
 import zlib
@@ -199,8 +200,8 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
-        # Each open connection, with a lock that its thread holds while the handler runs.
-        self._open: dict[socket.socket, threading.Lock] = {}
+        # Each open connection, with its thread and a lock that is held while the handler runs.
+        self._open: dict[socket.socket, tuple[threading.Thread, threading.Lock]] = {}
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -218,12 +219,13 @@ class Server:
 
     def drop_connections(self) -> None:
         """Close every open connection, as a server does with idle ones."""
-        for sock, handling in self._open.copy().items():
-            # Its thread is not waited for: on Windows, it wakes only once the client has closed.
+        for sock, (thread, handling) in self._open.copy().items():
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
-            with handling:
-                pass  # A handler that is still running may yet raise.
+            with handling:  # A handler that is still running may yet raise.
+                pass
+            # On Windows `shutdown` wakes no thread. There it ends once the client has closed too.
+            thread.join(0 if sys.platform == "win32" else 2)
 
     def __enter__(self: _Server) -> _Server:
         return self
@@ -272,8 +274,9 @@ class Server:
             if self._tls:
                 sock = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
             number += 1
-            self._open[sock] = threading.Lock()
-            threading.Thread(target=self._serve, args=(sock, number), daemon=True).start()
+            thread = threading.Thread(target=self._serve, args=(sock, number), daemon=True)
+            self._open[sock] = thread, threading.Lock()
+            thread.start()
 
     def _serve(self, sock: socket.socket, number: int) -> None:
         try:
@@ -300,7 +303,8 @@ class _ServerEnd(http.server.BaseHTTPRequestHandler):
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Request(self.command, self.path, headers, data, self.client_address[1])
-        with self.server._open[self.request]:
+        _, handling = self.server._open[self.request]
+        with handling:
             response = self.server.respond(request)
         try:
             self._write(response)
