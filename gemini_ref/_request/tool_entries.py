@@ -5,6 +5,7 @@ A hosted tool, such as Search, is one that Google runs on its own side.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -54,9 +55,7 @@ def hosted_in(entries: Iterable[Any]) -> frozenset[str]:
     found = []
     for entry in entries:
         if list(entry) != ["functionDeclarations"]:  # The usual entry, and the quick answer.
-            for tool in BUNDLED["tools"]["rows"]:
-                if tool["hosted"] and field(entry, tool["name"]) is not None:
-                    found.append(tool["name"])
+            found += [name for name in _hosted() if field(entry, name) is not None]
     return frozenset(found)
 
 
@@ -87,6 +86,11 @@ def allow_mixing(body: Json) -> Json:
     if hosted_in(body["tools"]) and declared_names(body["tools"]):
         return merge(body, {"toolConfig": {switch: True}})
     return body
+
+
+@functools.cache
+def _hosted() -> list[str]:
+    return [tool["name"] for tool in BUNDLED["tools"]["rows"] if tool["hosted"]]
 
 
 def _refuse_uncalled_helper(function: Callable[..., Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, datetime, timezone
 from typing import Any
 
@@ -46,20 +46,38 @@ def cost(
     usage_metadata: Mapping[str, Any],
     at: date | datetime | None = None,
     *,
+    backend: str = "developer",
+    location: str = "global",
+    tier: str | None = None,
+    search_queries: int = 0,
+    maps_queries: int = 0,
+    hosted_tools: Collection[str] = (),
+    answered: bool = False,
     tables: Tables = BUNDLED,
-    **terms: Any,
 ) -> pricing.Cost:
     """Return the cost of one request with these counts, by default at today's rates.
 
     `usage_metadata` is in Google's form, such as `{"promptTokenCount": 900, "candidatesTokenCount":
-    50}`. `terms` are the other keywords of `pricing.calculate`, such as `backend` and `tier`.
-    Raises `InvalidRequest` if the model has no price, or an argument is invalid.
+    50}`. The other arguments are those of `pricing.calculate`. Raises `InvalidRequest` if the
+    model has no price, or an argument is invalid.
     """
     check_tables(tables)
     if at is None:
         at = datetime.now(timezone.utc)
     try:
-        return pricing.calculate(tables["prices"], model, usage_metadata, at=at, **terms)
+        return pricing.calculate(
+            tables["prices"],
+            model,
+            usage_metadata,
+            at=at,
+            backend=backend,
+            location=location,
+            tier=tier,
+            search_queries=search_queries,
+            maps_queries=maps_queries,
+            hosted_tools=hosted_tools,
+            answered=answered,
+        )
     except pricing.PricingError as error:
         if error.unpriced is None:
             raise InvalidRequest(str(error)) from None
