@@ -64,21 +64,26 @@ class _Meter:
         self._stream = stream
         self._start = self.busy_until = time.monotonic()
         self._progress = Progress(1, 0)
+        self._spent = ""
+        self._priced_at = 0.0
 
     def update(self, progress: Progress) -> None:
+        now = time.monotonic()
         self._progress = progress
+        # Not in `line`: that runs in another thread, while this one changes the stream.
+        if progress.tokens and now - self._priced_at > 0.1:
+            self._spent, self._priced_at = f", {price(self._stream.cost)} so far", now
         if progress.error is not None:
             cause = failures.message(progress.error)
             terminal.status(f"retry {progress.retry} in {progress.wait:.0f} s: {cause}")
-            self.busy_until = time.monotonic() + progress.wait
+            self.busy_until = now + progress.wait
 
     def line(self) -> str:
         now = time.monotonic()
         if now - self.busy_until < _QUIET_SECONDS:
             return ""
         hop, tokens = self._progress.hop, self._progress.tokens
-        spent = f", {price(self._stream.cost)} so far" if tokens else ""
-        return f"hop {hop}, {tokens:,} tokens, {now - self._start:.0f} s{spent}"
+        return f"hop {hop}, {tokens:,} tokens, {now - self._start:.0f} s{self._spent}"
 
 
 def follow(

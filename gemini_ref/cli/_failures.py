@@ -52,17 +52,13 @@ _NO_ANSWER: Json = {
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM or SIGHUP arrived. Whatever tidies up after Ctrl-C does so for these too."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
-        self.number = number
+    """SIGTERM or SIGHUP, its argument, arrived. What tidies up after Ctrl-C does so for it too."""
 
 
 def exit_status(error: BaseException) -> int:
     """Return the status that a command ends with. For a signal, shells use 128 plus its number."""
     if isinstance(error, Terminated):
-        return 128 + error.number
+        return 128 + int(error.args[0])
     if isinstance(error, KeyboardInterrupt):
         return 130
     if isinstance(error, BrokenPipeError):
@@ -75,7 +71,7 @@ def exit_status(error: BaseException) -> int:
 def message(error: BaseException) -> str:
     """Return what went wrong, and the flag that it is about. No word of it is changed."""
     if isinstance(error, Terminated):
-        return f"stopped by {signal.Signals(error.number).name}"
+        return f"stopped by {signal.Signals(error.args[0]).name}"
     if isinstance(error, KeyboardInterrupt):
         return "stopped by Ctrl-C"
     if isinstance(error, OSError) and error.filename and error.strerror:

@@ -17,9 +17,9 @@ from datetime import datetime, timezone
 from typing import Any
 
 from . import validate
+from .call import Json
 from .fields import normalize
 from .server import Refusal, Request, Response, document, encode, error_body
-from .validate import Json
 
 _TYPE = "type.googleapis.com/google.ai.generativelanguage.v1main.GenerateContentBatch"
 _CREATE = re.compile(r"/v1\w*/models/(?P<model>[^/:]+):batchGenerateContent")

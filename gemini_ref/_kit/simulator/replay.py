@@ -14,6 +14,7 @@ from . import recording
 from .call import Json
 from .server import Path, Refusal, Request, Response, Server, path_text
 
+_ABSENT = object()
 _MAX_DIFFERENCES = 3
 _CONTEXT = 25  # Characters shown on each side of where two texts part.
 
@@ -82,16 +83,11 @@ def _differences(recorded: Any, sent: Any, path: Path) -> Iterator[tuple[Path, s
             yield path, _text(recorded), _text(sent)
         return
     for key in {**recorded, **sent}:
-        if key not in sent:
-            yield (*path, key), _text(recorded[key]), ""
-        elif key not in recorded:
-            yield (*path, key), "", _text(sent[key])
-        else:
-            yield from _differences(recorded[key], sent[key], (*path, key))
+        yield from _differences(recorded.get(key, _ABSENT), sent.get(key, _ABSENT), (*path, key))
 
 
 def _text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return "" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
 
 
 def _common_start(first: str, second: str) -> int:

@@ -165,6 +165,21 @@ def document(value: Any, status: int = 200, headers: dict[str, str] | None = Non
     return Response([encode(value)], status, {**kind, **(headers or {})}, "length")
 
 
+def page(request: Request, key: str, items: list[Any], most: int) -> Response:
+    """Return a page of up to `most` items. Like Google, it leaves out a field that is empty."""
+    token, size = request.query.get("pageToken", "0"), request.query.get("pageSize", "0")
+    if not (token.isdecimal() and size.isdecimal()):
+        raise Refusal("pageToken or pageSize is not valid.")
+    start = int(token)
+    stop = start + min(int(size) or most, most)
+    fields: dict[str, Any] = {}
+    if items[start:stop]:
+        fields[key] = items[start:stop]
+    if stop < len(items):
+        fields["nextPageToken"] = str(stop)
+    return document(fields)
+
+
 def error_body(code: int, message: str) -> dict[str, Any]:
     """Return the body of an error (ERR-1)."""
     status = BUNDLED["simulator"]["statuses"].get(str(code), "UNKNOWN")

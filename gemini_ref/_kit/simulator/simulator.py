@@ -197,12 +197,12 @@ class Simulator(Server):
             return document(answers.token_count(call))
         call.number = next(self._response_numbers)
         call.prompt = request.prompt
-        if "continuationToken" in call.body:
-            return self._continue(call)
 
         scripted = self._choose(request, call)
+        if isinstance(scripted, Response):
+            return scripted
         if not isinstance(scripted, LongAnswer):
-            return _render(scripted, call)
+            return scripted.respond(call)
         with self._lock:
             self._long_answers[id(scripted)] = scripted
             if scripted.drops_before_a_checkpoint(call):
@@ -219,8 +219,12 @@ class Simulator(Server):
         return scripted
 
     def _choose(self, request: Request, call: Call) -> Scripted:
-        """Return the answer to a request that starts a turn."""
+        """Return the answer to a request."""
         with self._lock:
+            if "continuationToken" in call.body:  # Of the queue, only a fault can interrupt it.
+                if self._queue and isinstance(self._queue[0], (Failure, Response)):
+                    return self._queue.popleft()
+                return long_decode.resume(call, self._long_answers)
             if self._restarts and long_decode.request_digest(call) in self._restarts:
                 return self._restarts.pop(long_decode.request_digest(call))
             if self._queue:
@@ -252,13 +256,6 @@ class Simulator(Server):
             f"reply or call; for the prompt {request.prompt[:80]!r} it returned {result!r}"
         )
 
-    def _continue(self, call: Call) -> Response:
-        """Answer a request that carries a continuation token. A queued fault can interrupt it."""
-        with self._lock:
-            if self._queue and isinstance(self._queue[0], (Failure, Response)):
-                return _render(self._queue.popleft(), call)
-            return long_decode.resume(call, self._long_answers)
-
     def _add_cache(self, call: Call) -> None:
         """Tell a call what is in the cache that it refers to."""
         name = call.body["cachedContent"]
@@ -274,12 +271,6 @@ class Simulator(Server):
             reason = f"The cache was created for {model}, not for {call.model}."
             raise Finding("REFUSE-47", path, reason, part=name).refusal()
         call.cached_tokens = cache["usageMetadata"]["totalTokenCount"]
-
-
-def _render(scripted: Scripted, call: Call) -> Response:
-    if isinstance(scripted, Response):
-        return scripted
-    return scripted.respond(call)
 
 
 # A script is checked where it is written. Later, in a server's thread, a mistake has no line.

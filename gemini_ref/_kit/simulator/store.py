@@ -19,7 +19,7 @@ from . import validate
 from .batches import Batches
 from .call import Json
 from .fields import normalize
-from .server import Refusal, Request, Response, document, objects
+from .server import Refusal, Request, Response, document, objects, page
 from .tokens import count_tokens
 
 _RESOURCE = re.compile(
@@ -76,7 +76,7 @@ class Store:
             if request.method == "GET":
                 key = "publisherModels" if vertex and collection == "models" else collection
                 ours = [item for name, item in items.items() if name.startswith(prefix)]
-                return _page(request, key, ours)
+                return page(request, key, ours, _PAGE_SIZE)
             if request.method == "POST" and collection == "cachedContents":
                 return document(self._create_cache(request, prefix, vertex))
             raise _no_method(request)
@@ -202,21 +202,6 @@ def _models(prefix: str) -> dict[str, Json]:
         }
         for row in BUNDLED["models"]["rows"]
     }
-
-
-def _page(request: Request, key: str, items: list[Json]) -> Response:
-    """Return one page of a list. Like Google, it leaves out a field that would be empty."""
-    token, size = request.query.get("pageToken", "0"), request.query.get("pageSize", "0")
-    if not (token.isdecimal() and size.isdecimal()):
-        raise Refusal("pageToken or pageSize is not valid.")
-    start = int(token)
-    stop = start + min(int(size) or _PAGE_SIZE, _PAGE_SIZE)
-    page: Json = {}
-    if items[start:stop]:
-        page[key] = items[start:stop]
-    if stop < len(items):
-        page["nextPageToken"] = str(stop)
-    return document(page)
 
 
 def _expiry(body: Json) -> str:

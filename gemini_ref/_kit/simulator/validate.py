@@ -16,8 +16,6 @@ from . import check_config, check_tools, check_turns, fields
 from .call import Call, Finding, Json
 from .server import Path, Request
 
-__all__ = ["Call", "Json"]
-
 _PARENT = r"projects/[^/]+/locations/[^/]+/"
 _CALL = re.compile(
     rf"""/(v1|v1beta1?|v1alpha)/

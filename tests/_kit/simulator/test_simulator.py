@@ -44,7 +44,7 @@ def declared(**function):
         ({"contents": [user()]}, "must not be empty"),
         ({"contents": [user({})]}, "no data"),
         ({"contents": [{"role": "assistant", "parts": [{"text": "a"}]}]}, "role"),
-        ({"contents": [user("a"), model("b")]}, "end with a model turn"),
+        ({"contents": [user("a"), model("b")]}, "ends with a model turn"),
         ({"contents": [user({"inlineData": {"data": "not base64!"}})]}, "Base64"),
         ({"contents": [user("a"), model(CALL, SIGNED), user(RESULT, RESULT)]}, "thought_signature"),
         (
