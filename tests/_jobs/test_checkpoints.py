@@ -108,6 +108,13 @@ def test_a_token_that_leads_nowhere_does_not_block_its_row_for_good(hops, respon
     assert result.reply.text == "012" and hops.bought == [0, 0, 1, 2]
 
 
+def test_a_hop_over_the_size_limit_starts_nothing_anew(hops):
+    hops.fault = lambda hop: hop == 1 and refusal(503)
+    hops.run()
+    hops.fault = lambda hop: hop == 1 and events(chunk("x" * 5000, "STOP", USAGE))
+    assert hops.run(max_response_bytes=1000)[0].error.over_limit and hops.bought == [0]
+
+
 def test_a_run_that_got_further_keeps_its_new_checkpoint(hops):
     for failing, code in [(1, 503), (2, 400), (None, None)]:
         hops.fault = lambda hop, failing=failing, code=code: hop == failing and refusal(code)

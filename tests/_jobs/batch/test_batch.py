@@ -529,6 +529,18 @@ def test_with_no_waiting_rows_that_always_fail_do_not_keep_the_job_going(gemini,
     assert sent(batches)[2:] == ["ab"]
 
 
+def test_a_run_that_waits_sends_a_failed_row_again_at_once(gemini, batches, start):
+    gemini.error(400)
+    until_stopped(start("a", wait=False))
+    until_stopped(start("ab", wait=False))
+    assert texts(start("ab")) == "AB" and sent(batches) == ["a", "b", "a"]
+
+
+def test_a_batch_knows_how_many_items_it_has_read(client, batches, journal):
+    job = client.map(FLASH, iter("ab"), journal=journal, batch=True, wait=False)
+    assert until_stopped(job)[1].rows_left == 2
+
+
 def test_a_wait_outlasts_a_bad_minute_but_a_look_does_not(batches, start, monkeypatch):
     start("a")
     respond, codes = batches.respond, [503] * 3 + [429, 503] * 4
