@@ -19,7 +19,7 @@ from typing import Any
 from . import validate
 from .call import Json
 from .fields import normalize
-from .server import Refusal, Request, Response, document, encode, error_body
+from .server import Refusal, Request, Response, document, encode, error_body, page
 
 _TYPE = "type.googleapis.com/google.ai.generativelanguage.v1main.GenerateContentBatch"
 _CREATE = re.compile(r"/v1\w*/models/(?P<model>[^/:]+):batchGenerateContent")
@@ -178,22 +178,13 @@ class Batches:
         return {"response": answer, **echoed}
 
     def _list(self, request: Request) -> Response:
-        token, size = request.query.get("pageToken", "0"), request.query.get("pageSize", "0")
-        if not (token.isdecimal() and size.isdecimal()):
-            raise Refusal("pageToken or pageSize is not valid.")
         batches = list(reversed(self.made.values()))
         if self.faults.use("stale_lists"):
             del batches[:1]
-        start = int(token)
-        stop = start + min(int(size) or _PAGE_SIZE, _PAGE_SIZE)
-        page: Json = {}
-        for batch in batches[start:stop]:
-            entry = _operation(batch, with_output=False)
+        entries = [_operation(batch, with_output=False) for batch in batches]
+        for batch, entry in zip(batches, entries, strict=True):
             entry["metadata"]["batchStats"] = _counts(len(batch.rows), None)
-            page.setdefault("operations", []).append(entry)
-        if stop < len(batches):
-            page["nextPageToken"] = str(stop)
-        return document(page)
+        return page(request, "operations", entries, _PAGE_SIZE)
 
     def _download(self, batch: Batch) -> Response:
         if batch.state != "SUCCEEDED" or "inputConfig" not in batch.described:
