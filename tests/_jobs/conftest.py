@@ -1,5 +1,19 @@
+import _thread
+import threading
+
 import pytest
 from job_support import USAGE
+
+
+@pytest.fixture(autouse=True)
+def deadline():
+    """End a job that hangs as Ctrl-C would, which ends the test run too."""
+    timer = threading.Timer(100, _thread.interrupt_main)
+    timer.daemon = True
+    timer.start()
+    yield
+    timer.cancel()
+    timer.join()
 
 
 @pytest.fixture

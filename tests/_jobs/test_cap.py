@@ -143,8 +143,8 @@ def test_small_media_is_counted_so_that_rows_run_at_once(gemini, client, caplog)
 
 def test_each_retry_and_hop_has_to_pass_the_cap(gemini, client, journal):
     gemini.answer_with(lambda request: events(chunk("Hal", usage=USAGE), end="drop"))
-    _, stopped = until_stopped(client.map(FLASH, ["a"], max_cost=2 * ROW_COST, max_retries=9))
-    assert stopped.spent.total == 2 * ROW_COST and stopped.option == "max_cost"
+    _, stopped = until_stopped(client.map(FLASH, ["a"], max_cost=4 * ROW_COST, max_retries=9))
+    assert stopped.spent.total == 4 * ROW_COST and stopped.option == "max_cost"
 
     scripted = gemini.long_answer(140_000, token_bytes=100)
     gemini.requests.clear()

@@ -31,8 +31,8 @@ class Ticket:
 
 
 class Invoice(pydantic.BaseModel):
-    total: float = pydantic.Field(0, ge=0, description="In dollars.")
-    notes: list[str] = []  # A nested type's schema would depend on pydantic's version.
+    total: float = pydantic.Field(0, description="In dollars.")
+    notes: list[str] = []  # A limit or a nested type would be spelt by pydantic's version.
 
 
 def stock(sku: str, depot: int = 1) -> int:
