@@ -153,7 +153,8 @@ await serve(PACKAGE, FEATURES, async (call, report) => {
     });
     message = messages.at(-1);
   } else if (schema && op === "generate" && !declarations(options).length) {
-    const { raw, parsed } = await model.withStructuredOutput(schema, { includeRaw: true }).invoke(messages);
+    const method = CURRENT && "jsonSchema"; // Its default is to have the model call a function.
+    const { raw, parsed } = await model.withStructuredOutput(schema, { includeRaw: true, method }).invoke(messages);
     Object.assign(report, { text: raw.text, parsed });
     message = raw;
   } else {
