@@ -86,41 +86,61 @@ BREAKS = {
             "response = ToolMessage('WRONG', name=call['name'], tool_call_id=call['id'])",
         ),
     },
+    "any-llm": {
+        "text": ("gemini/utils.py", '"content": text_content,', '"content": "WRONG",'),
+        "history": ("gemini/utils.py", 'role="model", parts=parts', 'role="model", parts=[]'),
+        "tool loop": ("gemini/utils.py", "=_normalize_tool_response(content)", "={}"),
+    },
+    "llm-gemini": {
+        "text": ("llm_gemini.py", "chunk=text,", "chunk='WRONG',"),
+        "history": ("llm_gemini.py", 'if msg.role == "system":', 'if msg.role != "user":'),
+        "tool loop": ("llm_gemini.py", '{"output": part.output}', "{}"),
+    },
     "@google/genai": {
         "text": ("node/index.mjs", "return anyTextPartText ? text : undefined;", "return 'WRONG';"),
         "history": ("node/index.mjs", "this.history.push(...outputContents);", ""),
         "tool loop": ("node/index.mjs", "callableTool.callTool(response.functionCalls)", "[]"),
     },
     "@ai-sdk/google": {
-        "text": ("-YABckTKR.js", "return this.finalStep.text;", "return 'WRONG';"),
+        "text": ("ai/dist/core-5e1972c3.js", "return this.finalStep.text;", "return 'WRONG';"),
         "history": (
-            "-YABckTKR.js",
+            "ai/dist/core-5e1972c3.js",
             "get responseMessages() {",
             "get responseMessages() { return [];",
         ),
-        "tool loop": ("ai/dist/index.js", "else output = part.output;", "else output = 'WRONG';"),
+        "tool loop": (
+            "ai/dist/core-5e1972c3.js",
+            "else output = part.output;",
+            "else output = 'WRONG';",
+        ),
     },
-    "@langchain/google-genai": {
+    "@langchain/google": {
         "text": ("core/dist/messages/base.js", "get text() {", "get text() { return 'WRONG';"),
         "history": (
-            "google-genai/dist/utils/common.js",
-            "return [...messageParts, ...functionCalls];",
-            "return isAIMessage(message) ? [{ text: 'WRONG' }] : messageParts;",
+            "generate_content/messages.js",
+            "let parts = [];",
+            "if (AIMessage.isInstance(message)) return null; let parts = [];",
         ),
         "tool loop": ("nodes/ToolNode.js", "await invokableTool.invoke(", "(() => 'WRONG')("),
     },
-    "@mariozechner/pi-ai": {
+    "@earendil-works/pi-ai": {
         "text": (
-            "providers/google.js",
+            "api/google-generative-ai.js",
             "currentBlock.text += part.text;",
             "currentBlock.text = '?';",
         ),
         "history": ("pi-agent-core/dist/agent.js", "this._state.messages.slice()", "[]"),
         "tool loop": (
             "pi-agent-core/dist/agent-loop.js",
-            "return { result, isError: false };",
-            "return { result: { content: [] }, isError: false };",
+            "return { result, isError: result",
+            "return { result: { content: [] }, isError: result",
         ),
+    },
+    # R has no source to change, so each of these names a function and what replaces it.
+    "ellmer": {
+        "text": ("ellmer_output", "function(...) 'WRONG'"),
+        "history": ("chat_perform", "function(..., turns) real(..., turns = tail(turns, 1))"),
+        "tool loop": ("tool_string", "function(...) 'WRONG'"),
     },
 }
 
@@ -155,6 +175,11 @@ registerHooks({
   },
 });
 """
+R_HOOK = """
+real <- get("{name}", asNamespace("ellmer"))
+assignInNamespace("{name}", {replacement}, "ellmer")
+source(commandArgs(TRUE))
+"""
 
 
 def broken(command, fault):
@@ -163,6 +188,9 @@ def broken(command, fault):
     if script.suffix == ".mjs":
         hook = NODE_HOOK.replace("BREAK", json.dumps(fault))
         return [program, "--import", f"data:text/javascript,{quote(hook)}", script]
+    if script.suffix == ".R":
+        lines = R_HOOK.format(name=fault[0], replacement=fault[1]).strip().splitlines()
+        return [program, "-e", "; ".join(lines), script]
     return [program, "-c", PYTHON_HOOK.replace("BREAK", repr(fault)), script]
 
 

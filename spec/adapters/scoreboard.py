@@ -12,7 +12,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import venv
 from collections import Counter
 from pathlib import Path
 
@@ -73,7 +72,7 @@ class Clients:
     def install(self):
         if not shutil.which("npm") or int(node_version().split(".")[0]) < NODE_MAJOR:
             sys.exit(f"Put Node.js {NODE_MAJOR} or later on the PATH first, with npm.")
-        venv.create(self.folder / "venv", with_pip=True)
+        subprocess.run([sys.executable, "-m", "venv", self.folder / "venv"], check=True)
         pip = [self.python, "-m", "pip", "install", "-q"]
         subprocess.run([*pip, "-e", ROOT, *PYTHON_PACKAGES], check=True)
         npm = [shutil.which("npm"), "install", "--ignore-scripts", "--save-exact", "--no-audit"]
