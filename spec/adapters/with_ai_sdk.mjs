@@ -173,13 +173,17 @@ async function turn(request, streamed, leaveAfter, report) {
   report.text = "";
   if (streamed) {
     let pieces = 0;
-    result = ai.streamText({ ...request, onError() {} });
+    const leaving = new AbortController(); // The way to leave a stream, by its manual.
+    result = ai.streamText({ ...request, ...(leaveAfter && { abortSignal: leaving.signal }), onError() {} });
     for await (const part of result.stream ?? result.fullStream) {
       if (part.type === "error") throw part.error;
       if (part.type === "abort") throw new Error(`aborted: ${part.reason}`);
       if (part.type === "text-delta") {
         report.text += part.text;
-        if (++pieces === leaveAfter) return [];
+        if (++pieces === leaveAfter) {
+          leaving.abort();
+          return [];
+        }
       }
     }
   } else {

@@ -150,10 +150,13 @@ await serve(NAME, FEATURES, async (call, report) => {
     read(await ai.models.generateContent({ model, contents, config }), report);
   } else if (op === "stream") {
     let pieces = 0;
+    const leaving = new AbortController(); // The way to leave a stream, by its manual.
+    if (options.leave_after) config.abortSignal = leaving.signal;
     for await (const chunk of await ai.models.generateContentStream({ model, contents, config })) {
       read(chunk, report);
       if (++pieces === options.leave_after) break;
     }
+    leaving.abort();
   } else {
     let chat = ai.chats.create({ model, config });
     await converse(call, async (message) => {

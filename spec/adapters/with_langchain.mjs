@@ -107,10 +107,12 @@ async function answer(model, messages, streamed, options, report) {
   report.text = "";
   let message;
   let pieces = 0;
+  const leaving = new AbortController(); // The way to leave a stream, by its manual.
+  if (options.leave_after) config.signal = leaving.signal;
   for await (const chunk of await model.stream(messages, config)) {
     report.text += chunk.text;
     message = message ? message.concat(chunk) : chunk;
-    if (chunk.text && ++pieces === options.leave_after) return undefined;
+    if (chunk.text && ++pieces === options.leave_after) return void leaving.abort();
   }
   return message;
 }
