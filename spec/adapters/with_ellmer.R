@@ -115,7 +115,7 @@ send <- function(chat, message, streamed, options, report) {
     })
     if (!is.null(options$leave_after)) return()
     # By design a stream ends with a newline of ellmer's own, for the console. That is no fault.
-    if (!endsWith(chat$last_turn()@text, "\n")) report$text <- sub("\n$", "", report$text)
+    report$text <- sub("\n$", "", report$text)
   } else {
     report$text <- as.character(chat$chat(!!!message))
   }
