@@ -56,7 +56,7 @@ def test_the_manual_gives_the_figures_and_every_miss():
 
 @pytest.fixture
 def check(monkeypatch):
-    """The script, with a client whose release 1 adds up its counts, and whose release 2 is right."""
+    """The script, with a client whose release 1 adds up its counts, and release 2 does not."""
     monkeypatch.syspath_prepend(ROOT / "spec" / "bugs")
     script = importlib.import_module("check")
     client = [sys.executable, "-S", str(Path(__file__).with_name("faulty_client.py"))]
