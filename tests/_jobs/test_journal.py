@@ -18,6 +18,7 @@ def test_the_journal_is_private_and_holds_no_credential(gemini, client, journal)
     headers = {"x-proxy-token": "sesame-1234"}
     list(client.map(FLASH, ["a private prompt", "b"], journal=journal, headers=headers))
     data = journal.read_bytes()
+    assert data[18] == 2  # It has a write-ahead log, so a kill in a commit cannot damage it.
     assert b"Rejected" in data and os.listdir(journal.parent) == ["job.db"]
     assert not [s for s in (DUMMY_KEY, "sesame-1234", "private prompt") if s.encode() in data]
     assert os.name == "nt" or journal.stat().st_mode & 0o077 == 0

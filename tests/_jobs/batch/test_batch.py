@@ -93,6 +93,13 @@ def test_each_row_is_judged(gemini, batches, start):
     assert sent(batches)[1:] == ["ef"]
 
 
+def test_a_rows_error_has_the_code_that_its_own_request_would_have_got(gemini, batches, start):
+    codes = [400, 401, 403, 404, 429, 499, 500, 503, 504]
+    for code in codes:
+        gemini.error(code)
+    assert [result.error.code for result in start(map(str, codes))] == codes
+
+
 def test_a_row_that_ends_in_continuation_keeps_its_token(gemini, client, batches, start):
     scripted = gemini.long_answer(40_000, token_bytes=100)
     options = {"model": "gemini-4-carbon", "max_output_tokens": 50_000}
