@@ -594,12 +594,13 @@ def test_an_input_that_cannot_be_deleted_is_tried_again_unless_it_is_gone(
     assert sum(request.method == "DELETE" for request in gemini.requests) == tries
 
 
-def test_a_whole_download_needs_no_length(batches, start, monkeypatch):
+def test_a_whole_download_needs_no_length(gemini, batches, start, monkeypatch):
     download = batches._download
     monkeypatch.setattr(
         batches, "_download", lambda batch: Response(download(batch).steps, framing="close")
     )
     assert texts(start("abc")) == "ABC"
+    assert sum("download" in request.path for request in gemini.requests) == 1
 
 
 @pytest.mark.parametrize(("more", "state"), [({}, "SUCCEEDED"), ({"error": {}}, "FAILED")])
