@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -15,6 +17,8 @@ for name in list(os.environ):
     ):
         del os.environ[name]
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests" / "guard"), str(ROOT)])
+# A shell's background job ignores Ctrl-C, and so would each process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -32,6 +36,18 @@ def loopback_only():
     yield guard.attempts
     reached, guard.attempts[:] = list(guard.attempts), []
     assert not reached, f"the test tried to reach {reached}"
+
+
+@pytest.fixture(autouse=True)
+def deep_input_may_reach_the_recursion_limit(monkeypatch):
+    """If the garbage collector happens to run there, any finalizer fails, through no fault."""
+
+    def hook(unraisable):
+        if unraisable.exc_type is not RecursionError:
+            usual(unraisable)
+
+    usual = sys.unraisablehook
+    monkeypatch.setattr(sys, "unraisablehook", hook)
 
 
 @pytest.fixture

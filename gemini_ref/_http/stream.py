@@ -43,9 +43,7 @@ class Stream:
     connection, and so does dropping the stream.
     """
 
-    def __init__(
-        self, events: Generator[Event, None, Reply], work: Work, scope: Scope
-    ) -> None:
+    def __init__(self, events: Generator[Event, None, Reply], work: Work, scope: Scope) -> None:
         self._events = events
         self._work = work
         self._scope = scope
