@@ -13,8 +13,9 @@ from pathlib import Path
 from .._errors import InvalidRequest
 from .._files import check_writable, write_atomically
 from .._kit.conformance import cases, explain, known_failures, pyz, reports, runner
-from .._kit.conformance.case_check import misfits
+from .._kit.conformance.case_check import misfits, schema
 from .._kit.conformance.results import Result, Run
+from .._kit.simulator.report import rule_texts
 from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
@@ -103,7 +104,7 @@ def _conform(args: argparse.Namespace) -> int:
         return 0
 
     for rule in args.allow:
-        if not rule.startswith("REFUSE-") or rule not in cases.load_rules():
+        if not rule.startswith("REFUSE-") or rule not in rule_texts():
             raise cases.KitError(
                 f"--allow takes the id of a refusal, such as REFUSE-12, not {rule}"
             )
@@ -217,7 +218,7 @@ def _invocation(args: argparse.Namespace) -> list[str]:
 def _compare(paths: list[Path]) -> int:
     found = [inputs.read_json(path) for path in paths]
     for path, report in zip(paths, found, strict=True):
-        if wrong := misfits(report, reports.SHAPE, "it"):
+        if wrong := misfits(report, schema("report"), "it"):
             raise InvalidRequest(f"{path} is not a report from 'conform --json': {wrong[0]}")
     terminal.write(reports.as_markdown(found))
     return 0

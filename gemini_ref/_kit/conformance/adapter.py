@@ -19,31 +19,13 @@ from collections.abc import Sequence
 from typing import IO
 
 from ..simulator.call import Json
-from .case_check import misfits
+from .case_check import misfits, schema
 from .patterns import show
 
 PROTOCOL = 1
 
 _MAX_LINE_BYTES = 128 * 1024 * 1024
 _LAST_WORDS = 12  # Lines of standard error to keep: enough for the end of a stack trace.
-_GREETING = {
-    "properties": {
-        "protocol": {"const": PROTOCOL},
-        "name": {"type": "string"},
-        "features": {"type": "array", "items": {"type": "string"}},
-    },
-    "required": ["protocol", "name", "features"],
-}
-_REPORT_FIELDS = {
-    "finish": {"enum": ["stop", "length", "refusal", "pause", "other", None]},
-    "text": {"type": ["string", "null"]},
-    "thoughts": {"type": ["string", "null"]},
-    "raw_finish": {"type": ["string", "null"]},
-    "unsupported": {"type": ["string", "null"]},
-    "calls": {"type": ["array", "null"]},
-    "usage": {"type": ["object", "null"]},
-    "error": {"type": ["object", "null"]},
-}
 # A client under test must not pick up a real credential, or be sent anywhere but the case's server.
 _WITHHELD = ("GEMINI_", "GOOGLE_", "VERTEX", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
@@ -97,13 +79,14 @@ class Adapter:
 
     def greet(self, timeout: float) -> Json:
         """Return the adapter's name, version and features."""
-        return self._ask({"op": "hello", "protocol": PROTOCOL}, _GREETING, timeout)
+        return self._ask({"op": "hello", "protocol": PROTOCOL}, schema("greeting"), timeout)
 
     def call(self, message: Json, timeout: float) -> Json:
         """Have the client make one call, and return the adapter's report of it."""
         self.calls += 1
         self._errors.clear()
-        shape = {"properties": {"id": {"const": self.calls}, **_REPORT_FIELDS}, "required": ["id"]}
+        shape = schema("call-report")
+        shape = {**shape, "properties": {"id": {"const": self.calls}, **shape["properties"]}}
         return self._ask({"id": self.calls, **message}, shape, timeout)
 
     def last_words(self) -> list[str]:

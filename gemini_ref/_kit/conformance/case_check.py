@@ -33,9 +33,9 @@ def slips(case: Any) -> list[str]:
 
 
 @functools.cache
-def schema() -> Json:
-    """Return the JSON Schema of a case."""
-    found: Json = json.loads(spec_files("case.schema.json").read_bytes())
+def schema(name: str = "case") -> Json:
+    """Return one of the JSON Schemas in `spec/`."""
+    found: Json = json.loads(spec_files(f"{name}.schema.json").read_bytes())
     return found
 
 

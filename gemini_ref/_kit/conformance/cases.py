@@ -1,12 +1,10 @@
-"""Loads the cases and the rules that they cite. `spec/conformance.md` defines the format."""
+"""Loads the cases. `spec/conformance.md` defines the format."""
 
 from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import functools
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,26 +19,10 @@ KINDS = ("protocol", "robustness", "policy")
 
 # Whether a model takes these options, and how it takes them, differs from one model to the next.
 _MODEL_OPTIONS = {"thinking_level", "thinking_budget", "temperature", "top_p", "cached_content"}
-# A rule is an item of a list in spec/*.md: "- **SSE-1** (docs) Text", with indented further lines.
-_RULE = re.compile(
-    r"^- \*\*(?P<id>[A-Z]+-[0-9]+)\*\* \((?P<basis>\w+)(?P<local>, local)?\) "
-    r"(?P<text>.+(?:\n  .+)*)",
-    re.MULTILINE,
-)
 
 
 class KitError(Exception):
     """The run cannot go on. The message says why."""
-
-
-@dataclass(frozen=True)
-class Rule:
-    """One numbered rule of the spec."""
-
-    id: str
-    basis: str  # What it rests on: "docs", "traffic" or "policy".
-    local: bool  # Not visible over HTTP, so no case can test it.
-    text: str
 
 
 @dataclass(frozen=True)
@@ -73,17 +55,6 @@ class Case:
                 )
             )
         return found or [self]
-
-
-@functools.cache
-def load_rules() -> dict[str, Rule]:
-    """Return the rules of the spec, by id."""
-    rules = {}
-    for page in _files(spec_files(), ".md"):
-        for match in _RULE.finditer(page.read_text("utf-8")):
-            text = " ".join(match["text"].split())
-            rules[match["id"]] = Rule(match["id"], match["basis"], bool(match["local"]), text)
-    return rules
 
 
 def load_cases(folder: str | Path | None = None) -> list[Case]:
@@ -199,17 +170,7 @@ def _load_checked(path: Path) -> Case:
 
 def _as_case(file_name: str, data: Json) -> Case:
     call = {"backend": "developer", "options": {}, **data["call"]}
-    return Case(
-        name=file_name.rpartition(".")[0],
-        about=data["about"],
-        kind=data["kind"],
-        rule=data["rule"],
-        call=call,
-        server=data["server"],
-        receive=data.get("receive", []),
-        accept=data["accept"],
-        needs=frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())}),
-        fixed_model=data.get("fixed_model", False),
-        formerly=data.get("formerly", ()),
-        each=data.get("each", {}),
-    )
+    needs = frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())})
+    fields = {"receive": [], **data, "call": call, "needs": needs}
+    fields.pop("format", None)
+    return Case(name=file_name.rpartition(".")[0], **fields)

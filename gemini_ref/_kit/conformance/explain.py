@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from ..._errors import printable
 from ..simulator.call import Json
-from .cases import KINDS, load_rules
+from ..simulator.report import rule_texts
+from .cases import KINDS
 from .patterns import show
 from .results import STATUSES, Result, Run
 from .runner import OWN_ADAPTER
@@ -56,7 +57,6 @@ def explanation(run: Run, result: Result, invocation: Sequence[str]) -> str:
         label = "DIFFERS"
     else:
         label = "FAILED"
-    rule = load_rules().get(case.rule)
     again = [*invocation, "--case", case.name]
     if tuple(run.command) != OWN_ADAPTER:
         again += ["--", *run.command]
@@ -65,7 +65,7 @@ def explanation(run: Run, result: Result, invocation: Sequence[str]) -> str:
     if result.listed and result.listed.faults:
         rows.append(("known as", result.listed.faults))
     rows += [("problem", str(problem)) for problem in result.problems]
-    rows.append(("rule", f"{case.rule}: {rule.text if rule else '(not in the spec)'}"))
+    rows.append(("rule", f"{case.rule}: {rule_texts().get(case.rule, '(not in the spec)')}"))
     rows += exchange(result)
     rows.append(("repeat", shlex.join(again)))
     lines = [f"{label} {case.name} ({case.kind}): {case.about}"]

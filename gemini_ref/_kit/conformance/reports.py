@@ -11,25 +11,9 @@ from ..._errors import printable
 from ..simulator.call import Json
 from . import explain
 from .cases import KINDS
-from .results import STATUSES, Result, Run
+from .results import Result, Run
 
 FORMAT = 1
-# What `as_markdown` needs of a JSON report, which may be from an earlier release.
-_RESULT = {
-    "type": "object",
-    "properties": {
-        "case": {"type": "string"},
-        "rule": {"type": "string"},
-        "kind": {"enum": list(KINDS)},
-        "status": {"enum": list(STATUSES)},
-    },
-    "required": ["case", "rule", "kind", "status"],
-}
-SHAPE = {
-    "type": "object",
-    "properties": {"format": {"const": FORMAT}, "results": {"type": "array", "items": _RESULT}},
-    "required": ["format", "client", "version", "results"],
-}
 
 
 def as_json(run: Run) -> Json:

@@ -71,49 +71,47 @@ def run(
     what breaks a rule in `allowed`. Raise `KitError` if the adapter does not greet.
     """
     tries = [variant for case in cases for variant in case.variants()] * repeat
-    workers = _Workers(command, tries, timeout, allowed, on_result)
-    with ThreadPoolExecutor(jobs) as pool, contextlib.closing(workers):
+    tried: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
+    adapters = _Adapters(command, timeout, allowed)
+    with ThreadPoolExecutor(jobs) as pool, contextlib.closing(adapters):
         try:
-            first, hello = workers.start()
+            hello = adapters.greet()
         except AdapterError as error:
             raise KitError(f"the adapter does not work: {error}") from None
         features = set(hello["features"])
-        running = [pool.submit(workers.work, features, first)]
-        for _ in range(min(jobs, len(tries)) - 1):
-            running.append(pool.submit(workers.work, features, None))
-        for worker in running:
-            worker.result()
+        for result in pool.map(lambda case: adapters.grade(case, features), tries):
+            tried[result.case.name, result.case.variant].append(result)
+            on_result(result)
     results = []
     for case in cases:
         labels = case.each or [""]
-        results.append(_of_variants([_of_tries(workers.results[case.name, v]) for v in labels]))
+        results.append(_of_variants([_of_tries(tried[case.name, v]) for v in labels]))
     return Run(hello["name"], str(hello.get("version", "")), command, results, allowed)
 
 
-class _Workers:
-    """The queue of cases, and the copies of the adapter that take cases from it."""
+class _Adapters:
+    """The copies of the adapter, which threads share. One is started whenever none is idle."""
 
     def __init__(
-        self,
-        command: Sequence[str],
-        cases: Sequence[Case],
-        timeout: float | None,
-        allowed: Sequence[str],
-        on_result: Callable[[Result], None],
+        self, command: Sequence[str], timeout: float | None, allowed: Sequence[str]
     ) -> None:
-        self.results: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
         self._command = command
         self._case_seconds = timeout or CASE_SECONDS
         self._greeting_seconds = timeout or GREETING_SECONDS
         self._allowed = allowed
-        self._on_result = on_result
         self._lock = threading.Lock()
-        self._waiting = collections.deque(cases)
         self._adapters: list[Adapter] = []
+        self._idle: list[Adapter] = []  # Those that are fit for another case.
         self._failed_starts: list[str] = []  # Why, for each since the last good one.
         self._closed = False
 
-    def start(self) -> tuple[Adapter, Json]:
+    def greet(self) -> Json:
+        """Start the first copy, and return its greeting."""
+        adapter, hello = self._start()
+        self._idle.append(adapter)
+        return hello
+
+    def _start(self) -> tuple[Adapter, Json]:
         """Start a copy of the adapter, and return it with its greeting."""
         with self._lock:
             if self._closed:
@@ -136,20 +134,16 @@ class _Workers:
         self._failed_starts = []
         return adapter, hello
 
-    def work(self, features: set[str], adapter: Adapter | None) -> None:
-        """Run cases until none is left. An adapter is started when one is needed."""
-        while case := self._next_case():
-            lacking = case.needs - features
-            if all(feature.startswith(_OPTIONAL_FIELD) for feature in lacking):
-                result, adapter = self._try(case, adapter)
-                # A field that the adapter did not promise is graded only if it came all the same.
-                lacking = frozenset(each for each in lacking if _was_left_out(each, result))
-            if lacking:
-                result = _unsupported(case, lacking)
+    def grade(self, case: Case, features: set[str]) -> Result:
+        """Return the result of one try of a case, for an adapter with these features."""
+        lacking = case.needs - features
+        if all(feature.startswith(_OPTIONAL_FIELD) for feature in lacking):
             with self._lock:
-                self.results[case.name, case.variant].append(result)
-                if not self._closed:
-                    self._on_result(result)
+                adapter = self._idle.pop() if self._idle else None
+            result = self._try(case, adapter)
+            # A field that the adapter did not promise is graded only if it came all the same.
+            lacking = frozenset(each for each in lacking if _was_left_out(each, result))
+        return _unsupported(case, lacking) if lacking else result
 
     def close(self) -> None:
         """Stop every adapter, which also ends the cases that are running."""
@@ -158,27 +152,21 @@ class _Workers:
         for adapter in self._adapters:
             adapter.stop()
 
-    def _next_case(self) -> Case | None:
-        with self._lock:
-            if self._closed or not self._waiting:
-                return None
-            return self._waiting.popleft()
-
-    def _try(self, case: Case, adapter: Adapter | None) -> tuple[Result, Adapter | None]:
-        """Return the result of a case, and the adapter if it is fit for another."""
+    def _try(self, case: Case, adapter: Adapter | None) -> Result:
+        """Return the result of a case, with this copy of the adapter or else a new one."""
         if adapter is None:
             try:
-                adapter, _ = self.start()
+                adapter, _ = self._start()
             except AdapterError as error:
                 text = f"the adapter did not start again: {error}"
-                return Result(case, "error", [Objection(text, generalized(text))]), None
+                return Result(case, "error", [Objection(text, generalized(text))])
         result = _run_case(adapter, case, self._case_seconds, self._allowed)
         if result.observed is not None:
-            return result, adapter
-        if adapter.calls > 1 and not result.requests:
+            self._idle.append(adapter)
+        elif adapter.calls > 1 and not result.requests:
             # This case had not begun. What an earlier one left running may be to blame.
             return self._try(case, None)
-        return result, None
+        return result
 
 
 def _run_case(adapter: Adapter, case: Case, timeout: float, allowed: Sequence[str]) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import textwrap
 from collections import Counter
@@ -12,7 +13,17 @@ from ..._rules.tables import spec_files
 from .call import Finding, Json
 from .server import path_text
 
+# A rule is an item of a list in spec/*.md: "- **SSE-1** (docs) Text", with indented further lines.
 _RULE = re.compile(r"^- \*\*([A-Z]+-[0-9]+)\*\* \(.*?\) (.+(?:\n  .+)*)", re.MULTILINE)
+
+
+@functools.cache
+def rule_texts() -> dict[str, str]:
+    """Return the text of each rule of the spec by its id, in the order of its page."""
+    pages = [
+        page.read_text("utf-8") for page in spec_files().iterdir() if page.name.endswith(".md")
+    ]
+    return {rule: " ".join(text.split()) for rule, text in _RULE.findall("\n".join(pages))}
 
 
 class Report:
@@ -47,8 +58,7 @@ class Report:
 
     def as_json(self) -> Json:
         """Return the report as data: refusals first, in the order of their rules."""
-        page = spec_files("refusals.md").read_text("utf-8")
-        texts = {rule: " ".join(text.split()) for rule, text in _RULE.findall(page)}
+        texts = rule_texts()
         rules = [
             {
                 "rule": rule,

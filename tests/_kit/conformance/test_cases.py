@@ -11,9 +11,15 @@ import vectors
 from support import ROOT
 
 from gemini_ref._kit.conformance import case_check, cases, judge, patterns, runner
+from gemini_ref._kit.simulator.report import rule_texts
 
 CASES = {case.name: case for case in cases.load_cases()}
-RULES = cases.load_rules()
+RULES = rule_texts()
+PAGES = "".join(page.read_text("utf-8") for page in (ROOT / "spec").glob("*.md"))
+# What each rule rests on, and whether it is local: not visible over HTTP, so no case can test it.
+MARKS = re.findall(r"^- \*\*([A-Z]+-\d+)\*\* \((\w+)(, local)?\) ", PAGES, re.MULTILINE)
+BASES = {rule: basis for rule, basis, _ in MARKS}
+LOCAL = {rule for rule, _, local in MARKS if local}
 FILES = {
     name: json.loads((ROOT / "spec" / "cases" / f"{name}.json").read_bytes()) for name in CASES
 }
@@ -92,7 +98,7 @@ def test_each_case_fits_the_schema_and_cites_a_rule_that_can_bear_its_kind():
     for name, case in CASES.items():
         schema.validate(FILES[name])
         assert re.fullmatch("[a-z0-9]+(-[a-z0-9]+)+", name)
-        assert case.kind != "protocol" or RULES[case.rule].basis != "policy", name
+        assert case.kind != "protocol" or BASES[case.rule] != "policy", name
         assert all(f"`{feature}`" in features for feature in case.needs), name
         used = set(re.findall(r'"(\$\w+)":', json.dumps([case.receive, case.accept])))
         assert used - {"$ref", "$defs"} <= patterns.OPERATORS, name
@@ -133,10 +139,9 @@ def test_each_name_of_release_0_2_0_means_one_case():
 
 
 def test_every_rule_that_shows_over_http_has_a_case():
-    assert {case.rule for case in CASES.values()} == {r.id for r in RULES.values() if not r.local}
-    assert {rule.basis for rule in RULES.values()} == {"docs", "traffic", "reports", "policy"}
-    pages = "".join(path.read_text("utf-8") for path in (ROOT / "spec").glob("*.md"))
-    assert len(re.findall(r"\*\*[A-Z]+-\d+\*\*", pages)) == len(RULES)
+    assert {case.rule for case in CASES.values()} == RULES.keys() - LOCAL
+    assert {BASES[rule] for rule in RULES} == {"docs", "traffic", "reports", "policy"}
+    assert len(re.findall(r"\*\*[A-Z]+-\d+\*\*", PAGES)) == len(RULES)
     for leaf in ("sse", "wire", "thinking", "pricing"):
         assert {vector["rule"] for vector in vectors.load(leaf)} <= RULES.keys()
 
