@@ -13,20 +13,6 @@ from . import _schema
 from ._errors import InvalidRequest
 from .wire import Json
 
-__all__ = [
-    "code_execution",
-    "computer_use",
-    "declaration",
-    "file_search",
-    "from_schema",
-    "google_maps",
-    "google_search",
-    "manual",
-    "mcp_server",
-    "near",
-    "url_context",
-]
-
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 

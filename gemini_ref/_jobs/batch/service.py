@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..._errors import APIError, ProtocolError
 from ..._http.session import Session
 from ..._resources.collections import Files, pages
+from ..._rules.tables import BUNDLED
 from ..._turn.retries import Retries
 from ..._turn.status import api_error
 from ...wire import Json
@@ -17,25 +18,6 @@ from ...wire import Json
 _T = TypeVar("_T")
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
 _MAX_LINE_BYTES = 64 * 1024 * 1024
-# A row's error has a gRPC code and no status. This is the mapping of google/rpc/code.proto.
-_GRPC_CODES = {
-    1: (499, "CANCELLED"),
-    2: (500, "UNKNOWN"),
-    3: (400, "INVALID_ARGUMENT"),
-    4: (504, "DEADLINE_EXCEEDED"),
-    5: (404, "NOT_FOUND"),
-    6: (409, "ALREADY_EXISTS"),
-    7: (403, "PERMISSION_DENIED"),
-    8: (429, "RESOURCE_EXHAUSTED"),
-    9: (400, "FAILED_PRECONDITION"),
-    10: (409, "ABORTED"),
-    11: (400, "OUT_OF_RANGE"),
-    12: (501, "UNIMPLEMENTED"),
-    13: (500, "INTERNAL"),
-    14: (503, "UNAVAILABLE"),
-    15: (500, "DATA_LOSS"),
-    16: (401, "UNAUTHENTICATED"),
-}
 
 
 class Status(NamedTuple):
@@ -171,7 +153,8 @@ class BatchService:
 
     def row_error(self, described: Any) -> APIError:
         """Return the error of one row, with the HTTP code that the same request would have got."""
-        if isinstance(described, dict) and type(described.get("code")) is int:
-            code, status = _GRPC_CODES.get(described["code"], (described["code"], None))
-            described = {"status": status, **described, "code": code}
+        # It has a gRPC code and no status. The table has the mapping of google/rpc/code.proto.
+        for row in BUNDLED["codes"]["rows"]:
+            if isinstance(described, dict) and described.get("code") == row["grpc"]:
+                described = {"status": row["status"], **described, "code": row["http"]}
         return api_error({"error": described}, self.redactor, tables=self._session.tables)

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
+from ..._rules.tables import BUNDLED
 from . import validate
 from .call import Json
 from .fields import normalize
@@ -25,7 +26,7 @@ _TYPE = "type.googleapis.com/google.ai.generativelanguage.v1main.GenerateContent
 _CREATE = re.compile(r"/v1\w*/models/(?P<model>[^/:]+):batchGenerateContent")
 _BATCH = re.compile(r"/v1\w*/batches(?:/(?P<id>[^/:]+)(?P<cancel>:cancel)?)?")
 _DOWNLOAD = re.compile(r"(?P<direct>/download)?/v1\w*/files/batch-(?P<id>[^/:]+):download")
-_GRPC_CODES = {400: 3, 401: 16, 403: 7, 404: 5, 429: 8, 499: 1, 500: 13, 503: 14, 504: 4}
+_GRPC_CODES = {row["status"]: row["grpc"] for row in BUNDLED["codes"]["rows"]}
 _ID_LENGTH = 36
 _PAGE_SIZE = 5
 
@@ -169,8 +170,9 @@ class Batches:
         except ValueError:  # A scripted drop. No row of a batch has a connection to lose.
             answer = error_body(500, "The row could not be finished.")
         if "error" in answer:
-            code = _GRPC_CODES.get(answer["error"].get("code"), 2)
-            return {"error": {"code": code, "message": answer["error"].get("message")}, **echoed}
+            error = error_body(answer["error"].get("code"), answer["error"].get("message"))["error"]
+            code = _GRPC_CODES[error["status"]]
+            return {"error": {"code": code, "message": error["message"]}, **echoed}
         if "usageMetadata" in answer:
             from_file = "inputConfig" in batch.described
             tier = "SERVICE_TIER_STANDARD" if from_file else "standard"

@@ -9,18 +9,13 @@ from collections.abc import Iterator
 from ..._rules.lookup import thinking_config
 from .call import Call, Finding
 from .check_schemas import check_answer_schema, check_openapi
-from .fields import TABLE
+from .fields import LIMITS, TABLE
 from .models import refuses
 from .server import Path
 
 _CONFIG = "generationConfig"
-_MAX_STOP_SEQUENCES = 5
 # The Developer API's enum still lists the categories of its PaLM models.
 _PALM_CATEGORY = re.compile(".*_(DEROGATORY|TOXICITY|VIOLENCE|SEXUAL|MEDICAL|DANGEROUS)")
-_CACHE_NAMES = {
-    "developer": re.compile("cachedContents/[^/]+"),
-    "vertex": re.compile("projects/[^/]+/locations/[^/]+/cachedContents/[^/]+"),
-}
 
 
 def check(call: Call) -> Iterator[Finding]:
@@ -42,8 +37,8 @@ def _check_ranges(call: Call) -> Iterator[Finding]:
         if not least <= call.config.get(name, least) <= most:
             reason = f"It must be from {least} to {most}, not {call.config[name]}."
             yield Finding("REFUSE-34", (_CONFIG, name), reason)
-    if len(call.config.get("stopSequences", [])) > _MAX_STOP_SEQUENCES:
-        reason = f"There may be at most {_MAX_STOP_SEQUENCES}."
+    if len(call.config.get("stopSequences", [])) > LIMITS["stop_sequences"]:
+        reason = f"There may be at most {LIMITS['stop_sequences']}."
         yield Finding("REFUSE-34", (_CONFIG, "stopSequences"), reason)
 
     limit = call.profile.output_limit
@@ -184,8 +179,8 @@ def _is_label_text(text: str) -> bool:
 
 
 def _check_cache_reference(call: Call) -> Iterator[Finding]:
-    if not _CACHE_NAMES[call.backend].fullmatch(call.body["cachedContent"]):
-        shape = _CACHE_NAMES[call.backend].pattern.replace("[^/]+", "*")
+    shape = TABLE["cache_names"][call.backend]
+    if not re.fullmatch(shape.replace("*", "[^/]+"), call.body["cachedContent"]):
         yield Finding("REFUSE-45", ("cachedContent",), f"A cache's name has the form {shape}.")
     if call.method == "countTokens":
         return

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from .call import Call, Finding, Json, function_declarations
 from .check_schemas import check_openapi, check_references
+from .fields import LIMITS
 from .server import Path
 
 _FUNCTION_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
-_MAX_VERTEX_FUNCTIONS = 512
 # The hosted tools that Google runs. With computer use, the application runs each action.
 _RUN_BY_GOOGLE = {"googleSearch", "googleMaps", "urlContext", "codeExecution", "fileSearch"}
 
@@ -28,8 +28,8 @@ def check(call: Call) -> Iterator[Finding]:
                 reason = f"Duplicate function declaration: {name!r}."
                 yield Finding("REFUSE-27", (*path, "name"), reason)
             names.add(name)
-    if call.vertex and len(names) > _MAX_VERTEX_FUNCTIONS:
-        reason = f"Vertex takes at most {_MAX_VERTEX_FUNCTIONS} functions, not {len(names)}."
+    if call.vertex and len(names) > LIMITS["vertex_functions"]:
+        reason = f"Vertex takes at most {LIMITS['vertex_functions']} functions, not {len(names)}."
         yield Finding("REFUSE-27", ("tools",), reason)
     yield from _check_calling_config(call, names)
     yield from _check_combinations(call)

@@ -6,16 +6,11 @@ import re
 from collections.abc import Iterator
 
 from .call import Call, Finding, Json
-from .fields import within
+from .fields import LIMITS, TABLE, within
 from .models import refuses
 from .server import Path, encode
 
-# A part holds exactly one of these.
-_DATA = {"text", "inlineData", "fileData", "functionCall", "functionResponse", "executableCode"}
-_DATA |= {"codeExecutionResult", "toolCall", "toolResponse"}
 _MIME_TYPE = re.compile(r"[\w.+-]+/\S+.*")
-_MAX_PDF_BYTES = 50 * 1024 * 1024
-_UNREADABLE_TYPES = ("application/octet-stream", "application/zip")
 
 
 def check(call: Call) -> Iterator[Finding]:
@@ -59,7 +54,7 @@ def check_contents(call: Call) -> Iterator[Finding]:
 
 
 def _check_part(call: Call, part: Json, path: Path) -> Iterator[Finding]:
-    kinds = sorted(part.keys() & _DATA)
+    kinds = sorted(part.keys() & TABLE["part_data"])  # A part holds exactly one of these.
     if len(kinds) > 1:
         yield Finding("REFUSE-11", path, f"A part holds one thing, not {' and '.join(kinds)}.")
     elif not kinds and "thoughtSignature" not in part:
@@ -92,12 +87,12 @@ def _check_media(call: Call, kind: str, media: Json, path: Path) -> Iterator[Fin
     if not mime_type:
         if kind == "inlineData" or call.vertex:  # The Developer API knows the type of its files.
             yield Finding("REFUSE-13", where, "mimeType must not be empty.")
-    elif not _MIME_TYPE.fullmatch(mime_type) or mime_type in _UNREADABLE_TYPES:
+    elif not _MIME_TYPE.fullmatch(mime_type) or mime_type in TABLE["unreadable_types"]:
         yield Finding("REFUSE-14", where, f"Unsupported MIME type: {mime_type}.")
     input_kind = mime_type.partition("/")[0]
     if mime_type == "application/pdf":
         input_kind = "pdf"
-        if not call.vertex and len(media.get("data", "")) * 3 // 4 > _MAX_PDF_BYTES:
+        if not call.vertex and len(media.get("data", "")) * 3 // 4 > LIMITS["developer_pdf_bytes"]:
             yield Finding("REFUSE-8", path, "The PDF is larger than 50 MB.")
     if input_kind in ("image", "audio", "video", "pdf") and input_kind not in call.profile.inputs:
         yield Finding("REFUSE-15", where, f"This model takes no {input_kind} input.")

@@ -23,6 +23,7 @@ from .server import Path, path_text
 TABLE = BUNDLED["fields"]
 MESSAGES: dict[str, dict[str, str]] = TABLE["messages"]
 ENUMS: dict[str, list[str]] = TABLE["enums"]
+LIMITS: dict[str, int] = TABLE["limits"]
 
 _MAX_DEPTH = 100
 _PLAIN_TYPES: dict[str, type] = {"text": str, "flag": bool, "object": dict, "any": object}

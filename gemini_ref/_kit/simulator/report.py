@@ -20,10 +20,9 @@ _RULE = re.compile(r"^- \*\*([A-Z]+-[0-9]+)\*\* \(.*?\) (.+(?:\n  .+)*)", re.MUL
 @functools.cache
 def rule_texts() -> dict[str, str]:
     """Return the text of each rule of the spec by its id, in the order of its page."""
-    pages = [
-        page.read_text("utf-8") for page in spec_files().iterdir() if page.name.endswith(".md")
-    ]
-    return {rule: " ".join(text.split()) for rule, text in _RULE.findall("\n".join(pages))}
+    pages = [page for page in spec_files().iterdir() if re.fullmatch(r"\w.*\.md", page.name)]
+    found = _RULE.findall("\n".join(page.read_text("utf-8") for page in pages))
+    return {rule: " ".join(text.split()) for rule, text in found}
 
 
 class Report:

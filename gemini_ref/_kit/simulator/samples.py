@@ -16,6 +16,7 @@ from collections.abc import Container
 from fractions import Fraction
 from typing import Any
 
+from ..._rules.tables import BUNDLED
 from ..._schema.checker import UNCHECKED, Checker
 from ..._schema.digits import copied
 from ..._schema.subschemas import types_of, walk
@@ -31,19 +32,7 @@ _MAX_WORK = 2_000_000
 _FULL_WORK = 100_000  # After this, what is optional is left out.
 _ALL_TYPES = ["object", "string", "number", "boolean", "array", "null"]
 # The formats that Python types have. `{}` takes a digit, for values that must differ.
-_FORMATS = {
-    "date": "2026-01-0{}",
-    "date-time": "2026-01-0{}T00:00:00Z",
-    "time": "12:00:0{}Z",
-    "duration": "PT{}S",
-    "uuid": "00000000-0000-4000-8000-00000000000{}",
-    "uuid4": "00000000-0000-4000-8000-00000000000{}",
-    "email": "scripted{}@example.com",
-    "uri": "https://example.com/{}",
-    "hostname": "host{}.example.com",
-    "ipv4": "192.0.2.{}",
-    "ipv6": "2001:db8::{}",
-}
+_FORMATS = BUNDLED["simulator"]["formats"]
 _NOTED = (
     "(?:pattern|(?:min|max)(?:Length|Properties)|exclusiveM(?:in|ax)imum|multipleOf|uniqueItems"
     "|propertyNames|default|examples)"

@@ -27,8 +27,6 @@ _CALL = re.compile(
     (?P<model>[^/]+):(?P<method>generateContent|streamGenerateContent|countTokens)""",
     re.VERBOSE,
 )
-_MAX_DEVELOPER_BYTES = 100 * 1024 * 1024
-_MIN_SERVER_TIMEOUT = 10
 
 
 def is_call(request: Request) -> bool:
@@ -124,10 +122,11 @@ def _check_head(request: Request, call: Call, model: str) -> Iterator[Finding]:
     if call.vertex:
         return
     timeout = request.headers.get("x-server-timeout", "")
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", timeout) and float(timeout) < _MIN_SERVER_TIMEOUT:
-        reason = f"X-Server-Timeout is {timeout}, but the least is {_MIN_SERVER_TIMEOUT} seconds."
+    least = fields.LIMITS["least_server_timeout"]
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", timeout) and float(timeout) < least:
+        reason = f"X-Server-Timeout is {timeout}, but the least is {least} seconds."
         yield Finding("REFUSE-3", (), reason)
-    if len(request.data) > _MAX_DEVELOPER_BYTES:
+    if len(request.data) > fields.LIMITS["developer_request_bytes"]:
         yield Finding("REFUSE-8", (), "The request is larger than 100 MB. Upload its files.")
 
 

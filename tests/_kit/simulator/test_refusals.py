@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FLASH, LITE, ROOT, model, user
 
-from gemini_ref._kit.simulator import check_turns, fields, validate
+from gemini_ref._kit.simulator import fields, validate
 from gemini_ref._kit.simulator.call import Call
 from gemini_ref._kit.simulator.server import Refusal, Request, path_text
 from gemini_ref._kit.simulator.stock import StockAnswer
@@ -393,9 +393,9 @@ def test_the_rules_that_need_the_head_or_the_servers_memory(gemini, client, post
     cache = {"model": f"models/{FLASH}", "ttl": "1s", "expireTime": "2030-01-01T00:00:00Z"}
     assert refused(cache, "/v1/cachedContents") == (400, "REFUSE-49")
     assert refused({"model": f"models/{NEON}"}, "/v1/cachedContents") == (400, "REFUSE-45")
-    monkeypatch.setattr(check_turns, "_MAX_PDF_BYTES", 2)
+    monkeypatch.setitem(fields.LIMITS, "developer_pdf_bytes", 2)
     assert refused(turns(user(blob("application/pdf")))) == (400, "REFUSE-8")
-    monkeypatch.setattr(validate, "_MAX_DEVELOPER_BYTES", 10)
+    monkeypatch.setitem(fields.LIMITS, "developer_request_bytes", 10)
     assert refused({}) == (400, "REFUSE-8")
 
 
