@@ -8,34 +8,13 @@ import sqlite3
 from decimal import Decimal
 
 from .._errors import InvalidRequest
+from .._rules.tables import BUNDLED
 from ..pricing import Cost, Item
 
 FORMAT = 2
 _APPLICATION_ID = b"gref"  # SQLite keeps these four bytes at offset 68, to say whose file it is.
 # Each step makes the next format from the one before it. An empty file has format 0.
-_STEPS = (
-    f"""
-    PRAGMA application_id = {int.from_bytes(_APPLICATION_ID, "big")};
-    CREATE TABLE rows (
-        key TEXT PRIMARY KEY, settled INTEGER NOT NULL, cost TEXT NOT NULL, reply TEXT, error TEXT
-    );
-    CREATE TABLE batches (
-        label TEXT PRIMARY KEY, model TEXT NOT NULL, hosted_tools TEXT NOT NULL,
-        file TEXT NOT NULL, sent_at REAL NOT NULL, name TEXT, ended INTEGER NOT NULL
-    );
-    CREATE TABLE pending (key TEXT PRIMARY KEY, batch TEXT NOT NULL, answers INTEGER NOT NULL);
-    """,
-    """
-    ALTER TABLE rows ADD output_tokens INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE rows ADD response_bytes INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE pending ADD line TEXT;
-    ALTER TABLE pending ADD output_tokens INTEGER NOT NULL DEFAULT 0;
-    ALTER TABLE pending ADD response_bytes INTEGER NOT NULL DEFAULT 0;
-    UPDATE pending SET line = key;
-    CREATE INDEX pending_by_line ON pending (batch, line);
-    CREATE TABLE contents (name TEXT PRIMARY KEY, content TEXT NOT NULL);
-    """,
-)
+_STEPS = BUNDLED["journal"]["rows"]
 
 
 def check_or_create(path: str) -> None:
@@ -60,7 +39,8 @@ def set_up(database: sqlite3.Connection, name: str, *, temporary: bool) -> None:
             f"format {FORMAT}; upgrade it, or name another journal",
             option="journal",
         )
-    upgrade = f"BEGIN; {''.join(_STEPS[version:])} PRAGMA user_version = {FORMAT};"
+    statements = [statement for step in _STEPS[version:] for statement in step["statements"]]
+    upgrade = f"BEGIN; {'; '.join(statements)}; PRAGMA user_version = {FORMAT};"
     if version == 0:  # Before the log is turned on, so that the file's own header is written.
         database.executescript(upgrade + "COMMIT;")
     # A commit is written at once, so a kill loses none. Only a power cut can lose the last few.

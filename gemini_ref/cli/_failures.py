@@ -13,27 +13,18 @@ from ..wire import Json
 
 # The library's keywords that have a flag of their own. Every other option of a call is given by -o.
 _FLAGS = {
-    "system": "--system",
     "max_output_tokens": "--max-tokens",
-    "max_tokens": "--max-tokens",
     "thinking_level": "--thinking",
     "response_schema": "--schema",
-    "timeout": "--timeout",
-    "base_url": "--base-url",
     "project": "--vertex PROJECT",
-    "location": "--location",
-    "tables": "--tables",
     "mime_type": "--at FILE TYPE",
-    "batch": "--batch",
-    "max_cost": "--max-cost",
-    "journal": "--journal",
-    "concurrency": "--concurrency",
-    "requests_per_minute": "--requests-per-minute",
-    "tokens_per_minute": "--tokens-per-minute",
-    "retry_failed": "--retry-failed",
-    "give_up": "--give-up",
     "wait": "--no-wait",
 }
+# The flags of these are spelt as the keywords are. The limits are those of a job.
+LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
+_OF_A_JOB = (*LIMITS, "batch", "journal", "retry_failed", "give_up")
+_OF_A_CALL = ("system", "max_tokens", "timeout", "base_url", "location", "tables")
+_FLAGS |= {name: "--" + name.replace("_", "-") for name in (*_OF_A_JOB, *_OF_A_CALL)}
 _NO_ANSWER: Json = {
     "ok": False,
     "stop": "error",

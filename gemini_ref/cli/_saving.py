@@ -203,7 +203,8 @@ class SavedAnswer:
     def add(self, text: str, token: str, entries: list[Json]) -> None:
         """Save a checkpoint, given the text and media since the one before."""
         step = _Step(text, token, entries)
-        line = _dump(step._asdict())
+        # In ASCII, a line that is torn inside a character cannot spoil the file's encoding.
+        line = json.dumps(step._asdict())
         can_append = self.is_current and len(line) < self._room
         self.is_current = False
         self._steps.append(step)
@@ -239,7 +240,7 @@ class SavedAnswer:
     def _write(self) -> None:
         """Write the file anew as one line, which drops the tokens that are out of date."""
         self._steps = [_Step(self.text, self.token, self.media)]
-        line = _dump({"format": _FORMAT, **self.request, **self._steps[0]._asdict()})
+        line = json.dumps({"format": _FORMAT, **self.request, **self._steps[0]._asdict()})
         try:
             if self.path is None:
                 self.path = _write_somewhere(self._name, line, private=True)
@@ -253,8 +254,3 @@ class SavedAnswer:
         # Writing anew only when the file has doubled keeps the total work linear.
         self._room = len(line) + _SLACK
         self.is_current = True
-
-
-def _dump(record: Json) -> str:
-    # In ASCII, a line that is torn in the middle of a character cannot spoil the file's encoding.
-    return json.dumps(record, ensure_ascii=True)

@@ -24,7 +24,7 @@ from .._kit.simulator.call import Call
 from .._request.media import part
 from .._rules import lookup
 from .._rules.tables import BUNDLED
-from .._turn.reply import Reply, Stop, ToolCall
+from .._turn.reply import Reply, Stop
 from ..pricing import Cost
 from ..wire import Json
 from . import _arguments as arguments
@@ -38,15 +38,10 @@ ABOUT = "check our assumptions against the service, for a few cents"
 EXAMPLES = ["gemini-ref check-live", "gemini-ref check-live --vertex my-project"]
 
 _PROMPT = "Reply with one short sentence."
-_QUESTION = {"role": "user", "parts": [{"text": "What is the time in Oslo?"}]}
-_GET_TIME = {"functionCall": {"name": "get_time", "args": {"city": "Oslo"}}}
-_UNSIGNED_CALL = {"role": "model", "parts": [_GET_TIME]}
-_RESULT = {"role": "user", "parts": [tool_result(ToolCall("get_time", {}), "12:00")]}
+_PROBES = BUNDLED["probes"]
+_QUESTION = _PROBES["foreign_history"][0]
 _MUST_CALL = {"functionCallingConfig": {"mode": "ANY"}}
 _LIMITS: Json = {"thinking_level": "minimal", "max_output_tokens": 1000, "max_retries": 0}
-_BLACK_SQUARE = base64.b64decode(  # A PNG of 32 by 32 pixels.
-    "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAADElEQVR42mNgGNwAAACgAAGO+7G0AAAAAElFTkSuQmCC"
-)
 
 
 @dataclass
@@ -109,7 +104,7 @@ class _Checks:
 
     def media_in_result(self) -> bool:
         """a tool's result can hold an image"""
-        return self._answer_a_call(part(_BLACK_SQUARE, "image/png"))
+        return self._answer_a_call(part(base64.b64decode(_PROBES["black_png"]), "image/png"))
 
     def media_beside_result(self) -> bool:
         """a tool's audio is accepted beside its result"""
@@ -118,8 +113,7 @@ class _Checks:
 
     def foreign_history(self) -> bool:
         """a call from elsewhere is accepted with the placeholder for its signature"""
-        history = [_QUESTION, _UNSIGNED_CALL, _RESULT]
-        chat = self._client.chat(self._model, history=history, **_LIMITS)
+        chat = self._client.chat(self._model, history=_PROBES["foreign_history"], **_LIMITS)
         self.costs.append(chat.cost)
         return chat.send().ok
 
@@ -215,7 +209,6 @@ def run(args: argparse.Namespace) -> int:
     """Test each assumption, and print whether it holds. The status is 1 if any does not."""
     if args.batch and not inputs.can_upload(args):
         raise InvalidRequest("--batch needs the Developer API; leave out --vertex and --express")
-    probes = BUNDLED["probes"]
     with inputs.client(args) as client:
         terminal.write(f"Checking {args.model} through {client!r}\n")
         checks = _Checks(client, args.model)
@@ -228,10 +221,10 @@ def run(args: argparse.Namespace) -> int:
             steps.append(checks.upload)
         verdicts = [_test(str(step.__doc__), step) for step in steps]
         # A bad key is a 400 too, so a refusal shows nothing unless a plain body is accepted.
-        verdicts.append(_test("a plain body is accepted", checks.accepted, probes["plain"]))
+        verdicts.append(_test("a plain body is accepted", checks.accepted, _PROBES["plain"]))
         if verdicts[-1]:
             target = Call(session_of(client).endpoint.backend, args.model, "generateContent")
-            verdicts += [_probe(checks, target, row) for row in probes["rows"]]
+            verdicts += [_probe(checks, target, row) for row in _PROBES["rows"]]
         if args.batch:
             verdicts.append(_test(str(checks.batch.__doc__), checks.batch))
     spent = display.price(lambda: sum((cost() for cost in checks.costs), Cost()))

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import json
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from .._errors import InvalidRequest
@@ -121,7 +119,7 @@ def _conform(args: argparse.Namespace) -> int:
             timeout=args.timeout,
             repeat=args.repeat,
             allowed=args.allow,
-            on_result=_progress(sum(len(case.variants()) for case in chosen) * args.repeat),
+            on_result=_progress,
         )
     finally:
         terminal.status("")
@@ -164,19 +162,13 @@ def _check_destinations(args: argparse.Namespace) -> None:
         taken[path.resolve()] = flag
 
 
-def _progress(total: int) -> Callable[[Result], None]:
-    """Return a function that shows a bar on a terminal, and an occasional line in a log."""
-    counter = itertools.count(1)
-
-    def progress(result: Result) -> None:
-        done = next(counter)
-        if result.status == "failed" and result.observed is None:
-            terminal.note(f"{result.case.name}: {result.problems[0]}")  # It explains a long wait.
-        terminal.bar(f"{done}/{total} {result.case.name}", done, total)
-        if not sys.stderr.isatty() and (done % 50 == 0 or done == total):
-            terminal.note(f"{done}/{total} tries")
-
-    return progress
+def _progress(result: Result, done: int, total: int) -> None:
+    """Show a bar on a terminal, and an occasional line in a log."""
+    if result.status == "failed" and result.observed is None:
+        terminal.note(f"{result.case.name}: {result.problems[0]}")  # It explains a long wait.
+    terminal.bar(f"{done}/{total} {result.case.name}", done, total)
+    if not sys.stderr.isatty() and (done % 50 == 0 or done == total):
+        terminal.note(f"{done}/{total} tries")
 
 
 def _report(name: str, args: argparse.Namespace, run: Run) -> str:
@@ -202,14 +194,11 @@ def _invocation(args: argparse.Namespace) -> list[str]:
     words = ["gemini-ref", "conform"]
     if sys.argv[0].endswith(".pyz"):
         words[:1] = [os.path.basename(sys.executable), sys.argv[0]]
-    if args.cases:
-        words += ["--cases", str(args.cases)]
-    if args.model:
-        words += ["--model", args.model]
+    for name in ("cases", "model", "timeout"):
+        if value := getattr(args, name):
+            words += [f"--{name}", str(value)]
     for rule in args.allow:
         words += ["--allow", rule]
-    if args.timeout:
-        words += ["--timeout", str(args.timeout)]
     if args.repeat > 1:
         words += ["--repeat", str(args.repeat)]
     return words

@@ -39,8 +39,7 @@ EXAMPLES = [
 ]
 _STILL_WAITING = 75  # EX_TEMPFAIL of sysexits.h: try again later.
 # The flags that are keywords of `Client.map` and `Client.plan`, and have their defaults there.
-_LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
-_KEYWORDS = (*_LIMITS, "retry_failed", "batch", "wait")
+_KEYWORDS = (*failures.LIMITS, "retry_failed", "batch", "wait")
 _log = logging.getLogger("gemini_ref.jobs")
 
 

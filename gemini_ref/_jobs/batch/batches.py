@@ -83,7 +83,7 @@ class Batches(Job[Any]):
         """Take each step with every unfinished batch. One's error does not keep the others back."""
         errors: dict[str, GeminiError] = {}
         for step in steps:
-            for batch in self._unfinished():
+            for batch in self._journal.batches(ended=False):
                 try:
                     if batch.label not in errors:
                         step(batch)
@@ -91,9 +91,6 @@ class Batches(Job[Any]):
                     errors[batch.label] = error if self._session.closed else _kept(batch, error)
         if errors:
             raise next(iter(errors.values()))
-
-    def _unfinished(self) -> list[Batch]:
-        return self._journal.batches(ended=False)
 
     # Waiting
 
@@ -182,7 +179,7 @@ class Batches(Job[Any]):
         with self._alone():
             if self._journal.closed:
                 self._rows.journal = self._take_journal(self._journal.path)
-            count = len(self._unfinished())
+            count = len(self._journal.batches(ended=False))
             see_out = functools.partial(self._see_out, deadline=time.monotonic() + _CANCEL_SECONDS)
             try:
                 # All are asked before any is waited for.
@@ -190,7 +187,7 @@ class Batches(Job[Any]):
             except GeminiError:
                 if not give_up:
                     raise
-            for batch in self._unfinished() if give_up else ():
+            for batch in self._journal.batches(ended=False) if give_up else ():
                 name = batch.name or batch.label
                 faults.log.warning("%s is given up, and Google may still bill it", name)
                 self._collect(batch, Status(name, "CANCELLED", None, ""))

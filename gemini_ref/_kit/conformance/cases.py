@@ -45,15 +45,11 @@ class Case:
 
     def variants(self) -> list[Case]:
         """Return the case once for each of its variants, with their values in place."""
+        fields = {name: getattr(self, name) for name in ("call", "server", "receive", "accept")}
         found = []
         for label, values in self.each.items():
-            fields = [self.call, self.server, self.receive, self.accept]
-            call, server, receive, accept = _filled(fields, {"each": label, **values})
-            found.append(
-                dataclasses.replace(
-                    self, call=call, server=server, receive=receive, accept=accept, variant=label
-                )
-            )
+            filled = _filled(fields, {"each": label, **values})
+            found.append(dataclasses.replace(self, **filled, variant=label))
         return found or [self]
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib.metadata
 import importlib.resources
 import io
-import re
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -31,18 +30,13 @@ def build() -> bytes:
     files.update(_licences("gemini_ref"))
     files.update(_licences("urllib3"))
 
-    # A zip file lists its folders too, or those with no `__init__.py` could not be imported.
-    for name in list(files):
-        for slash in re.finditer("/", name):
-            files[name[: slash.end()]] = b""
-
     content = io.BytesIO()
     content.write(_SHEBANG)
     with zipfile.ZipFile(content, "w") as archive:
         for name, data in sorted(files.items()):
             # A bare ZipInfo has a fixed date, where a name alone would get the present time.
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o755 if entry.is_dir() else 0o644) << 16
+            entry.external_attr = 0o644 << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return content.getvalue()
 

@@ -62,11 +62,12 @@ def run(
     timeout: float | None = None,
     repeat: int = 1,
     allowed: Sequence[str] = (),
-    on_result: Callable[[Result], None] = lambda result: None,
+    on_result: Callable[[Result, int, int], None] = lambda result, done, total: None,
 ) -> Run:
     """Grade the adapter that `command` starts, in up to `jobs` copies of it.
 
-    Each variant of each case is tried `repeat` times, and `on_result` is told of each try.
+    Each variant of each case is tried `repeat` times, and `on_result` is told of each try,
+    with its number and that of all tries.
     `timeout` replaces the default seconds for a case and for a greeting. The server does not refuse
     what breaks a rule in `allowed`. Raise `KitError` if the adapter does not greet.
     """
@@ -79,9 +80,10 @@ def run(
         except AdapterError as error:
             raise KitError(f"the adapter does not work: {error}") from None
         features = set(hello["features"])
-        for result in pool.map(lambda case: adapters.grade(case, features), tries):
+        graded = pool.map(lambda case: adapters.grade(case, features), tries)
+        for done, result in enumerate(graded, 1):
             tried[result.case.name, result.case.variant].append(result)
-            on_result(result)
+            on_result(result, done, len(tries))
     results = []
     for case in cases:
         labels = case.each or [""]
