@@ -75,7 +75,10 @@ def _cause(case: Case, found: Difference, misses: list[list[Difference]], observ
     if observed["outcome"] == "error" and error_is_unwanted and not retried:
         return generalized(f"the client raised {observed['error'].get('message')}")
 
-    flag_would_pass = any(outcome.get("outcome") == "flagged" for outcome in case.accept)
+    flag_would_pass = any(
+        outcome.get("outcome") == "flagged" and places <= {"outcome", "finish", "raw_finish"}
+        for outcome, places in zip(case.accept, wrong, strict=True)
+    )
     if flag_would_pass and observed["outcome"] == "success":
         if "finish" not in observed:
             return "the client gives no finish reason, so an abnormal end looks like a success"

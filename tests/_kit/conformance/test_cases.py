@@ -89,6 +89,14 @@ def test_each_fault_fails_the_cases_aimed_at_it(fault):
     assert statuses(fault, FAULTS[fault]) == dict.fromkeys(FAULTS[fault], "failed")
 
 
+def test_a_wrong_end_is_the_cause_only_where_the_right_one_would_pass():
+    def cause(fault, name):
+        return runner.run(faulty_client(fault), [CASES[name]], jobs=1).results[0].faults
+
+    assert "abnormal end" in cause("unknown-reason-is-stop", "outcome-unknown-reason")
+    assert "gets text wrong" in cause("repeats-after-resume", "long-resume-never-repeats")
+
+
 def test_each_case_fits_the_schema_and_cites_a_rule_that_can_bear_its_kind():
     schema = jsonschema.Draft202012Validator(
         json.loads((ROOT / "spec" / "case.schema.json").read_bytes())
