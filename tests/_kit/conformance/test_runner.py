@@ -1,7 +1,6 @@
 """`gemini-ref conform`, with adapters good and bad."""
 
 import json
-import os
 import re
 import shlex
 import sys
@@ -115,7 +114,7 @@ def test_a_broken_adapter_gets_a_clear_message(conform, adapter, expected, said)
     assert status == expected and said in output and "\x1b" not in output
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc"), reason="looks for processes in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and looks for processes in /proc")
 @pytest.mark.parametrize("greeting", ["", READY])
 def test_an_adapter_that_hangs_is_stopped_with_its_children(conform, tmp_path, greeting):
     pids = tmp_path / "pids"
