@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Coroutine
 from typing import Any
 
 from .._errors import InvalidRequest, ToolError
@@ -13,6 +14,8 @@ from .._turn.events import ToolResult
 from .._turn.reply import ToolCall
 from ..wire import Json
 from .results import NOT_RUN, UNSENDABLE, tool_result
+
+ARGUMENTS = "call.args"  # The `option` of the error for arguments that do not fit their tool.
 
 
 class Toolbox:
@@ -64,7 +67,7 @@ class Toolbox:
             if any(problem.private for problem in mismatch.problems):
                 log.warning("a check of the arguments of %r raised", call.name, exc_info=True)
             raise ToolError(
-                f"The arguments are wrong, so the tool was not run: {mismatch}"
+                f"The arguments are wrong, so the tool was not run: {mismatch}", option=ARGUMENTS
             ) from None
         if self._functions[call.name].manual and not approved:
             raise ToolError(NOT_RUN)  # A validator refused these arguments before, but not now.
@@ -75,4 +78,6 @@ def _as_result(call: ToolCall, value: Any) -> Json:
     try:
         return tool_result(call, value)
     except InvalidRequest as error:
-        raise ToolError(f"{UNSENDABLE}{error}") from None
+        # A coroutine that is never awaited has done nothing.
+        opening = "The tool was not run: " if isinstance(value, Coroutine) else UNSENDABLE
+        raise ToolError(f"{opening}{error}") from None

@@ -153,7 +153,7 @@ class Stream:
 
     def close(self) -> None:
         """Stop the answer. Any thread can call this; a loop over the stream then raises."""
-        self._used, self._closer = True, threading.get_ident()
+        self._closer = threading.get_ident()
         self._scope.close()
         # A reader that is waiting lets go within a nap. One that is running a tool may not.
         if self._working.acquire(timeout=2 * NAP):

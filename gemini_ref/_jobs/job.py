@@ -139,8 +139,8 @@ class Job(abc.ABC, Generic[_Item]):
     def __enter__(self) -> Job[_Item]:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._close(interrupted=kind is KeyboardInterrupt)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(interrupted=isinstance(error, KeyboardInterrupt))
 
     def __repr__(self) -> str:
         model, done = self._arguments.model, self._rows.counts[0]

@@ -24,11 +24,11 @@ from .._turn.reply import Reply, essentials
 from .._turn.saved import error_as_json, error_from_json
 from ..pricing import Cost, Item
 from . import identity, layout
-from .saved import NO_ROOM, Room, Saved, is_answer
+from .saved import NO_ROOM, Room, Saved, is_answer, priced_anew
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
 # A simulator's try at a row stands in for the real one, and includes its cost.
-_COSTS = """SELECT cost FROM rows WHERE key LIKE '%' || :here
+_COSTS = """SELECT key, cost FROM rows WHERE key LIKE '%' || :here
     OR (key NOT LIKE '%@%' AND key || :here NOT IN (SELECT key FROM rows))"""
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
@@ -130,7 +130,7 @@ class Journal:
                     reply = Reply.from_dict(json.loads(reply_text), tables=self._session.tables)
                 if error_text is not None:
                     error = error_from_json(json.loads(error_text), reply)
-                cost = layout.read_cost(cost)
+                cost = priced_anew(layout.read_cost(cost), reply)
             except _DAMAGE as cause:
                 raise JournalError(f"row {key} of {self.name} is damaged: {cause}") from None
             had, simulated = Room(*room), stored_key != key
@@ -185,8 +185,10 @@ class Journal:
         has_trial = self._query("SELECT 1 FROM rows WHERE key LIKE ? LIMIT 1", f"%{self._here}")
         here = self._here if has_trial and self._is_simulator() else "@nowhere"
         try:
-            for (text,) in self._db.execute(_COSTS, {"here": here}):
-                self._count(layout.read_cost(text))
+            for key, text in self._db.execute(_COSTS, {"here": here}):
+                cost = layout.read_cost(text)
+                saved = None if cost.complete else self.load(key.partition("@")[0])[0]
+                self._count(saved.cost if saved else cost)  # Its price may be known by now.
         except _DAMAGE as cause:
             raise JournalError(f"a cost in it is damaged: {cause}") from None
 

@@ -78,6 +78,7 @@ class Purchase:
             return self._rows.judge(row, self._saved)
         reason = "the client is closed" if self._session.closed else faults.why_all_fail(error)
         if reason is None:
+            reply = reply or self._saved.reply  # What an earlier try has paid for still shows.
             return self._rows.judge(row, Saved(False, self._saved.cost, reply, error))
         gate.stop(faults.stopped_by(reason, error, [row.index]))
         return None

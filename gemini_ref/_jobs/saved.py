@@ -94,3 +94,12 @@ def price(reply: Reply | None) -> Cost:
         return NO_COST if reply is None else spent_on(reply)
     except InvalidRequest:
         return Cost([UNKNOWN_MODEL])
+
+
+def priced_anew(cost: Cost, reply: Reply | None) -> Cost:
+    """Return a row's cost, with any price that its only try lacked and the tables have by now."""
+    if cost.complete or reply is None:
+        return cost
+    anew = price(reply)
+    same_counts = [item[:3] for item in anew.items] == [item[:3] for item in cost.items]
+    return anew if same_counts or cost.items == (UNKNOWN_MODEL,) else cost

@@ -40,6 +40,8 @@ class Ledger(NamedTuple):
         """Note what a failed attempt reported after its checkpoint, if it had one (LONG-10)."""
         if checkpoint is None:
             lost = last.usage_metadata  # COST-9: with no counts, it is unknown and not zero.
+            if lost and "candidatesTokenCount" not in lost and response.answer_text(last.parts):
+                return self._replace(discarded=(*self.discarded, lost, {}))  # So is its output.
         elif last.usage_metadata != checkpoint.usage_metadata:
             lost = usage.excess(last.usage_metadata, checkpoint.usage_metadata)
         elif last.part_count > checkpoint.part_count:

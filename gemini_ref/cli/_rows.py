@@ -124,6 +124,10 @@ def _json_rows(text: str, names: Sequence[str]) -> list[Row]:
         except (ValueError, RecursionError) as error:
             line = text.count("\n", 0, found.start()) + 1
             raise BadLine(line, f"record {len(rows) + 1} cannot be used: {error}") from None
+    is_lone_object = len(rows) == 1 and value is rows[0]
+    if is_lone_object and all(isinstance(field(value, name), (list, dict)) for name in names):
+        cure = 'save it as records (in pandas, orient="records"), or put one record in [ ]'
+        raise BadLine(1, f"this could be one record or the columns of a table; {cure}")
     return rows
 
 

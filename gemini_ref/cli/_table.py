@@ -84,6 +84,12 @@ def read_table(text: str, names: Sequence[str], kind: str) -> tuple[Record, Tabl
                 f"the columns could be {header.filled} or, from line {rival.line}, {rival.filled}; "
                 "check the template's names, remove a title, or quote cells that hold a separator",
             )
+    # So could a line below others that are just as wide, unless those are one title and its date.
+    if width > 1 and (header.line - 1) * width > 2:
+        alike = [each for each in candidates if each.separator == header.separator]
+        if all(len(each.filled) == width for each in alike if each.line < header.line):
+            problem = f"this could be the header, or a row below {alike[0].filled}"
+            raise BadLine(header.line, f"{problem}; check the template's names, or remove a title")
     if len(header.cells) == 1:
         header = header._replace(separator=_NO_SEPARATOR if kind == "csv" else "\t")
 

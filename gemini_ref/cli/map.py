@@ -210,7 +210,7 @@ class _Command:
         """Return what is wrong with a row that is not `ok`, and what mends it (JOB-3)."""
         if isinstance(result.error, InvalidRequest):
             return "could not be sent or shown; see the errors, and change the input"
-        if not is_answer(result.reply, result.error):
+        if result.error and not is_answer(result.error.partial, result.error):
             return "got no answer; the same command sends them again"
         if result.reply and result.reply.stop is Stop.LENGTH:
             model = profile(self._args.model, tables=inputs.tables(self._args))
@@ -219,6 +219,8 @@ class _Command:
             can_be_raised = budget != model.output_limit if budget else bool(model.hop_limit)
             if can_be_raised:
                 return "ran out of budget; a higher --max-tokens buys only those again"
+        if result.reply and result.reply.stop is Stop.PROVIDER_PAUSE:  # A batch follows no hop.
+            return "have more to come; --retry-failed with no --batch buys only the rest"
         return "got an answer that is not ok; --retry-failed buys only those again"
 
     def _write(self, result: JobResult[Row]) -> None:

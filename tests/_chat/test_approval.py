@@ -218,3 +218,19 @@ def test_a_saved_result_must_be_for_the_call_before_it(client, answer):
     ]
     with pytest.raises(g.InvalidRequest, match="answers no call"):
         client.chat(FLASH, history=history)
+
+
+def test_an_edit_that_does_not_fit_can_be_corrected(waiting, ran):
+    chat, (call,) = waiting("A")
+    assert "not run" in str(chat.run(call._replace(args={"order": 7}))) and not ran
+    chat.send([chat.run(call._replace(args={"order": "B"}))])
+    assert len(ran) == 1 and told(chat) == ["B"]
+
+
+def test_a_tool_that_only_makes_a_coroutine_is_not_said_to_have_run(gemini, client):
+    async def refund():
+        pass
+
+    gemini.call("refund")
+    client.chat(FLASH, tools=[g.tools.from_schema({"name": "refund"}, lambda: refund())]).send("Go")
+    assert gemini.requests[-1].results[0]["response"]["error"].startswith("The tool was not run")

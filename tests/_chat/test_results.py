@@ -113,7 +113,6 @@ def test_pydantic_dumps_its_own_values_in_json_mode():
         ({1, "a"}, ["a", 1]),
         ([range(1), {1: 2}.values(), collections.Counter("a")], [[0], [2], {"a": 1}]),
     ],
-    ids=ascii,
 )
 def test_values_keep_their_meaning(value, written):
     assert repr(answer(value)["response"]["output"]) == repr(written)

@@ -333,3 +333,12 @@ def test_a_server_closes_although_its_clients_are_idle_halfway_or_deaf():
             pool.submit(server.close).result(SOON)
         finally:
             stack.close()
+
+
+def test_a_stream_that_another_thread_closes_before_it_is_read_is_cut_too(gemini, client):
+    stream = client.stream(FLASH, "Hi")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(stream.close).result(20)
+    with pytest.raises(g.NetworkError, match="closed"):
+        stream.read()
+    assert not gemini.requests
