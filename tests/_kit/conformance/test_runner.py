@@ -4,12 +4,11 @@ import json
 import re
 import shlex
 import sys
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT
+from support import ROOT, until
 
 FAULTY = [
     "--",
@@ -127,8 +126,7 @@ def test_an_adapter_that_hangs_is_stopped_with_its_children(conform, tmp_path, g
         stat = Path(f"/proc/{pid}/stat")
         return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
 
-    time.sleep(0.1)
-    assert [alive(pid) for pid in pids.read_text().split()] == [False, False]
+    until(lambda: [alive(pid) for pid in pids.read_text().split()] == [False, False])
 
 
 def test_an_adapter_sees_no_expectation_and_no_real_key(conform, tmp_path, monkeypatch):
