@@ -80,8 +80,7 @@ class Saved(NamedTuple):
 
 def is_answer(reply: Reply | None, error: GeminiError | None) -> bool:
     """Whether the model answered, even if an error followed (ERR-4) or it was too much to read."""
-    finished = reply is not None and reply.finish_reason is not None
-    return error is None or finished or _is_over_limit(error)
+    return error is None or bool(reply and reply.finish_reason) or _is_over_limit(error)
 
 
 def _is_over_limit(error: GeminiError | None) -> bool:

@@ -250,7 +250,7 @@ class Reply:
         response under `raw`. The cost is null if the price table does not have the model.
         """
         return {
-            **essentials(self),
+            **copied(essentials(self)),
             "ok": self.ok,
             "finish_reason": self.finish_reason,
             "text": self.text,
@@ -260,7 +260,6 @@ class Reply:
             "discarded_usage": self.discarded_usage._asdict(),
             "cost": saved.cost_as_json(self.cost),
             "discarded_cost": saved.cost_as_json(self.discarded_cost),
-            "raw": copied(self.raw),
         }
 
     @classmethod

@@ -77,8 +77,8 @@ def bills_as_json(bill: Bill, discarded: Bill) -> Json:
         "tier": terms.tier,
         "model_version": bill.model_version,
         **copied(dict(bill.pricing_options)),
-        "requests": copied(list(bill.requests)),
-        "discarded_requests": copied(list(discarded.requests)),
+        "requests": list(bill.requests),
+        "discarded_requests": list(discarded.requests),
     }
 
 
