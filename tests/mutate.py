@@ -124,7 +124,8 @@ def main(seed, count, *folders):
                 every += [(path, old, holder, key, new) for new in faults(old)]
 
     noticed = 0
-    for path, old, holder, key, new in random.Random(seed).sample(every, int(count)):
+    sample = random.Random(seed).sample(every, int(count))
+    for tried, (path, old, holder, key, new) in enumerate(sample, 1):
         covering = [test for test in tests if old.lineno in tests[test][1].get(str(path), ())]
         covering.sort(key=lambda test: (test.parts[1] != path.parts[1], tests[test][0]))
         sound = path.read_bytes()
@@ -137,6 +138,7 @@ def main(seed, count, *folders):
         else:
             noticed += 1
         path.write_bytes(sound)
+        print(f"{tried} tried", file=sys.stderr, flush=True)
     print(f"{noticed} of {count} noticed, from {len(every):,} possible faults")
 
 
