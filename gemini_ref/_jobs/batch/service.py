@@ -13,7 +13,7 @@ from ..._resources.collections import Files, pages
 from ..._rules.tables import BUNDLED
 from ..._turn.retries import Retries
 from ..._turn.status import api_error
-from ...wire import Json
+from ...wire import Json, field
 
 _T = TypeVar("_T")
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
@@ -44,20 +44,15 @@ def read_status(operation: Json) -> Status:
     name = operation.get("name")
     if not isinstance(name, str) or not re.fullmatch(r"batches/[\w-]+", name, re.ASCII):
         raise ProtocolError("the response is not Gemini's: the batch has no name")
-    metadata = _object(operation, "metadata")
-    state = str(metadata.get("state", "")).rpartition("_STATE_")[2]
+    metadata = operation.get("metadata")
+    state = str(field(metadata, "state") or "").rpartition("_STATE_")[2]
     if operation.get("done") is True and state not in _ENDED:
         state = "FAILED" if "error" in operation else "SUCCEEDED"
     results = None
-    for output in (_object(metadata, "output"), _object(operation, "response")):
-        if isinstance(output.get("responsesFile"), str):
-            results = output["responsesFile"]
-    return Status(name, state, results, str(_object(operation, "error").get("message", "")))
-
-
-def _object(parent: Json, name: str) -> Json:
-    found = parent.get(name)
-    return found if isinstance(found, dict) else {}
+    for output in (field(metadata, "output"), operation.get("response")):
+        if isinstance(file := field(output, "responsesFile"), str):
+            results = file
+    return Status(name, state, results, str(field(operation.get("error"), "message") or ""))
 
 
 class BatchService:
@@ -93,9 +88,9 @@ class BatchService:
         """Return the name of the batch that was made from `file` or has this label, if any."""
         url = self._session.endpoint.resource_url("batches")
         for operation in pages(self._session, url, "operations", self._options):
-            metadata = _object(operation, "metadata")
-            made_from = _object(metadata, "inputConfig").get("fileName")
-            if metadata.get("displayName") == label or made_from == file:
+            metadata = operation.get("metadata")
+            made_from = field(field(metadata, "inputConfig"), "fileName")
+            if field(metadata, "displayName") == label or made_from == file:
                 return read_status(operation).name
         return None
 

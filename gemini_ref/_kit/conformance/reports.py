@@ -14,6 +14,7 @@ from .cases import KINDS
 from .results import Result, Run
 
 FORMAT = 1
+_MARKS = {"passed": "pass", "unsupported": "-", "error": "adapter error"}
 
 
 def as_json(run: Run) -> Json:
@@ -122,12 +123,10 @@ def _junit_case(run: Run, result: Result, invocation: Sequence[str]) -> ElementT
 
 
 def _mark(result: Json | None) -> str:
-    if result is None or result["status"] == "unsupported":
+    if result is None:
         return "-"
-    if result["status"] == "passed":
-        return "pass"
-    if result["status"] == "error":
-        return "adapter error"
+    if result["status"] != "failed":
+        return _MARKS[result["status"]]
     if result.get("flaky"):
         return "flaky"
     if result["kind"] == "policy":

@@ -76,9 +76,10 @@ def run(
     adapters = _Adapters(command, timeout, allowed)
     with ThreadPoolExecutor(jobs) as pool, contextlib.closing(adapters):
         try:
-            hello = adapters.greet()
+            first, hello = adapters.start()
         except AdapterError as error:
             raise KitError(f"the adapter does not work: {error}") from None
+        adapters.idle.append(first)
         features = set(hello["features"])
         graded = pool.map(lambda case: adapters.grade(case, features), tries)
         for done, result in enumerate(graded, 1):
@@ -103,17 +104,11 @@ class _Adapters:
         self._allowed = allowed
         self._lock = threading.Lock()
         self._adapters: list[Adapter] = []
-        self._idle: list[Adapter] = []  # Those that are fit for another case.
+        self.idle: list[Adapter] = []  # Those that are fit for another case.
         self._failed_starts: list[str] = []  # Why, for each since the last good one.
         self._closed = False
 
-    def greet(self) -> Json:
-        """Start the first copy, and return its greeting."""
-        adapter, hello = self._start()
-        self._idle.append(adapter)
-        return hello
-
-    def _start(self) -> tuple[Adapter, Json]:
+    def start(self) -> tuple[Adapter, Json]:
         """Start a copy of the adapter, and return it with its greeting."""
         with self._lock:
             if self._closed:
@@ -141,7 +136,7 @@ class _Adapters:
         lacking = case.needs - features
         if all(feature.startswith(_OPTIONAL_FIELD) for feature in lacking):
             with self._lock:
-                adapter = self._idle.pop() if self._idle else None
+                adapter = self.idle.pop() if self.idle else None
             result = self._try(case, adapter)
             # A field that the adapter did not promise is graded only if it came all the same.
             lacking = frozenset(each for each in lacking if _was_left_out(each, result))
@@ -158,13 +153,13 @@ class _Adapters:
         """Return the result of a case, with this copy of the adapter or else a new one."""
         if adapter is None:
             try:
-                adapter, _ = self._start()
+                adapter, _ = self.start()
             except AdapterError as error:
                 text = f"the adapter did not start again: {error}"
                 return Result(case, "error", [Objection(text, generalized(text))])
         result = _run_case(adapter, case, self._case_seconds, self._allowed)
         if result.observed is not None:
-            self._idle.append(adapter)
+            self.idle.append(adapter)
         elif adapter.calls > 1 and not result.requests:
             # This case had not begun. What an earlier one left running may be to blame.
             return self._try(case, None)

@@ -33,10 +33,7 @@ _FULL_WORK = 100_000  # After this, what is optional is left out.
 _ALL_TYPES = ["object", "string", "number", "boolean", "array", "null"]
 # The formats that Python types have. `{}` takes a digit, for values that must differ.
 _FORMATS = BUNDLED["simulator"]["formats"]
-_NOTED = (
-    "(?:pattern|(?:min|max)(?:Length|Properties)|exclusiveM(?:in|ax)imum|multipleOf|uniqueItems"
-    "|propertyNames|default|examples)"
-)
+_NOTED = f"(?:{'|'.join(BUNDLED['simulator']['noted_keywords'])})"
 
 
 class _NoValue(Exception):
