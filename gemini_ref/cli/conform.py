@@ -106,7 +106,9 @@ def _conform(args: argparse.Namespace) -> int:
             raise cases.KitError(
                 f"--allow takes the id of a refusal, such as REFUSE-12, not {rule}"
             )
-    known = _read_known_failures(args, everything)
+    known, path = known_failures.HEADING, args.known_failures or args.write_known_failures
+    if args.known_failures or (path and path.is_file()):
+        known = known_failures.read(path, everything)
     _check_destinations(args)
     command, jobs = args.command, _JOBS
     if not command:
@@ -137,14 +139,6 @@ def _conform(args: argparse.Namespace) -> int:
     printed = [text for path, text in outputs if str(path) == "-"]
     terminal.write("".join(printed) or explain.as_text(run, _invocation(args)))
     return 0 if run.ok and all(written) else 1
-
-
-def _read_known_failures(args: argparse.Namespace, everything: list[cases.Case]) -> str:
-    if args.known_failures:
-        return known_failures.read(args.known_failures, everything)
-    if args.write_known_failures and args.write_known_failures.is_file():
-        return known_failures.read(args.write_known_failures, everything)
-    return known_failures.HEADING
 
 
 def _check_destinations(args: argparse.Namespace) -> None:

@@ -64,7 +64,6 @@ class Adapter:
             raise AdapterError(f"cannot start {command[0]!r}: {error.strerror}") from None
         self.calls = 0
         self._stopping = threading.Lock()
-        self._stopped = False
         # In both directions, an empty line stands for the end of the pipe.
         self._input: queue.Queue[bytes] = queue.Queue()
         self._output: queue.Queue[bytes] = queue.Queue()
@@ -97,9 +96,8 @@ class Adapter:
     def stop(self) -> None:
         """End the adapter and every process that it started."""
         with self._stopping:
-            if self._stopped:
+            if self._process.returncode is not None:  # Only this method waits for it.
                 return
-            self._stopped = True
             self._input.put(b"")
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.5)

@@ -59,27 +59,21 @@ def load_cases(folder: str | Path | None = None) -> list[Case]:
     Raise `KitError`, naming every slip in every file, unless all of them are right.
     """
     if folder is None:  # The tests check these, so a run need not.
-        files = _files(spec_files("cases"), ".json")
-        return [_as_case(file.name, json.loads(file.read_bytes())) for file in files]
-
-    if not Path(folder).is_dir():
+        files = _files(spec_files("cases"))
+    elif not Path(folder).is_dir():
         raise KitError(f"{folder} is not a folder of cases")
-    cases, slips = [], []
-    for file in _files(Path(folder), ".json"):
-        try:
-            cases.append(_load_checked(file))
-        except KitError as error:
-            slips.append(str(error))
-    if slips:
-        raise KitError("\n".join(slips))
-    if not cases:
+    else:
+        files = _files(Path(folder))
+        if slips := list(filter(None, map(_what_is_wrong, files))):
+            raise KitError("\n".join(slips))
+    if not files:
         raise KitError(f"there are no cases in {folder}: each is a file whose name ends in .json")
-    return cases
+    return [_as_case(file.name, json.loads(file.read_bytes())) for file in files]
 
 
 def passed_over(folder: Path) -> list[str]:
     """Return the names in a folder that `load_cases` does not read, hidden ones aside."""
-    read = _files(folder, ".json")
+    read = _files(folder)
     others = [path.name for path in folder.iterdir() if path not in read]
     return sorted(name for name in others if not name.startswith("."))
 
@@ -139,34 +133,32 @@ def _matching(names: dict[str, Case], patterns: Sequence[str]) -> set[str]:
     return found
 
 
-def _files(folder: Any, suffix: str) -> list[Any]:
-    """Return the files with a suffix in a folder, which may be inside a zip file."""
+def _files(folder: Any) -> list[Any]:
+    """Return the JSON files in a folder, which may be inside a zip file."""
     files = [
         file
         for file in folder.iterdir()
-        if file.name.lower().endswith(suffix) and not file.name.startswith(".")
+        if file.name.lower().endswith(".json") and not file.name.startswith(".")
     ]
     return sorted(files, key=lambda file: file.name)
 
 
-def _load_checked(path: Path) -> Case:
+def _what_is_wrong(path: Path) -> str | None:
     try:
         data = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
         if isinstance(data, dict):
             data.pop("$schema", None)  # It tells an editor where case.schema.json is.
             if data.get("format", FORMAT) != FORMAT:
-                raise KitError(f"{path} has format {data['format']!r}; this version reads {FORMAT}")
+                return f"{path} has format {data['format']!r}; this version reads {FORMAT}"
         slips = case_check.slips(data)
     except (OSError, ValueError, RecursionError) as error:
         slips = [str(error)]
-    if slips:
-        raise KitError(f"{path} is not a case: {'; '.join(slips)}")
-    return _as_case(path.name, data)
+    return f"{path} is not a case: {'; '.join(slips)}" if slips else None
 
 
 def _as_case(file_name: str, data: Json) -> Case:
     call = {"backend": "developer", "options": {}, **data["call"]}
     needs = frozenset({call["op"], call["backend"], *call["options"], *data.get("needs", ())})
     fields = {"receive": [], **data, "call": call, "needs": needs}
-    fields.pop("format", None)
+    fields = {name: fields[name] for name in fields.keys() - {"format", "$schema"}}
     return Case(name=file_name.rpartition(".")[0], **fields)

@@ -124,16 +124,16 @@ class Batches:
             raise Refusal("A scripted refusal of a batch.", self.faults.refused_creates.pop(0))
         if sum(batch.ended is None for batch in self.made.values()) >= self.faults.max_open:
             raise Refusal("Too much is waiting in batches already.", 429)
-        given = _field(request.body, "batch")
+        given = normalize(request.body, "BatchGenerateContentRequest", "developer").get("batch", {})
         described = {}
-        if display_name := _field(given, "displayName"):
+        if display_name := given.get("displayName"):
             described["displayName"] = display_name
-        source = _field(given, "inputConfig")
-        if file := _field(source, "fileName"):
+        source = given.get("inputConfig", {})
+        if file := source.get("fileName"):
             described["inputConfig"] = {"fileName": file}
-            rows = _parse_lines(self._read_file(str(file)))
+            rows = _parse_lines(self._read_file(file))
         else:
-            rows = _field(_field(source, "requests"), "requests")
+            rows = source.get("requests", {}).get("requests", [])
         _check_rows(rows)
 
         name = f"batches/b{next(self._numbers):0{_ID_LENGTH - 1}}"
@@ -246,22 +246,15 @@ def _parse_lines(data: bytes) -> list[Any]:
         raise Refusal("A line of the batch's input is not JSON.") from None
 
 
-def _check_rows(rows: Any) -> None:
+def _check_rows(rows: list[Any]) -> None:
     """One malformed row is enough to refuse a whole batch."""
-    if not isinstance(rows, list) or not rows:
+    if not rows:
         raise Refusal("A batch needs requests, inline or in a file of JSON Lines.")
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict) or not isinstance(row.get("request"), dict):
             raise Refusal(f"Row {number} of the batch has no request.")
         if "serviceTier" in normalize(row["request"], "GenerateContentRequest", "developer"):
             raise Refusal(f"Row {number} of the batch names a service tier.")
-
-
-def _field(parent: Any, name: str) -> Any:
-    """Return a field in either of its spellings, or None."""
-    if not isinstance(parent, dict):
-        return None
-    return parent.get(name) or parent.get(re.sub("([A-Z])", r"_\1", name).lower())
 
 
 def _now() -> str:

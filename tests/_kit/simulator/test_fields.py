@@ -21,7 +21,8 @@ NEWER = {
         FunctionResponsePart.videoMetadata FunctionResponsePart.documentMetadata
         FunctionResponsePart.spreadsheetMetadata FunctionResponsePart.audioMetadata
         ResponseFormat.video SpeechConfig.textNormalization ImageConfig.background ImageConfig.task
-        ThinkingLevel.XHIGH ToolType.MEDIA_PROCESSING Modality.VIDEO""",
+        ThinkingLevel.XHIGH ToolType.MEDIA_PROCESSING Modality.VIDEO
+        GenerateContentBatch.webhookConfig""",
     "vertex": """
         GenerateContentRequest.model GenerationConfig.modelConfig Part.imageMetadata
         PartResolution.numTokens ImageConfig.background ImageConfig.task GoogleMaps.authConfig""",
@@ -60,6 +61,8 @@ def compare(backend, schemas):
     prefix = "GoogleCloudAiplatformV1" if backend == "vertex" else ""
     for root in ("GenerateContentRequest", "CountTokensRequest", "CachedContent"):
         visit(root, {"$ref": prefix + root}, root)
+    if backend == "developer":  # Vertex's batches are another service.
+        visit("BatchGenerateContentRequest", {"$ref": "BatchGenerateContentRequest"}, "a batch")
     return extra, lacking, {kind for kind, _ in seen}
 
 
