@@ -48,7 +48,7 @@ class Purchase:
     def __init__(self, rows: Rows, gate: Gate, row: Row) -> None:
         self.size = 0  # Of its reply in the journal.
         self._rows, self._gate, self._row = rows, gate, row
-        self._session = rows.arguments.session
+        self._session, self._bounds = rows.arguments.session, rows.bounds
         self._is_let_by = True  # Its next request is the first, and need not wait.
         self._saved = self._before = row.earlier or Saved()  # Now, and before the present turn.
         self._charged = NO_COST  # What the scheduler has been told of that turn.
@@ -61,7 +61,7 @@ class Purchase:
             row.bound = row.bound._replace(input_tokens=self._count() or row.bound.input_tokens)
         with gate.lock:
             if counts:
-                gate.scheduler.reserve(row, self._most(hop=row.resumes))
+                gate.scheduler.reserve(row, self._bounds.reservation(row.bound, hop=row.resumes))
                 gate.wake_reader()
             gate.was_held_back |= gate.scheduler.is_held_back()
         try:
@@ -96,9 +96,6 @@ class Purchase:
         tokens = answer.get("totalTokens")
         return tokens if type(tokens) is int and tokens > 0 else None
 
-    def _most(self, *, hop: bool) -> int:
-        return self._rows.bounds.reservation(self._row.bound, hop=hop)
-
     def _resume(self) -> tuple[Reply | None, GeminiError | None]:
         """JOB-13: go on from the checkpoint. If that is refused, try the same request without."""
         request, earlier = self._row.request, self._saved
@@ -119,7 +116,7 @@ class Purchase:
                 unfinished = NetworkError("the job stopped before the answer was finished")
                 self._save(turn.partial, unfinished, under_way=True)
                 gate.scope.sleep(seconds)
-                gate.repeat(row, self._most(hop=turn.token is not None))
+                gate.repeat(row, self._bounds.reservation(row.bound, hop=turn.token is not None))
             elif gate.scope.closed:
                 raise Halted
             self._is_let_by = False

@@ -13,7 +13,7 @@ The reader and the workers take turns at it, under one lock:
 
     reader                                     each worker
         if wants_row():                            while can_start():
-            add(row) or add_finished(row)              row = start()
+            add(row)                                   row = start()
         if (row := deliver()):                         after each request: charge(row, ...)
             hand it to the caller                      for another, unless is_tight(): reserve(...)
                                                        finish(row, ...) or abandon(row)
@@ -74,19 +74,14 @@ class Scheduler(Generic[_Row]):
         )
 
     def add(self, row: _Row) -> None:
-        """Take a row that has to be bought."""
-        # The journal holds no requests, so this run's first stands for those of earlier runs.
-        self.spent += self._unreported * row.reserved
-        self._unreported = 0
+        """Take a row. A `finished` one needs no request: the journal has it, or it is invalid."""
         self._bytes_held += row.size
         self.window.append(row)
-        self.waiting.append(row)
-
-    def add_finished(self, row: _Row) -> None:
-        """Take a row that needs no request: the journal has it, or it is invalid."""
-        row.finished = True
-        self._bytes_held += row.size
-        self.window.append(row)
+        if not row.finished:
+            # The journal holds no requests, so this run's first stands for those of earlier runs.
+            self.spent += self._unreported * row.reserved
+            self._unreported = 0
+            self.waiting.append(row)
 
     def deliver(self) -> _Row | None:
         """Return the next row in input order, or None if that has not finished."""

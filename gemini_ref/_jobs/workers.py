@@ -105,13 +105,12 @@ class Workers(Job[Any]):
             # The caller's own. As with the built-in `map`, the rows before it come first.
             self._has_items, self._input_error = False, error
             return
-        if row.result is None:
+        row.finished = row.result is not None
+        if not row.finished:
             row.reserved = self._rows.bounds.reservation(row.bound, hop=row.resumes)
         with self._lock:
-            if row.result is None:
-                self._scheduler.add(row)
-            else:
-                self._scheduler.add_finished(row)
+            self._scheduler.add(row)
+            if row.result is not None:
                 self._rows.count(row.result)
 
     def _call_a_worker(self) -> None:

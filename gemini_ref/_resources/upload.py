@@ -40,11 +40,10 @@ class Content(NamedTuple):
 
     def digest(self) -> str:
         """Return the hash of the bytes, spelt as Google spells a file's `sha256Hash`."""
-        digest, left = hashlib.sha256(), self.size
+        digest = hashlib.sha256()
         self.file.seek(self.start)
-        while data := self.file.read(min(left, 1024 * 1024)):
+        while data := self.file.read(1024 * 1024):
             digest.update(data)
-            left -= len(data)
         return base64.b64encode(digest.hexdigest().encode()).decode()
 
 

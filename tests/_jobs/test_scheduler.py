@@ -9,6 +9,11 @@ from gemini_ref._jobs import scheduler as module
 from gemini_ref._jobs.scheduler import Scheduled, Scheduler
 
 
+def add_finished(scheduler, row):
+    row.finished = True
+    scheduler.add(row)
+
+
 def row_of(reserved=0, size=0):
     row = Scheduled()
     row.reserved, row.size = reserved, size
@@ -58,7 +63,7 @@ def test_the_invariants_hold_whatever_happens(concurrency, cap, steps, stop_at):
         elif step == "reuse" and scheduler.wants_row():
             added.append(row := row_of())
             finished.append(row)
-            scheduler.add_finished(row)
+            add_finished(scheduler, row)
         elif step == "start" and scheduler.can_start():
             sending.append(row := scheduler.start())
             started.append(row)
@@ -89,7 +94,7 @@ def test_the_window_is_bounded_in_rows_and_in_bytes():
     scheduler = Scheduler(2, math.inf)
     scheduler.add(row_of())
     while scheduler.wants_row():
-        scheduler.add_finished(row_of())
+        add_finished(scheduler, row_of())
     assert len(scheduler.window) == module.WINDOW_ROWS + 2
 
     scheduler = Scheduler(2, math.inf)
@@ -99,7 +104,7 @@ def test_the_window_is_bounded_in_rows_and_in_bytes():
     for row in [scheduler.start(), scheduler.start()]:
         scheduler.finish(row, size=module.WINDOW_BYTES // 4)
     assert scheduler.wants_row()
-    scheduler.add_finished(row_of(size=module.WINDOW_BYTES // 2))
+    add_finished(scheduler, row_of(size=module.WINDOW_BYTES // 2))
     assert not scheduler.wants_row()
     assert scheduler.deliver() and scheduler.wants_row()
 

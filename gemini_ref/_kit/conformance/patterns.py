@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import operator
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..simulator.fields import within
+from ..simulator.replay import common_start
 
 _LONGEST_STRING = 200
 _LONGEST_LIST = 20
@@ -26,7 +25,7 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         where, expected, actual = self
         if isinstance(expected, str) and isinstance(actual, str):
-            same = sum(itertools.takewhile(bool, map(operator.eq, expected, actual)))
+            same = common_start(expected, actual)
             if same > _LONGEST_STRING // 2:
                 where = f"{where}, after {same:,} equal characters"
                 expected, actual = expected[same:], actual[same:]

@@ -66,10 +66,10 @@ def run(
 ) -> Run:
     """Grade the adapter that `command` starts, in up to `jobs` copies of it.
 
-    Each variant of each case is tried `repeat` times, and `on_result` is told of each try,
-    with its number and that of all tries.
-    `timeout` replaces the default seconds for a case and for a greeting. The server does not refuse
-    what breaks a rule in `allowed`. Raise `KitError` if the adapter does not greet.
+    Each variant of each case is tried `repeat` times, and `on_result` gets each try's result, its
+    number, and that of all tries. `timeout` replaces the default seconds for a case and for a
+    greeting. The server does not refuse what breaks a rule in `allowed`. Raise `KitError` if the
+    adapter does not greet.
     """
     tries = [variant for case in cases for variant in case.variants()] * repeat
     tried: dict[tuple[str, str], list[Result]] = collections.defaultdict(list)
@@ -157,18 +157,18 @@ class _Adapters:
             except AdapterError as error:
                 text = f"the adapter did not start again: {error}"
                 return Result(case, "error", [Objection(text, generalized(text))])
+        start = time.monotonic()
         result = _run_case(adapter, case, self._case_seconds, self._allowed)
         if result.observed is not None:
             self.idle.append(adapter)
         elif adapter.calls > 1 and not result.requests:
             # This case had not begun. What an earlier one left running may be to blame.
             return self._try(case, None)
-        return result
+        return dataclasses.replace(result, seconds=time.monotonic() - start)
 
 
 def _run_case(adapter: Adapter, case: Case, timeout: float, allowed: Sequence[str]) -> Result:
     """Run one case. If no report comes, stop the adapter."""
-    start = time.monotonic()
     with Server(refuse) as other:
         script = Script(case, {"credential": CREDENTIAL, "other-origin": other.url}, allowed)
         with Server(script) as server:
@@ -183,8 +183,7 @@ def _run_case(adapter: Adapter, case: Case, timeout: float, allowed: Sequence[st
                 report = adapter.call(message, timeout)
             except AdapterError as error:
                 adapter.stop()
-                result = _without_report(case, error, script.log, adapter.last_words())
-                return dataclasses.replace(result, seconds=time.monotonic() - start)
+                return _without_report(case, error, script.log, adapter.last_words())
             closed = None
             if "leave_after" in case.call["options"] and server.requests:
                 closed = server.requests[0].abandoned.wait(_CLOSE_SECONDS)
@@ -204,7 +203,7 @@ def _run_case(adapter: Adapter, case: Case, timeout: float, allowed: Sequence[st
         return Result(case, "unsupported", [problem], observed=observed)
     problems = judge(case, script.log, observed)
     status = "failed" if problems else "passed"
-    return Result(case, status, problems, script.log, observed, seconds=time.monotonic() - start)
+    return Result(case, status, problems, script.log, observed)
 
 
 def _without_report(

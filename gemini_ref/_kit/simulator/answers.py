@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from .call import Call, Json
 from .models import answering_model
-from .server import Response, document, encode, error_response, event
+from .server import Response, document, encode, event
 from .tokens import count_tokens
 
 _THREE_WORDS = re.compile(r"\s*\S+(?:\s+\S+){0,2}\s*|\s+")
@@ -83,17 +83,6 @@ class Answer:
         if carrier is not None:
             carrier.setdefault("thoughtSignature", signature(self.parts))
         return parts
-
-
-@dataclass
-class Failure:
-    """An HTTP error."""
-
-    body: Json
-
-    def respond(self, call: Call) -> Response:
-        """Return this error, labelled as Google would for `call`."""
-        return error_response(self.body, streamed=call.sse)
 
 
 class ChunkWriter:

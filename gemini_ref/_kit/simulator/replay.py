@@ -90,7 +90,7 @@ def _text(value: Any) -> str:
     return "" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
 
 
-def _common_start(first: str, second: str) -> int:
+def common_start(first: str, second: str) -> int:
     """Return the number of characters that two texts begin with alike."""
     for position, (ours, theirs) in enumerate(zip(first, second, strict=False)):
         if ours != theirs:
@@ -104,7 +104,7 @@ def _distance(first: str, second: str) -> float:
 
 
 def _line(path: Path, recorded: str, sent: str) -> str:
-    parting = _common_start(recorded, sent)
+    parting = common_start(recorded, sent)
     start, stop = max(parting - _CONTEXT, 0), max(parting, _CONTEXT) + _CONTEXT
 
     def excerpt(text: str) -> str:

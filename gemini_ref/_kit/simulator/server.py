@@ -136,6 +136,7 @@ class Refusal(Exception):
         self.rule = rule
         self.path = path
         self.part = part
+        self.retry_after: float | None = None  # The seconds that the client is asked to wait.
 
     @property
     def where(self) -> str:
@@ -184,12 +185,6 @@ def error_body(code: int, message: str) -> dict[str, Any]:
     """Return the body of an error (ERR-1)."""
     status = BUNDLED["simulator"]["statuses"].get(str(code), "UNKNOWN")
     return {"error": {"code": code, "message": message, "status": status}}
-
-
-def error_response(body: dict[str, Any], streamed: bool) -> Response:
-    """Return an error. ERR-2: that of a streaming call is plain JSON, labelled as events."""
-    headers = {"content-type": "text/event-stream"} if streamed else {}
-    return document(body, body["error"]["code"], headers)
 
 
 class Server:
@@ -269,11 +264,17 @@ class Server:
                 violation = {"field": refusal.where, "description": str(refusal)}
                 kind = "type.googleapis.com/google.rpc.BadRequest"
                 body["error"]["details"] = [{"@type": kind, "fieldViolations": [violation]}]
+            elif refusal.retry_after is not None:
+                kind = "type.googleapis.com/google.rpc.RetryInfo"
+                delay = f"{refusal.retry_after:g}s"
+                body["error"]["details"] = [{"@type": kind, "retryDelay": delay}]
         except BaseException as error:  # What `pytest.fail` raises is no Exception.
             self._failed(error)
             # A 400, because no client retries it.
             body = error_body(400, f"The simulator's script raised {error!r}.")
-        return error_response(body, streamed=request.query.get("alt") == "sse")
+        # ERR-2: the error of a streaming call is plain JSON, labelled as events.
+        headers = {"content-type": "text/event-stream"} if request.query.get("alt") == "sse" else {}
+        return document(body, body["error"]["code"], headers)
 
     def _failed(self, error: BaseException) -> None:
         self._failures.append(error)

@@ -18,13 +18,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from . import answers, long_decode, store, validate
-from .answers import Answer, Failure
+from .answers import Answer
 from .call import Call, Finding, Json
 from .long_decode import LongAnswer
-from .server import Request, Response, Server, document, error_body
+from .server import Refusal, Request, Response, Server, document
 from .stock import StockAnswer
 
-Scripted = Answer | Failure | LongAnswer | Response | StockAnswer
+Scripted = Answer | LongAnswer | Refusal | Response | StockAnswer
 _Scripted = TypeVar("_Scripted", bound=Scripted)
 
 _DIRECTIVE = re.compile(r"\[simulate long=([0-9]{1,7})(?: drop=([0-9]{1,7}))?\]")
@@ -129,18 +129,16 @@ class Simulator(Server):
 
     def error(
         self, code: int, message: str = "A scripted error.", *, retry_after: float | None = None
-    ) -> Failure:
+    ) -> Refusal:
         """Queue an HTTP error in Google's shape. `retry_after` is in seconds."""
         _expect("code", code, int)
         if not 300 <= code <= 599:
             raise ValueError(f"code must be the HTTP status of an error, not {code}")
         _expect("message", message, str)
-        body = error_body(code, message)
-        if retry_after is not None:
-            _expect_amount("retry_after", retry_after, int, float)
-            kind = "type.googleapis.com/google.rpc.RetryInfo"
-            body["error"]["details"] = [{"@type": kind, "retryDelay": f"{retry_after:g}s"}]
-        return self._add(Failure(body))
+        _expect_amount("retry_after", 0 if retry_after is None else retry_after, int, float)
+        refusal = Refusal(message, code)
+        refusal.retry_after = retry_after
+        return self._add(refusal)
 
     def cut(self, text: str = "") -> Answer:
         """Queue an answer whose connection drops after `text`."""
@@ -199,6 +197,8 @@ class Simulator(Server):
         call.prompt = request.prompt
 
         scripted = self._choose(request, call)
+        if isinstance(scripted, Refusal):
+            raise scripted.with_traceback(None)  # `answer_with` may return it again.
         if isinstance(scripted, Response):
             return scripted
         if not isinstance(scripted, LongAnswer):
@@ -222,7 +222,7 @@ class Simulator(Server):
         """Return the answer to a request."""
         with self._lock:
             if "continuationToken" in call.body:  # Of the queue, only a fault can interrupt it.
-                if self._queue and isinstance(self._queue[0], (Failure, Response)):
+                if self._queue and isinstance(self._queue[0], (Refusal, Response)):
                     return self._queue.popleft()
                 return long_decode.resume(call, self._long_answers)
             if self._restarts and long_decode.request_digest(call) in self._restarts:
