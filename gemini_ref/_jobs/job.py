@@ -147,7 +147,6 @@ class Job(abc.ABC, Generic[_Item]):
         return f"<Job on {model}: {done:,} rows done, {self.cost()}>"
 
     def _take_journal(self, path: str | os.PathLike[str] | None) -> Journal:
-        place = path and _place(path)
         if path and (holder := _holder_of(path)):
             reader = holder._reader
             is_left = reader in (None, threading.current_thread()) or not reader.is_alive()
@@ -157,8 +156,8 @@ class Job(abc.ABC, Generic[_Item]):
             holder._taken_over = not holder._cancelled
             holder._close()
         self._journal = Journal(path, self._session)
-        if place:
-            _holders[place] = self
+        if path:
+            _holders[_place(path)] = self
         return self._journal
 
 

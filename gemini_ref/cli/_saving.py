@@ -32,6 +32,16 @@ _REQUEST = ("model", "contents", "options", "vertex", "location", "express", "re
 _SLACK = 4_000_000  # Characters that may always be appended before the file is written anew.
 
 
+def try_to_save(what: str, path: Path, content: str | bytes, *, private: bool) -> bool:
+    """Write one file, and say whether that worked. A failure must not cost the other outputs."""
+    try:
+        write_atomically(path, content, private=private)
+    except (InvalidRequest, OSError) as error:
+        terminal.complain(f"{what} is not saved: {failures.message(error)}")
+        return False
+    return True
+
+
 def _write_somewhere(name: str, content: str | bytes, *, private: bool) -> Path:
     try:
         write_atomically(name, content, private=private)

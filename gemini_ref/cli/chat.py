@@ -16,7 +16,7 @@ from .._chat.chat import Chat
 from .._chat.history import task_index
 from .._client import Client
 from .._errors import GeminiError, InvalidRequest
-from .._files import lock, write_atomically
+from .._files import lock
 from .._http.stream import Stream
 from ..pricing import Cost
 from ..wire import Json
@@ -28,7 +28,7 @@ from . import _inputs as inputs
 from . import _keyboard as keyboard
 from . import _shell as shell
 from . import _terminal as terminal
-from ._saving import MediaFiles
+from ._saving import MediaFiles, try_to_save
 from ._schema import AnswerCheck
 
 ABOUT = "hold a conversation; /help lists its commands"
@@ -217,13 +217,9 @@ class _Talk:
             return False
         self._file_is_behind = True
         lines = map(json.JSONEncoder(ensure_ascii=False).encode, self._chats[-1].history)
-        try:
-            write_atomically(self._args.file, "[\n" + ",\n".join(lines) + "\n]")
-        except (InvalidRequest, OSError) as error:
-            terminal.complain(f"the chat is not saved: {failures.message(error)}")
-            return False
-        self._file_is_behind = False
-        return True
+        text = "[\n" + ",\n".join(lines) + "\n]"
+        self._file_is_behind = not try_to_save("the chat", self._args.file, text, private=True)
+        return not self._file_is_behind
 
 
 def _attachments_in(line: str) -> list[arguments.Attachment]:

@@ -17,6 +17,7 @@ from .._kit.simulator.report import rule_texts
 from . import _arguments as arguments
 from . import _inputs as inputs
 from . import _terminal as terminal
+from ._saving import try_to_save
 
 ABOUT = "grade a client against the conformance suite"
 EXAMPLES = [
@@ -135,7 +136,8 @@ def _conform(args: argparse.Namespace) -> int:
         if path := getattr(args, name):
             outputs.append((path, _report(name, args, run)))
 
-    written = [_write(path, text) for path, text in outputs if str(path) != "-"]
+    files = [(path, text.encode()) for path, text in outputs if str(path) != "-"]
+    written = [try_to_save("a report", path, data, private=False) for path, data in files]
     printed = [text for path, text in outputs if str(path) == "-"]
     terminal.write("".join(printed) or explain.as_text(run, _invocation(args)))
     return 0 if run.ok and all(written) else 1
@@ -171,16 +173,6 @@ def _report(name: str, args: argparse.Namespace, run: Run) -> str:
     if name == "markdown":
         return reports.as_markdown([reports.as_json(run)])
     return json.dumps(reports.as_json(run), indent=2) + "\n"
-
-
-def _write(path: Path, text: str) -> bool:
-    """Write one file, and say whether that worked. A failure must not cost the other outputs."""
-    try:
-        write_atomically(path, text.encode(), private=False)
-    except (OSError, InvalidRequest) as error:
-        terminal.complain(str(error))
-        return False
-    return True
 
 
 def _invocation(args: argparse.Namespace) -> list[str]:

@@ -40,8 +40,8 @@ def differences(pattern: Any, actual: Any, where: str = "") -> list[Difference]:
     """
     if isinstance(pattern, dict) and pattern.keys() == {"$all"}:
         return [found for each in pattern["$all"] for found in differences(each, actual, where)]
-    if isinstance(pattern, dict) and pattern and pattern.keys() <= OPERATORS:
-        holds = all(_OPERATORS[name](argument, actual) for name, argument in pattern.items())
+    if isinstance(pattern, dict) and pattern and pattern.keys() <= OPERATORS.keys():
+        holds = all(OPERATORS[name](argument, actual) for name, argument in pattern.items())
         return [] if holds else [Difference(where, pattern, actual)]
     if isinstance(pattern, dict) and pattern and actual is None:
         actual = {}  # An absent object is one whose fields are all absent.
@@ -93,7 +93,7 @@ def _distinct(value: Any) -> bool:
     return isinstance(value, list) and all(item is None or value.count(item) == 1 for item in value)
 
 
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "$any": lambda choices, actual: any(_fits(choice, actual) for choice in choices),
     "$all": lambda patterns, actual: all(_fits(each, actual) for each in patterns),
     "$not": lambda pattern, actual: not _fits(pattern, actual),
@@ -105,4 +105,3 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "$min": lambda low, actual: isinstance(actual, (int, float)) and actual >= low,
     "$max": lambda high, actual: isinstance(actual, (int, float)) and actual <= high,
 }
-OPERATORS = frozenset(_OPERATORS)

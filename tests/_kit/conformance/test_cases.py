@@ -109,13 +109,13 @@ def test_each_case_fits_the_schema_and_cites_a_rule_that_can_bear_its_kind():
         assert case.kind != "protocol" or BASES[case.rule] != "policy", name
         assert all(f"`{feature}`" in features for feature in case.needs), name
         used = set(re.findall(r'"(\$\w+)":', json.dumps([case.receive, case.accept])))
-        assert used - {"$ref", "$defs"} <= patterns.OPERATORS, name
+        assert used - {"$ref", "$defs"} <= patterns.OPERATORS.keys(), name
 
 
 def test_the_schema_has_the_operators_that_the_runner_has():
     definitions = case_check.schema()["$defs"]
-    assert set(definitions["operator"]["enum"]) == patterns.OPERATORS
-    assert definitions["pattern"]["properties"].keys() == patterns.OPERATORS
+    assert set(definitions["operator"]["enum"]) == patterns.OPERATORS.keys()
+    assert definitions["pattern"]["properties"].keys() == patterns.OPERATORS.keys()
 
 
 def test_a_scripted_answer_obeys_a_required_call():
