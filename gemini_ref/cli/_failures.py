@@ -6,9 +6,9 @@ import signal
 
 from .._errors import GeminiError, InvalidRequest, StopError
 from .._request.options import OPTIONS
-from .._rules.tables import BUNDLED
 from .._turn.reply import Reply, Stop
 from .._turn.saved import error_as_json
+from .._turn.usage import Usage
 from ..wire import Json
 
 # The library's keywords that have a flag of their own. Every other option of a call is given by -o.
@@ -25,6 +25,17 @@ LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
 _OF_A_JOB = (*LIMITS, "batch", "journal", "retry_failed", "give_up")
 _OF_A_CALL = ("system", "max_tokens", "timeout", "base_url", "location", "tables")
 _FLAGS |= {name: "--" + name.replace("_", "-") for name in (*_OF_A_JOB, *_OF_A_CALL)}
+_NO_ANSWER: Json = {
+    "ok": False,
+    "stop": "error",
+    **dict.fromkeys(("finish_reason", "error_message", "error", "model", "cost")),
+    "text": "",
+    "sources": [],
+    "citations": [],
+    "hops": 0,
+    "usage": Usage()._asdict(),
+    "discarded_usage": Usage()._asdict(),
+}
 
 
 class Terminated(KeyboardInterrupt):
@@ -91,7 +102,7 @@ def as_json(error: BaseException) -> Json:
 
 def answer_json(reply: Reply | None, error: BaseException | None) -> Json:
     """Return what --json prints for an answer. Every field is there however early it failed."""
-    shown = dict(BUNDLED["no-answer"]["fields"])
+    shown = dict(_NO_ANSWER)
     if reply is not None:
         shown.update(reply.to_dict())
     if error is not None and not (reply and reply.ok):
