@@ -11,8 +11,6 @@ What holds:
 A refusal is an `InvalidRequest`. A fault of the disk is an `OSError` that names the file.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

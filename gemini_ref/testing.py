@@ -6,8 +6,6 @@
 'Paris'
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

@@ -20,8 +20,6 @@ names a scale, and the scale says what to send for each level.
 Ids such as THINK-1 name the rules in `spec/thinking.md`.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Mapping

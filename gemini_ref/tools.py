@@ -3,8 +3,6 @@
 A function that a chat should run needs nothing from here. Put it in the list as it is.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar

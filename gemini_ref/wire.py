@@ -18,8 +18,6 @@ check and merge here recognises both. Arguments are never changed, but the body 
 hold rather than copy it. Ids such as WIRE-1 are rules in gemini_ref's spec/requests.md.
 """
 
-from __future__ import annotations
-
 import functools
 import numbers
 import re

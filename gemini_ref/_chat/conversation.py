@@ -22,8 +22,6 @@ Invariants:
    file, and a few trials.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple

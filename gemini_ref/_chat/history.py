@@ -5,8 +5,6 @@ holds one result for each call, in call order, and nothing else. Only the last t
 with no results yet.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Sequence

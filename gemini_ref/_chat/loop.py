@@ -1,7 +1,5 @@
 """Carries out what a `Conversation` decides: makes its requests, and has its tools run."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Mapping
 from typing import Any
 

@@ -7,8 +7,6 @@ it is found by trial: the request is sent again without some suspects. A refused
 billed, and the first trial that is answered ends the search.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple, TypeVar

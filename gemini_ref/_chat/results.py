@@ -5,8 +5,6 @@ only what the application marked as media, it changes no number, and it holds no
 message but a `ToolError`'s.
 """
 
-from __future__ import annotations
-
 import collections
 import enum
 import json

@@ -1,7 +1,5 @@
 """What a summary replaces, how large a history is, and when to try again (CHAT-4, CHAT-5)."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable
 from typing import Any, NamedTuple

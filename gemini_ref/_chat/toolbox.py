@@ -1,7 +1,5 @@
 """A chat's tools: which of them it runs itself, and the running of one."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Coroutine
 from typing import Any

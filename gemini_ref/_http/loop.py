@@ -1,7 +1,5 @@
 """Carries out what a `Turn` decides: sends, reads, sleeps and logs."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Callable, Generator

@@ -1,7 +1,5 @@
 """Checks the arguments of a job. The signature of `Client.map` lists them, with their defaults."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sized

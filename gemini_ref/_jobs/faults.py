@@ -1,7 +1,5 @@
 """Decides when a fault stops a job (JOB-4). It goes by codes and counts, never by words."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ It is what a job's threads share: the scheduler and the pacer, the lock for both
 Invariant: a request passes only when both of those allow it, and is counted by both in that step.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import queue

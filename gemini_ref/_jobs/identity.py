@@ -1,7 +1,5 @@
 """What a row is known by: what the model is asked, and nothing else of its request (JOB-9)."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable

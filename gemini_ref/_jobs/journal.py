@@ -5,8 +5,6 @@ answers, errors and costs. Of a request it holds only a hash, and so no credenti
 spec/jobs.md describes the format.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

@@ -1,7 +1,5 @@
 """The journal as a file: how it is recognised, its tables, and its upgrade from format 1."""
 
-from __future__ import annotations
-
 import json
 import os
 import sqlite3

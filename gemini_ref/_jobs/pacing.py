@@ -7,8 +7,6 @@ It does no I/O. Invariants:
 2. After a per-minute 429, no request starts until the pause is over (JOB-6).
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import deque

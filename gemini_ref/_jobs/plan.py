@@ -1,7 +1,5 @@
 """What a job would do. It reads the rows as a run does, and changes nothing (JOB-21)."""
 
-from __future__ import annotations
-
 import collections
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Buys one row from this machine: drives its turn as `generate` would, and saves as it goes."""
 
-from __future__ import annotations
-
 import json
 import random
 import time

@@ -1,7 +1,5 @@
 """What a job hands to its caller: the result of each row, reports of its progress, and its plan."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Generic, NamedTuple, TypeVar

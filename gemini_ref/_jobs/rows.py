@@ -1,7 +1,5 @@
 """A job's rows: from an item to its request and key, and from what was saved to its result."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

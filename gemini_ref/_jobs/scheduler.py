@@ -21,8 +21,6 @@ The reader and the workers take turns at it, under one lock:
 Money is a whole number of some small unit, so that sums are exact.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Generic, TypeVar
 

@@ -4,8 +4,6 @@ A key there is the hash of a whole request, with its budget, labels and tier. Th
 requests, so the key can only be found from the row: by hashing the requests that it may have had.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -5,8 +5,6 @@ a row from the gate, buys it, and has saved it before it takes another. So a kil
 request for each worker (JOB-10).
 """
 
-from __future__ import annotations
-
 import atexit
 import logging
 import math

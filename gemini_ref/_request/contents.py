@@ -10,8 +10,6 @@ those refuses some things that another takes, or that it sent itself. These are 
 - FIT-5: the result of a computer-use action has its `url` at the top.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any, NamedTuple
 

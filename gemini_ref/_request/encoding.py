@@ -1,7 +1,5 @@
 """Writes a request body as UTF-8 JSON, with as few copies of large media as can be."""
 
-from __future__ import annotations
-
 import io
 import json
 import numbers

@@ -4,8 +4,6 @@ That rule (REQ-16) is the same for a path, for bytes and for an upload: the text
 and it is sent without a BOM and with LF line ends.
 """
 
-from __future__ import annotations
-
 import base64
 import codecs
 import contextlib

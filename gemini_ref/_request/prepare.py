@@ -1,7 +1,5 @@
 """Turns the arguments of a call into a request that is ready to send, or refuses them."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping, Sequence

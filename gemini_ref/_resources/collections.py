@@ -3,8 +3,6 @@
 Each resource is a dict in Google's shape. Wherever a name is wanted, the resource itself will do.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

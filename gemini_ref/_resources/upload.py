@@ -4,8 +4,6 @@ A first request announces the file, and gets a URL for it. The bytes then go to 
 each with its offset. After a fault, the server is asked how much it has, and the rest follows.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import hashlib

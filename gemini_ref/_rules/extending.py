@@ -4,8 +4,6 @@ A row needs only what differs from the usual. The caller's rows come first in th
 error's index is theirs, and they win: whatever a bundled row says of the same thing is left out.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from .tables import BUNDLED, Table

@@ -1,7 +1,5 @@
 """The thinking and pricing leaves, bound to the bundled tables and to this package's errors."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Mapping
 from datetime import date, datetime, timezone

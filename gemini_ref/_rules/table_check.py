@@ -5,8 +5,6 @@ every field known, none missing, and each value of the right type. Then its rows
 each other: no reference to something that is not there, and no two rows for the same thing.
 """
 
-from __future__ import annotations
-
 import difflib
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Reads the text of an answer as JSON, and checks it against a Python type or a JSON Schema."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -9,8 +9,6 @@ TYPE-9 asks two things of this cache.
   is still the very same object.
 """
 
-from __future__ import annotations
-
 import operator
 import sys
 import types

@@ -15,8 +15,6 @@ understood too. A schema with any other constraint is refused, so that none is d
 like `title` and `description`, constrains nothing.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

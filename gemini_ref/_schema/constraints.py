@@ -3,8 +3,6 @@
 That package is never imported here. Its constraints are small objects, known by their classes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple

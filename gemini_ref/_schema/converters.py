@@ -1,7 +1,5 @@
 """A converter for each kind of value. Each function makes a schema and its check together."""
 
-from __future__ import annotations
-
 import datetime
 import enum
 import functools

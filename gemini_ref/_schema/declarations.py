@@ -1,7 +1,5 @@
 """TYPE-12: a tool whose declaration is a dict, as those of MCP and OpenAPI are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from typing import Any

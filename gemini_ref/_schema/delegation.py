@@ -1,7 +1,5 @@
 """Decides which types and fields are left to pydantic (TYPE-8), without importing it."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

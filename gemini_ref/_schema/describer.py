@@ -1,7 +1,5 @@
 """Walks a Python type, and puts together the converter of each of its parts."""
 
-from __future__ import annotations
-
 import collections
 import collections.abc as abc
 import enum

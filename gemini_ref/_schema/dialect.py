@@ -4,8 +4,6 @@ The source is the discovery document of the Developer API: `GenerationConfig._re
 and `Schema`. A schema that the caller wrote never comes here.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterator

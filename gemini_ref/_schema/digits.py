@@ -4,8 +4,6 @@ Until its type is known, a number is an `int` if it was written as one, and othe
 its digits.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import numbers

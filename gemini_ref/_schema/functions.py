@@ -1,7 +1,5 @@
 """A Python function as a tool: its declaration, and calling it with the model's arguments."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re

@@ -1,7 +1,5 @@
 """Reads annotations: those written as strings, type variables, and the fields of a class."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import re

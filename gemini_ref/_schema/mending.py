@@ -4,8 +4,6 @@ A property that `dialect` made optional gets its blank (TYPE-4). A number on its
 to a function with a dict for its declaration, gets the type that its place calls for (TYPE-5).
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..wire import Json

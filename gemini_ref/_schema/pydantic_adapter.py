@@ -5,8 +5,6 @@ We step in only where it would change a number (TYPE-5). It reads every fraction
 rounded passes for an `int`. This module is imported only when pydantic already has been.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

@@ -3,8 +3,6 @@
 All of this goes by position, so a property that is named "items" or "$ref" is no keyword.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

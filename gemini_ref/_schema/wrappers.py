@@ -1,7 +1,5 @@
 """Looks through the partials, methods and decorators around a tool, down to its parameters."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Reads a response that took no turn of ours, because Google's Batch service fetched it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._errors import ProtocolError, Redactor

@@ -1,7 +1,5 @@
 """Turns the bytes of a successful response into parsed chunks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

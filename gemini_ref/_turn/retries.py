@@ -1,7 +1,5 @@
 """Whether a request that has failed is sent again, and after how long."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from .._errors import APIError, GeminiError

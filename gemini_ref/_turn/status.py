@@ -1,7 +1,5 @@
 """Reads Google's errors, whether they come with an HTTP status or inside a stream."""
 
-from __future__ import annotations
-
 import re
 from datetime import timezone
 from typing import Any

@@ -30,8 +30,6 @@ Invariants:
    `partial` is true whenever it is read, also after Ctrl-C at any point (LONG-14).
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ one line on standard error, an object if --json was given, and an exit status: 0
 failed, 2 for a mistake in the command, and 128 plus its number for a signal.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import signal

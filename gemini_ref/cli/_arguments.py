@@ -1,7 +1,5 @@
 """Arguments that several subcommands take, and the types of their values."""
 
-from __future__ import annotations
-
 import argparse
 import codecs
 import os

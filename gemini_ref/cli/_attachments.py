@@ -3,8 +3,6 @@
 There are two steps, so that every attachment is checked before the first is uploaded.
 """
 
-from __future__ import annotations
-
 import functools
 import io
 import os

@@ -1,7 +1,5 @@
 """Shows a turn: its text as it comes, progress while there is none, and then what it cost."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Callable

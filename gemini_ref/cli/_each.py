@@ -1,7 +1,5 @@
 """The rows of `map --each`: one for each file, however its path is spelt (FILE-7)."""
 
-from __future__ import annotations
-
 import os
 from argparse import Namespace
 from collections.abc import Callable, Sequence

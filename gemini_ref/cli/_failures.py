@@ -1,7 +1,5 @@
 """Reports an outcome in the shell's terms: a line that names flags, a JSON object, and a status."""
 
-from __future__ import annotations
-
 import signal
 
 from .._errors import GeminiError, InvalidRequest, StopError

@@ -1,7 +1,5 @@
 """Turns arguments, files and piped input into a client, options and contents."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -3,8 +3,6 @@
 Every message is a paid request, so lines that arrive together on a terminal are one message.
 """
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

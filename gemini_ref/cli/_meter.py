@@ -1,7 +1,5 @@
 """The progress bar of `map`, with the cost so far and the time left."""
 
-from __future__ import annotations
-
 import time
 from datetime import timedelta
 

@@ -3,8 +3,6 @@
 Each is the file of its name in this folder, with `ABOUT`, `EXAMPLES`, `add_arguments` and `run`.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import pkgutil

@@ -4,8 +4,6 @@ No line is dropped, merged or split on a guess. The whole input is read and chec
 is bought, so it may be a pipe, or change meanwhile.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import os

@@ -1,7 +1,5 @@
 """Checks an answer against --schema, since Google does not always keep to one."""
 
-from __future__ import annotations
-
 from .. import _schema
 from .._errors import SchemaError
 from .._schema.mismatch import Mismatch

@@ -1,7 +1,5 @@
 """What a shell does with words, for where none has done it: on Windows, and after /attach."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shlex

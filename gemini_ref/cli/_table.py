@@ -4,8 +4,6 @@ The `csv` module cannot say whether a cell was in quotes, which decides whether 
 count. So cells are read here, by one pattern. The rules are those of spec/files.md.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The prompt of `map`: text in which `{name}` stands for a field of each row."""
 
-from __future__ import annotations
-
 import functools
 import json
 import re

@@ -4,8 +4,6 @@ Text from a model or a server never steers a terminal. A failure of standard err
 command. A failure of standard output is an `OSError` from `write`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import functools

@@ -1,7 +1,5 @@
 """--token-command: gets Vertex's access token from another program, and again when it expires."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -11,8 +11,6 @@ What holds, whatever signal arrives and whichever output fails:
    If the file or standard error fails, the answer still goes to standard output.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import json

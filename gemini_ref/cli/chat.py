@@ -4,8 +4,6 @@ An answer goes to standard output and, with a file, to that file. If one of them
 still gets it, and if there is no other it goes to standard error.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import json

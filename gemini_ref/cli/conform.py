@@ -1,7 +1,5 @@
 """`gemini-ref conform`: grades a client, and writes the reports."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

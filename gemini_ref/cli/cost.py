@@ -1,7 +1,5 @@
 """`gemini-ref cost`: what an answer of a given size would cost, by model and date."""
 
-from __future__ import annotations
-
 import argparse
 from datetime import date, datetime, timezone
 

@@ -1,7 +1,5 @@
 """`count`: the size of the prompt that `ask` would send with the same arguments."""
 
-from __future__ import annotations
-
 import argparse
 
 from . import _arguments as arguments

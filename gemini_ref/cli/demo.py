@@ -1,7 +1,5 @@
 """`demo`: five short scenes in which the real client talks to the simulator, over loopback."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import tempfile

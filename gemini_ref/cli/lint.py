@@ -1,7 +1,5 @@
 """`gemini-ref lint`: checks request bodies against spec/refusals.md, with no network."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

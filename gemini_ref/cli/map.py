@@ -1,7 +1,5 @@
 """`map`: one prompt for each row of a file, run as a job that the same command resumes."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import itertools

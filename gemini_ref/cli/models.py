@@ -1,7 +1,5 @@
 """`gemini-ref models`: what the models table says of each model."""
 
-from __future__ import annotations
-
 import argparse
 
 from .._rules import profiles

@@ -1,7 +1,5 @@
 """`gemini-ref serve`: runs the simulator for any client, and reports on what it is sent."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import threading

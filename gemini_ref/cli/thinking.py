@@ -1,7 +1,5 @@
 """`gemini-ref thinking`: what each thinking level sends to a model, and why."""
 
-from __future__ import annotations
-
 import argparse
 import json
 

@@ -4,8 +4,6 @@ A batch leaves the journal only when Google says that it has ended, or when the 
 (JOB-21). Only the items and their keys stay in memory.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

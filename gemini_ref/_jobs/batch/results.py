@@ -4,8 +4,6 @@ Lines are saved as they arrive. The journal counts those that it has for each ro
 can be repeated, in this run or another, and nothing is counted twice.
 """
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable
 from datetime import datetime, timezone

@@ -11,8 +11,6 @@ up where it stood:
 Requests wait in a temporary file, not in memory.
 """
 
-from __future__ import annotations
-
 import os
 import tempfile
 import time

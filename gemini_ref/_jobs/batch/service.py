@@ -1,7 +1,5 @@
 """The requests of Google's Batch service on the Developer API, and the reading of their answers."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping

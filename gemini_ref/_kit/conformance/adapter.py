@@ -4,8 +4,6 @@
 adapter does, or fails to do, can block the runner beyond a time-out.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import json

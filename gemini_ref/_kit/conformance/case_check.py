@@ -3,8 +3,6 @@
 The shape of a case is stated once, in `spec/case.schema.json`.
 """
 
-from __future__ import annotations
-
 import difflib
 import functools
 import json

@@ -1,7 +1,5 @@
 """Tells a person what went wrong in a run: each cause once, with an exchange that shows it."""
 
-from __future__ import annotations
-
 import shlex
 import textwrap
 from collections import Counter

@@ -4,8 +4,6 @@ A cause names the fault and leaves out what is particular to the case. Failures 
 and a known failure is held to it.
 """
 
-from __future__ import annotations
-
 import re
 
 from ..simulator.call import Json

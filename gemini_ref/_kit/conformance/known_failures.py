@@ -4,8 +4,6 @@ A line is `NAME: FAULTS` for a case that must fail in just that way, `NAME` for 
 in any way, or `NAME flaky` for one that may pass or fail. `#` starts a comment.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from pathlib import Path
 

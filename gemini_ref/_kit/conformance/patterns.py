@@ -1,7 +1,5 @@
 """Compares what happened with what a case expects. `spec/conformance.md` defines patterns."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 The file holds this package, `spec/` and urllib3, which is pure Python, with their licences.
 """
 
-from __future__ import annotations
-
 import importlib.metadata
 import importlib.resources
 import io

@@ -1,7 +1,5 @@
 """Writes a run as JSON or JUnit XML, and several runs as Markdown tables."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

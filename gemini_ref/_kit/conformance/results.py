@@ -1,7 +1,5 @@
 """What came of one case, and of a whole run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple

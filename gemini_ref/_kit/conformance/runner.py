@@ -9,8 +9,6 @@ What holds in a run:
 4. No process that the run started outlives it.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

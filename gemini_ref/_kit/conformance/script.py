@@ -1,7 +1,5 @@
 """Plays the server's side of one case. `spec/conformance.md` defines responses and their steps."""
 
-from __future__ import annotations
-
 import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Writes answers as Google frames them, with the fields that real ones carry."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import re

@@ -6,8 +6,6 @@ stock answers. As at Google, results come in another order than the input, claim
 and are missing from the list, whose counts are stale. `BatchFaults` adds the rarer faults.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

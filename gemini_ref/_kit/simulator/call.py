@@ -1,7 +1,5 @@
 """A generation request as Google reads it, and what a check of it can find."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The rules of spec/refusals.md about `generationConfig`, safety settings, labels and caches."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

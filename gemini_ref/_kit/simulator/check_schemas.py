@@ -1,7 +1,5 @@
 """The rules of spec/refusals.md about schemas, both JSON Schema and Google's subset of OpenAPI."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The rules of spec/refusals.md about functions, their schemas, and hosted tools."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The rules of spec/refusals.md about `contents`: turns, parts, media, calls and their results."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

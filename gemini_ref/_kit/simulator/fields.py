@@ -5,8 +5,6 @@ for "unset", and one value for a list of one. It refuses what it does not know (
 What it knows is in spec/tables/fields.json.
 """
 
-from __future__ import annotations
-
 import base64
 import difflib
 import functools

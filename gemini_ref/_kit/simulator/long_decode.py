@@ -4,8 +4,6 @@ Chunks are small until the first checkpoint. After it they are large, and each c
 The prompt count is too low until the chunk that ends a hop.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import json

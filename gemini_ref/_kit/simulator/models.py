@@ -1,7 +1,5 @@
 """What spec/tables/simulator.json says of a model: whose alias it is, and what it refuses."""
 
-from __future__ import annotations
-
 import re
 
 from ..._rules.tables import BUNDLED

@@ -1,7 +1,5 @@
 """Proposes strings that match a regular expression, for a schema's `pattern`."""
 
-from __future__ import annotations
-
 import importlib
 import math
 import random

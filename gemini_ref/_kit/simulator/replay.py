@@ -1,7 +1,5 @@
 """Serves a recording, and says how a request that is not in it differs from the nearest that is."""
 
-from __future__ import annotations
-
 import collections
 import difflib
 import json

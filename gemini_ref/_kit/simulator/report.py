@@ -1,7 +1,5 @@
 """Gathers the findings in any number of requests by rule, for `lint` and `serve --report`."""
 
-from __future__ import annotations
-
 import functools
 import re
 import textwrap

@@ -5,8 +5,6 @@ checker confirms. So a value that it returns always fits, and where it finds non
 Proposal 0 is the most natural one, and the others differ from it in as many ways as they can.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

@@ -1,7 +1,5 @@
 """A loopback HTTP server that writes exactly the bytes, pauses and drops that it is told to."""
 
-from __future__ import annotations
-
 import contextlib
 import http.server
 import json

@@ -7,8 +7,6 @@ What holds, from any number of threads:
 - An answer that an `answer_with` function makes goes to that function's own request.
 """
 
-from __future__ import annotations
-
 import collections
 import itertools
 import json

@@ -1,7 +1,5 @@
 """The answer to a request that has no script: whatever kind of answer it asks for."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Every request that is no call of a model comes to `Store.respond`. The caller holds a lock.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """Made-up token counts: one for every four characters of text, and 258 for a piece of media."""
 
-from __future__ import annotations
-
 import collections
 from typing import Any
 

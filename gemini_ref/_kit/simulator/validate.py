@@ -4,8 +4,6 @@ This file has the rules about the address and the headers. `fields` reads the bo
 `check_*` files have the rules about what it says.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
