@@ -169,7 +169,7 @@ class Redactor:
             return {self.scrub(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
-        if isinstance(value, str):
+        if isinstance(value, str) and len(value) >= _MIN_SECRET:
             for secret in sorted(self._secrets, key=len, reverse=True):
                 for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/")):
                     value = value.replace(spelling, "[redacted]")

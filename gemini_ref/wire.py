@@ -173,11 +173,12 @@ def _is_message(item: object) -> bool:
 
 def _message(message: Any, convert: Converter | None) -> Json:
     """Return a message with its role checked and its parts in Google's shape (WIRE-2, WIRE-3)."""
-    if not _is_message(message):
-        raise WireError(f"contents mixes messages with parts; write each turn as {_EXAMPLE}")
-    items, role = message.get("parts"), message.get("role")
+    items = message.get("parts") if isinstance(message, _DICT) else None
     if not isinstance(items, _LIST):
-        raise WireError(f"a message needs a list of parts: {_EXAMPLE}")
+        if _is_message(message):
+            raise WireError(f"a message needs a list of parts: {_EXAMPLE}")
+        raise WireError(f"contents mixes messages with parts; write each turn as {_EXAMPLE}")
+    role = message.get("role")
     parts: list[Json] = []
     for item in items:
         if part := _part(item, convert):  # An empty dict says nothing, and is left out.

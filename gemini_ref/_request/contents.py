@@ -37,7 +37,7 @@ def fit(contents: list[Json], target: Target) -> list[Json]:
         if target.vertex and message.get("role") is None:  # FIT-4
             message = {**message, "role": "model" if _has(message, "functionCall") else "user"}
         for part in message["parts"]:
-            if part.get("text") is None and "functionCall" not in part:  # These two always fit.
+            if part.get("text") is None and not _always_fits(part, target):
                 message, moved = _fit_parts(message, target)
                 displaced += moved
                 break
@@ -46,6 +46,14 @@ def fit(contents: list[Json], target: Target) -> list[Json]:
     if displaced:
         fitted.append({"role": "user", "parts": displaced})
     return fitted
+
+
+def _always_fits(part: Json, target: Target) -> bool:
+    """Whether no rule is about a part: it is a call, or on the Developer API a plain result."""
+    result = part.get("functionResponse")
+    if isinstance(result, dict):
+        return not target.vertex and target.functions is None and "parts" not in result
+    return "functionCall" in part
 
 
 def _has(message: Json, kind: str) -> bool:

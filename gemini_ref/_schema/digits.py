@@ -69,7 +69,7 @@ def copied(value: Any, change: Callable[[Any], Any] = lambda other: other) -> An
     if isinstance(value, dict):
         fields = {**value}
         for key in value:
-            if type(value[key]) is not str:  # Most are, and a string needs no copy.
+            if type(value[key]) not in _UNCHANGING:  # Most are strings, which need no copy.
                 fields[key] = copied(value[key], change)
         return fields
     if isinstance(value, list):

@@ -100,6 +100,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def upload(self):
         command = self.headers["x-goog-upload-command"]
         file = {"name": "files/a", "uri": "https://example.com/v1beta/files/a", "state": "ACTIVE"}
+        file["sha256Hash"] = "aGFzaA=="  # As Google does. Without it, the client hashes the file.
         data = json.dumps({"file": file}).encode() if "finalize" in command else b""
         self.send_response(200)
         self.send_header(
