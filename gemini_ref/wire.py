@@ -180,11 +180,14 @@ def _message(message: Any, convert: Converter | None) -> Json:
         raise WireError(f"contents mixes messages with parts; write each turn as {_EXAMPLE}")
     role = message.get("role")
     parts: list[Json] = []
+    has_changed = type(message) is not dict or type(items) is not list
     for item in items:
         if part := _part(item, convert):  # An empty dict says nothing, and is left out.
             parts.append(part)
+        if part is not item or not part:
+            has_changed = True
     if role in ("user", "model", None):  # REQ-1
-        return {**message, "parts": parts}
+        return {**message, "parts": parts} if has_changed else message
     if role == "assistant":
         return {**message, "role": "model", "parts": parts}
     if role == "system":  # REQ-2

@@ -32,7 +32,7 @@ from .._schema.digits import copied
 from .._turn.events import Event, Summarized
 from .._turn.reply import Reply, ToolCall, as_failure, bills_of, with_calls
 from .._turn.turn import Turn
-from ..wire import Json
+from ..wire import Json, field
 from . import history as histories
 from . import repairs, summaries
 from .results import INTERRUPTED, tool_result
@@ -134,7 +134,8 @@ class Conversation:
     @property
     def has_open_calls(self) -> bool:
         """Whether the calls in `state.waiting` have yet to be answered."""
-        return bool(self.history and histories.calls_in(self.history[-1]))
+        parts = self.history[-1]["parts"] if self.history else ()
+        return any(field(part, "functionCall") for part in parts)
 
     def watch(self, turn: Turn) -> None:
         """Take note of the turn that is about to carry out an `Ask`."""

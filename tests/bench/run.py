@@ -63,6 +63,7 @@ GROWTH = [
     ("Hops, 16 to 160", "stream", ["hops-16"], ["hops-160"]),
     ("Manual hops in a chat, 16 to 160", "manual_hops", [16], [160]),
     ("Parallel calls, 300 to 3,000", "chat_round", [300], [3000]),
+    ("Approved calls, 300 to 3,000", "approvals", [300], [3000]),
     ("Manual results, 300 to 3,000", "manual_results", [300], [3000]),
     ("Citations whose quote is absent, 1,000 to 10,000", "absent_quotes", [1000], [10_000]),
     ("Values of a `Literal`, 1,000 to 10,000", "large_literal", [1000], [10_000]),

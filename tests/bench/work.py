@@ -131,6 +131,15 @@ def manual_results(ours, calls):
     return action
 
 
+def approvals(ours, calls):
+    def action():
+        chat = ours.client.chat(f"calls-{calls}", tools=[ours.g.tools.manual(tool(0)[0])])
+        chat.send("Go.")
+        return chat.send([chat.run(call) for call in reversed(chat.pending_calls)]).ok
+
+    return action
+
+
 def manual_hops(ours, hops):
     def action():
         chat = ours.client.chat(f"hops-{hops}", automatic_continuation=False)
