@@ -108,14 +108,6 @@ class Journal:
         found = self._query(f"SELECT key FROM ({keys}) WHERE key LIKE '%-%' LIMIT ?", most)
         return [key for (key,) in found]
 
-    def repeats(self, reader: int, digest: str) -> int:
-        """Return how often a reader has met this hash before, and count it once more."""
-        met = f"{reader} {digest}"
-        if self._change("INSERT OR IGNORE INTO seen VALUES (?, 0)", met):
-            return 0
-        self._change("UPDATE seen SET repeats = repeats + 1 WHERE met = ?", met)
-        return int(self._query("SELECT repeats FROM seen WHERE met = ?", met)[0][0])
-
     def load(self, key: str) -> tuple[Saved | None, int]:
         """Return what is saved of a row, if anything, and the size of its reply."""
         found = "SELECT * FROM rows WHERE key IN (?, ?) ORDER BY key DESC"  # The simulator's first.
@@ -276,10 +268,9 @@ class Journal:
             except sqlite3.Error as error:
                 raise JournalError(f"cannot read {self.name}: {error}") from None
 
-    def _change(self, statement: str, *values: object) -> int:
-        """Return the number of records that the statement changed."""
+    def _change(self, statement: str, *values: object) -> None:
         with self._lock:
             try:
-                return self._db.execute(statement, values).rowcount
+                self._db.execute(statement, values)
             except sqlite3.Error as error:
                 raise JournalError(f"cannot write to {self.name}: {error}") from None

@@ -44,9 +44,6 @@ def set_up(database: sqlite3.Connection, name: str, *, temporary: bool) -> None:
     # A commit is written at once, so a kill loses none. Only a power cut can lose the last few.
     execute("PRAGMA journal_mode = MEMORY" if temporary else "PRAGMA journal_mode = WAL")
     execute("PRAGMA synchronous = NORMAL")
-    # How often each request has come up. On disk, so that memory stays flat.
-    execute("CREATE TEMP TABLE seen (met TEXT PRIMARY KEY, repeats INTEGER) WITHOUT ROWID")
-    execute("PRAGMA temp.journal_mode = OFF")
     if 0 < version < FORMAT:
         database.executescript(upgrade)
 

@@ -1,6 +1,5 @@
 """A job's rows: from an item to its request and key, and from what was saved to its result."""
 
-import itertools
 from typing import Any
 
 from .._errors import GeminiError, InvalidRequest
@@ -14,8 +13,6 @@ from .results import JobResult
 from .saved import Room, Saved
 from .scheduler import Scheduled
 from .upgrade import OldRows
-
-_readers = itertools.count()
 
 
 class Row(Scheduled):
@@ -56,7 +53,7 @@ class Rows:
         self.counts = (0, 0, 0)  # Done, failed and reused.
         self._looking = looking
         self._hasher = identity.Hasher(arguments.model_id)
-        self._reader = next(_readers)  # A job and a plan can read one journal, and count apart.
+        self._repeats: dict[int, int] = {}  # By hash. It is all that grows: about 80 bytes a row.
         # These spare each row a search for what the journal cannot have.
         self._has_rows, self._has_pending = journal.has("rows"), journal.has("pending")
         self._old = OldRows(arguments, bounds, journal, looking) if journal.old_keys(1) else None
@@ -72,7 +69,8 @@ class Rows:
             row.result = self.judge(row, Saved(error=error.with_traceback(None)))
             return row
         digest = self._hasher.digest(request.body, self._content_of)
-        repeat = self.journal.repeats(self._reader, digest)
+        number = int(digest, 16)
+        repeat = self._repeats[number] = self._repeats.get(number, -1) + 1
         row.key, row.room = f"{digest}.{repeat}", self.bounds.room(request, self._hasher.options)
         if self._has_rows:
             row.earlier, row.size = self.journal.load(row.key)

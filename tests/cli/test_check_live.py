@@ -71,3 +71,8 @@ def test_a_bad_key_is_not_taken_for_a_refusal(gemini, run):
     status, output, _ = run("check-live")
     assert status == 1 and "is refused" not in output
     assert failed(output)[-1].endswith("API key not valid.")
+
+
+def test_what_the_answers_cost_is_in_the_total(gemini, run):
+    gemini.reply("Hi", usage=counts(100_000_000, 1))
+    assert float(run("check-live")[1].rpartition("$")[2].split()[0]) > 70

@@ -124,3 +124,11 @@ def test_thinking_names_a_model_that_a_users_table_lacks(run, tmp_path):
     (tmp_path / "thinking.json").write_text(json.dumps(thinking))
     status, _, errors = run("thinking", "alias", "--tables", tmp_path)
     assert status == 2 and "no row for 'alias'" in errors
+
+
+def test_cost_goes_by_the_limits_in_a_users_table(run, tmp_path):
+    rows = [{"id": FLASH, "output_limit": 10}]
+    (tmp_path / "models.json").write_text(
+        json.dumps({"format": 1, "extends": "bundled", "rows": rows})
+    )
+    assert "too large" in run("cost", FLASH, "--output", 11, "--tables", tmp_path)[1]

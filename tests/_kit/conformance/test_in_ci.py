@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -317,3 +318,10 @@ def test_no_report_replaces_another_file_of_the_run(conform, tmp_path):
         status, output = conform(*arguments, "--", "never-started")
         assert status == 2 and said in output
     assert known.read_text() == "sse-lf\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_report_is_as_readable_as_any_new_file(conform, tmp_path):
+    (tmp_path / "usual").touch()
+    conform("--case", "outcome-max-tokens", "--json", tmp_path / "report")
+    assert (tmp_path / "report").stat().st_mode == (tmp_path / "usual").stat().st_mode
