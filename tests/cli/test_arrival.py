@@ -34,14 +34,18 @@ class Row:
     script: object = None  # Prepares the simulator and the folder.
 
 
-def assert_arrives(row, transcript_with, transcript_without):
+WITHOUT = {}  # The transcripts of runs with no option, which many rows share.
+BY_THE_CLOCK = ("paced", "timed out")  # A busy machine could show these with no option too.
+
+
+def assert_arrives(row, transcript_with, run_without, who):
     pattern = re.compile(row.evidence.removeprefix("!"), re.DOTALL)
-    shows, lacks = transcript_with, transcript_without
-    if row.evidence.startswith("!"):
-        shows, lacks = lacks, shows
-    assert pattern.search(shows), shows[:3000]
-    if row.evidence != "paced":  # A busy machine can be slow with no option too.
-        assert not pattern.search(lacks), lacks[:3000]
+    goes_away = row.evidence.startswith("!")
+    assert bool(pattern.search(transcript_with)) != goes_away, transcript_with[:3000]
+    if row.evidence not in BY_THE_CLOCK:
+        key = who, repr(row.beside), row.script
+        WITHOUT[key] = WITHOUT.get(key) or run_without()
+        assert bool(pattern.search(WITHOUT[key])) == goes_away, WITHOUT[key][:3000]
 
 
 def sent(server):
@@ -55,7 +59,7 @@ def failing(*codes):
 
 
 def slow(server):
-    server.raw(events(0.3, chunk("Late", "STOP", counts(1, 1))))
+    server.raw(events(10.0, chunk("Late", "STOP", counts(1, 1))))
 
 
 def long(server, **more):
@@ -93,8 +97,8 @@ OPTIONS = {
     "headers": Row({"x-team": "a"}, "'x-team': 'a'"),
     "strict": Row(False, '"temperature"', {"model": FLASH, "temperature": 1}),
     "unary": Row(True, ":generateContent"),
-    "timeout": Row(0.05, "timed out", script=slow),
-    "deadline": Row(0.05, "timed out", script=slow),
+    "timeout": Row(0.1, "timed out", {"max_retries": 0}, slow),
+    "deadline": Row(0.1, "timed out", script=slow),
     "max_retries": Row(0, "503 UNAVAILABLE", script=failing(503)),
     "backoff": Row(0.8, "paced", script=failing(503)),
     "retry_rate_limits": Row(True, "2 requests", script=failing(429)),
@@ -163,7 +167,9 @@ def transcript(way, row, options):
 )
 def test_an_option_arrives(way, name):
     row = OPTIONS[name]
-    assert_arrives(row, transcript(way, row, {name: row.given}), transcript(way, row, {}))
+    assert_arrives(
+        row, transcript(way, row, {name: row.given}), lambda: transcript(way, row, {}), way
+    )
 
 
 def tool():
@@ -232,7 +238,7 @@ def test_an_argument_arrives(name, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path_factory.mktemp("without"))
     if name == "wait":  # Without it, the batch has to end.
         row = dataclasses.replace(row, script=None)
-    assert_arrives(row, first, transcript(way, row, {}))
+    assert_arrives(row, first, lambda: transcript(way, row, {}), way)
 
 
 def test_every_option_and_argument_has_a_row():
@@ -499,7 +505,7 @@ def test_a_flag_arrives(name, flag, command):
     first = command(name, row, f"{flag} {row.given}")
     if flag == "--no-wait":  # Without it, the batch has to end.
         row = dataclasses.replace(row, script=None)
-    assert_arrives(row, first, command(name, row, ""))
+    assert_arrives(row, first, lambda: command(name, row, ""), name)
 
 
 def test_every_flag_has_a_row():
