@@ -311,6 +311,7 @@ def test_the_history_stays_acceptable_and_each_tool_runs_once():
         Simulator() as other,
         other.client() as judge,
     ):
+        gemini.answer_with(lambda request: "Done.")  # A stock answer would repeat its call.
         check()
 
 

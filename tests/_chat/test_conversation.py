@@ -106,6 +106,8 @@ class Machine(RuleBasedStateMachine):
             step = "refusal" if self.summaries_fail else "text"
         else:
             step = self.script.pop(0) if self.script else "text"
+        if step == "bad key":
+            self.script.insert(0, step)  # It stays bad until the message has failed.
         if step in ("error", "bad key"):
             return gemini.error(500) if step == "error" else document(BAD_KEY, 400)
         if step == "cut":

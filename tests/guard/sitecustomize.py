@@ -13,6 +13,8 @@ def watch(event, args):
         host = args[0]
     else:
         return
+    if __name__ == "sitecustomize" and "guard.sitecustomize" in sys.modules:
+        return  # This is a worker of pytest-xdist, in which the tests' own copy watches.
     if host not in ("127.0.0.1", "::1", "localhost"):
         if __name__ == "sitecustomize":
             os._exit(97)
