@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import inspect
 import os
 
@@ -314,3 +315,16 @@ def test_every_option_has_a_place_at_its_destination():
     assert names(To.POLICY) == set(Policy._fields) - {"long_decode"}
     taken = set(inspect.signature(g.wire.encode_options).parameters)
     assert names(To.BODY) == taken - {"convert", "thinking_config"}
+
+
+def test_a_value_with_no_json_form_is_never_sent_as_a_number(gemini, client):
+    with pytest.raises(g.InvalidRequest, match="Decimal has no JSON form"):
+        client.generate(FLASH, "Hi", extra_body={"store": decimal.Decimal("1.10")})
+
+
+def test_text_beside_a_result_stays_in_its_turn_on_the_developer_api(gemini, client):
+    call = {"functionCall": {"name": "f"}, "thoughtSignature": "QQ=="}
+    result = {"functionResponse": {"name": "f", "response": {}, "parts": []}}
+    contents = [user("Go"), {"role": "model", "parts": [call]}, user(result, "And this")]
+    client.generate(FLASH, contents)
+    assert gemini.requests[0].body["contents"] == contents

@@ -311,3 +311,9 @@ def test_json_for_a_servers_error_keeps_its_words(gemini, run, command):
     shown = json.loads(output)
     assert (status, shown["ok"], shown["error"]["type"]) == (1, False, "APIError")
     assert command == "count" or shown["error_message"].endswith("Set strict=False.")
+
+
+def test_piped_input_is_refused_over_the_limit_and_never_cut(gemini, run, monkeypatch):
+    monkeypatch.setattr("gemini_ref._request.media.MAX_REQUEST_BYTES", 10)
+    assert run("ask", stdin=b"x" * 11)[0] == 2 and not gemini.requests
+    assert run("ask", stdin=b"x" * 10)[0] == 0 and gemini.requests[0].prompt == "x" * 10

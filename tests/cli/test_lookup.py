@@ -132,3 +132,8 @@ def test_cost_goes_by_the_limits_in_a_users_table(run, tmp_path):
         json.dumps({"format": 1, "extends": "bundled", "rows": rows})
     )
     assert "too large" in run("cost", FLASH, "--output", 11, "--tables", tmp_path)[1]
+
+
+@pytest.mark.parametrize("command", ["thinking", "models", "cost"])
+def test_a_look_up_succeeds(run, command):
+    assert run(command, FLASH)[0] == 0

@@ -102,3 +102,12 @@ def test_any_kind_of_interrupt_leaves_a_job_without_waiting(gemini, client):
         list(client.map(FLASH, ["a"], progress=progress))
     gives_up.cancel()
     assert not left.is_set()
+
+
+def test_an_unknown_format_is_refused(gemini, run):
+    assert run("map", "{text}", "--format", "xml", stdin=b"text\na\n")[0] == 2
+
+
+def test_titles_above_a_table_of_one_column_are_no_rows(gemini, run):
+    Path("a.csv").write_text("Tickets\nof January\nby date\ntext\na\n")
+    assert run("map", "{text}", "a.csv")[0] == 0 and prompts(gemini) == ["a"]
