@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -319,7 +320,8 @@ def test_a_call_works_where_no_thread_can_be_started(gemini, client, monkeypatch
     assert client.generate(FLASH, "Hi").ok
 
 
-def test_a_server_closes_although_its_clients_are_idle_halfway_or_deaf():
+def test_a_server_closes_although_its_clients_are_idle_halfway_or_deaf(monkeypatch):
+    monkeypatch.setattr("gemini_ref._kit.simulator.server.sys", SimpleNamespace(platform="win32"))
     server = Server(lambda request: Response([b"x" * 20_000_000]))
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         for sent in (
