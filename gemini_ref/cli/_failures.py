@@ -18,9 +18,9 @@ _FLAGS = {
     "mime_type": "--at FILE TYPE",
     "wait": "--no-wait",
 }
-# The flags of these are spelt as the keywords are. The limits are those of a job.
-LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
-_OF_A_JOB = (*LIMITS, "batch", "journal", "retry_failed", "give_up")
+# The flags of these are spelt as the keywords are.
+JOB_LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
+_OF_A_JOB = (*JOB_LIMITS, "batch", "journal", "retry_failed", "give_up")
 _OF_A_CALL = ("system", "max_tokens", "timeout", "base_url", "location", "tables")
 _FLAGS |= {name: "--" + name.replace("_", "-") for name in (*_OF_A_JOB, *_OF_A_CALL)}
 _NO_ANSWER: Json = {

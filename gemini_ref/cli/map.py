@@ -37,7 +37,7 @@ EXAMPLES = [
 ]
 _STILL_WAITING = 75  # EX_TEMPFAIL of sysexits.h: try again later.
 # The flags that are keywords of `Client.map` and `Client.plan`, and have their defaults there.
-_KEYWORDS = (*failures.LIMITS, "retry_failed", "batch", "wait")
+_KEYWORDS = (*failures.JOB_LIMITS, "retry_failed", "batch", "wait")
 _log = logging.getLogger("gemini_ref.jobs")
 
 
