@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import itertools
 import json
 import threading
 
@@ -37,6 +38,30 @@ def until_stopped(job):
 def outcomes(job):
     """Return a letter for each row: + or - as it is ok, and r or f if it was reused."""
     return "".join("-+fr"[2 * result.reused + result.ok] for result in job)
+
+
+class Killed(BaseException):
+    """Stands for the death of the process."""
+
+
+@contextlib.contextmanager
+def dying_at(moment, client):
+    """Die just before a request, or at an odd `moment` just after the server has acted on one."""
+    transport, steps = client._session.transport, itertools.count(moment, -1)
+    send = transport.send
+
+    def dying(*arguments):
+        if next(steps) == 0:
+            raise Killed
+        response = send(*arguments)
+        if next(steps) == 0:
+            response.close()
+            raise Killed
+        return response
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transport, "send", dying)
+        yield
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """`client.map(batch=True)`, against the simulator and against recorded exchanges."""
 
+import contextlib
 import gc
 import json
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import urllib3
-from job_support import outcomes, until_stopped
+from job_support import Killed, dying_at, outcomes, until_stopped
 from support import FLASH, ROOT, chunk, counts, document, events
 
 import gemini_ref as g
@@ -22,10 +23,6 @@ from gemini_ref.testing import DUMMY_KEY, Replay, Response, Simulator, record
 
 USAGE = counts(1000, 200)
 HALF = g.cost(FLASH, USAGE).total / 2
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture(autouse=True)
@@ -149,30 +146,12 @@ def test_a_passing_fault_neither_loses_nor_doubles_anything(gemini, batches, sta
 
 def test_a_kill_at_any_request_never_makes_a_second_batch(gemini, client, batches, tmp_path):
     """The process dies just before each request in turn, and just after the server has acted."""
-    transport = client._session.transport
-    send = transport.send
     for moment in range(100):
-        steps = iter(range(moment, -100, -1))
-
-        def dying(*arguments, steps=steps):
-            if next(steps) == 0:
-                raise Killed
-            response = send(*arguments)
-            if next(steps) == 0:
-                response.close()
-                raise Killed
-            return response
-
         batches.made.clear()
         options = {"journal": tmp_path / f"{moment}.db", "batch": True}
-        transport.send = dying
-        try:
+        with dying_at(moment, client), contextlib.suppress(Killed):
             list(client.map(FLASH, ["a", "b"], **options))
             break
-        except Killed:
-            pass
-        finally:
-            del transport.send
         job = client.map(FLASH, ["b", "a"], **options)
         assert texts(job) == "BA" and len(batches.made) == 1, moment
         assert job.cost().total == 2 * HALF and not gemini.store.files, moment

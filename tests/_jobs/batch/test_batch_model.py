@@ -6,23 +6,17 @@ the bill; and once all has passed, every row is ok, the two are equal, and no in
 
 import collections
 import contextlib
-import itertools
 import tempfile
 from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from job_support import ROW_COST, USAGE
+from job_support import ROW_COST, USAGE, Killed, dying_at
 from support import FLASH
 
 import gemini_ref as g
 from gemini_ref._jobs.batch import batches, sender
 from gemini_ref._kit.simulator.batches import BatchFaults
-
-
-class Killed(BaseException):
-    pass
-
 
 FAULTS = st.builds(
     BatchFaults,
@@ -46,23 +40,7 @@ def test_the_invariants_hold_whatever_happens(gemini, client, tmp_path, monkeypa
     monkeypatch.setattr(sender, "_LOOK_FOR_AT_LEAST", 0)
     monkeypatch.setattr(sender, "MAX_TOKENS", 45)  # Three rows.
     monkeypatch.setattr(batches, "_SHORTEST_POLL", 0.001)
-    service, transport = gemini.store.batches, client._session.transport
-    send = transport.send
-
-    def dying_at(moment):
-        """Die just before a request, or just after the server has acted on it."""
-        steps = itertools.count(moment, -1)
-
-        def dying(*arguments):
-            if next(steps) == 0:
-                raise Killed
-            response = send(*arguments)
-            if next(steps) == 0:
-                response.close()
-                raise Killed
-            return response
-
-        return dying
+    service = gemini.store.batches
 
     @settings(max_examples=20)
     @given(st.lists(RUN, min_size=2, max_size=4))
@@ -81,8 +59,7 @@ def test_the_invariants_hold_whatever_happens(gemini, client, tmp_path, monkeypa
         gemini.answer_with(answer)
         for items, service.faults, fates[:], ending, moment in runs:
             repeats |= collections.Counter(items)
-            with monkeypatch.context() as patch, contextlib.suppress(Killed, g.GeminiError):
-                patch.setattr(transport, "send", dying_at(moment))
+            with dying_at(moment, client), contextlib.suppress(Killed, g.GeminiError):
                 more = {"wait": ending == "wait", "retry_failed": moment % 2 == 0}
                 with client.map(FLASH, list(items), **options, **more) as job:
                     if ending == "cancel":
