@@ -102,11 +102,10 @@ class Journal:
     def has(self, table: str) -> bool:
         return bool(self._query(f"SELECT 1 FROM {table} LIMIT 1"))
 
-    def old_keys(self, most: int = -1) -> list[str]:
-        """Return the keys of format 1, which have a dash. By default, return all of them."""
+    def old_keys(self) -> list[str]:
+        """Return the keys of format 1, which have a dash."""
         keys = "SELECT key FROM rows UNION ALL SELECT key FROM pending WHERE answers = 0"
-        found = self._query(f"SELECT key FROM ({keys}) WHERE key LIKE '%-%' LIMIT ?", most)
-        return [key for (key,) in found]
+        return [key for (key,) in self._query(f"SELECT key FROM ({keys}) WHERE key LIKE '%-%'")]
 
     def load(self, key: str) -> tuple[Saved | None, int]:
         """Return what is saved of a row, if anything, and the size of its reply."""

@@ -56,7 +56,7 @@ class Rows:
         self._repeats: dict[int, int] = {}  # By hash. It is all that grows: about 80 bytes a row.
         # These spare each row a search for what the journal cannot have.
         self._has_rows, self._has_pending = journal.has("rows"), journal.has("pending")
-        self._old = OldRows(arguments, bounds, journal, looking) if journal.old_keys(1) else None
+        self._old = OldRows(arguments, bounds, journal, looking)
 
     def make(self, item: Any) -> Row:
         """Return the next row. It has its result if it is invalid, or its answer is reused."""
@@ -75,7 +75,7 @@ class Rows:
         if self._has_rows:
             row.earlier, row.size = self.journal.load(row.key)
         row.waits = self._has_pending and self.journal.answers(row.key) == 0
-        if self._old and not row.waits and not (row.earlier and row.earlier.is_whole):
+        if self._old.hashes and not row.waits and not (row.earlier and row.earlier.is_whole):
             row.earlier, row.waits = self._old.find(row.key, row.earlier, request, messages)
 
         earlier = row.earlier

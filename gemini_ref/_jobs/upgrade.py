@@ -7,7 +7,7 @@ requests, so the key can only be found from the row: by hashing the requests tha
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .._request.prepare import Request
 from ..wire import Json
@@ -18,7 +18,10 @@ from .journal import Journal
 from .saved import NO_COST, Room, Saved
 
 _BUDGET = re.compile(rb'(.*"(?:maxOutputTokens|max_output_tokens)":)[0-9]+(.*)', re.DOTALL)
-_BUDGETS = range(65_536, 0, -1)  # All that a model of one hop takes.
+_ANY_BUDGET = range(1, 65_537)  # All that a model of one hop takes.
+# Those that people choose: two digits and then zeros, a power of two, or one less than that.
+_ROUND_BUDGETS = {digits * 10**zeros for digits in range(1, 100) for zeros in range(4)}
+_ROUND_BUDGETS |= {2**power - less for power in range(1, 17) for less in (0, 1)}
 
 
 class OldRows:
@@ -32,7 +35,8 @@ class OldRows:
         endpoint = arguments.session.endpoint
         where = "loopback" if identity.is_local(endpoint) else "remote"
         self._target = f"{where} {endpoint.backend} {arguments.model_id}\n".encode()
-        self._budgets: list[int] = []  # Those that the job is known to have had.
+        self.hashes = {key.partition("-")[0] for key in journal.old_keys()}
+        self._likely = set(_ROUND_BUDGETS)  # And each that the job turns out to have had.
         self._misses = 0
 
     def find(
@@ -56,7 +60,7 @@ class OldRows:
         return saved, False
 
     def _requests(self, request: Request, messages: list[Json]) -> Iterator[tuple[bytes, Room]]:
-        """Yield the row's body as it is, with the job's other budgets, and with no way to pay."""
+        """Yield the row's body as it is, with other budgets, with none, and with no way to pay."""
         room = self._bounds.room(request, json.loads(request.body))
         yield request.body, room
 
@@ -66,25 +70,29 @@ class OldRows:
         )
         assert with_budget is not None
         before, after = with_budget.groups()
-        self._misses += 1
-        # A search takes a tenth of a second, and the row may be new. So ever fewer rows get one.
-        if not self._budgets and self._misses.bit_count() == 1:
-            self._budgets = self._search(before, after)
-        for budget in self._budgets:
+        for budget in self._budgets(before, after):
             yield b"%b%d%b" % (before, budget, after), room._replace(output_tokens=budget)
 
-        plain = {name: options[name] for name in options if name not in identity.PAYING_OPTIONS}
-        if len(plain) < len(options):
+        for left_out in (["max_output_tokens"], identity.PAYING_OPTIONS):
+            plain = {name: options[name] for name in options if name not in left_out}
             request = self._arguments.request(messages, plain)
             yield request.body, self._bounds.room(request, json.loads(request.body))
 
-    def _search(self, before: bytes, after: bytes) -> list[int]:
-        """Return each budget that, between these halves of a body, gives a key of the journal."""
-        known = {key.partition("-")[0] for key in self._journal.old_keys()}
+    def _budgets(self, before: bytes, after: bytes) -> Iterator[int]:
+        """Yield the budgets that, between these halves of a body, give a key of the journal."""
+        yield from self._search(before, after, self._likely)
+        self._misses += 1
+        # Trying all takes a tenth of a second, and the row may be new. So ever fewer rows get that.
+        if self._misses.bit_count() == 1:
+            found = self._search(before, after, _ANY_BUDGET)
+            self._likely.update(found)
+            yield from found
+
+    def _search(self, before: bytes, after: bytes, budgets: Iterable[int]) -> list[int]:
         start, found = hashlib.sha256(self._target + before), []
-        for budget in _BUDGETS:
+        for budget in sorted(budgets, reverse=True):  # Of two cut answers, the longer is kept.
             hashed = start.copy()
             hashed.update(b"%d%b" % (budget, after))
-            if hashed.hexdigest()[:32] in known:
+            if hashed.hexdigest()[:32] in self.hashes:
                 found.append(budget)
         return found

@@ -57,6 +57,27 @@ def test_rows_are_found_although_their_budget_has_changed(gemini, client, stored
     assert client.plan(FLASH, list("abcbdx"), journal=journal, **budget)[:5] == (6, 1, 0, 4, 1)
 
 
+@pytest.mark.parametrize(
+    ("items", "found"),
+    [
+        ("1234abc5de6hij", 8),  # A round budget is found for any row.
+        ("abcf12g", 5),  # Another is found for the first row that is missing, and then for any.
+        ("123f4g", 2),
+        ("12f", 0),  # The limit that JOB-22 states.
+    ],
+)
+def test_old_budgets_are_found_among_new_rows(client, stored, journal, items, found):
+    stored("budgets.db")
+    assert client.plan(FLASH, list(items), journal=journal).reused == found
+
+
+def test_a_first_budget_buys_nothing_in_a_job_that_had_a_tier(client, stored, journal):
+    options = runpy.run_path(str(STORED / "make.py"))["OPTIONS"][3]
+    stored("options.db")
+    assert options["service_tier"] == "flex" and "max_output_tokens" not in options
+    assert outcomes(client.map(FLASH, ["twice"], journal=journal, max_tokens=9, **options)) == "r"
+
+
 def test_a_cut_answer_gives_way_to_the_whole_one_that_a_higher_budget_bought(
     gemini, client, stored, journal
 ):

@@ -104,6 +104,8 @@ def make(gemini, client, vertex):
 
     gemini.answer_with(answer)
     list(client.map(FLASH, ["a"], journal="batch.db", max_output_tokens=500))
+    for items, budget in [("abc", 500), ("de", 2048), ("fg", 1234), ("hi", 65_535), ("j", 1)]:
+        list(client.map(FLASH, list(items), journal="budgets.db", max_output_tokens=budget))
     gemini.store.batches.faults.hold = True
     with client.map(FLASH, list("abcbd"), journal="batch.db", batch=True, max_output_tokens=500):
         [batch] = gemini.store.batches.made.values()
