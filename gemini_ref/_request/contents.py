@@ -30,6 +30,7 @@ def fit(contents: list[Json], target: Target) -> list[Json]:
     """Return the messages as the target takes them. Those given are not changed."""
     fitted: list[Json] = []
     displaced: list[Json] = []  # Parts that wait until all the results of a round have gone.
+    fits_all_results = target.vertex or target.functions is not None  # FIT-2, FIT-5
     for message in contents:
         if displaced and not _has(message, "functionResponse"):
             fitted.append({"role": "user", "parts": displaced})
@@ -37,7 +38,9 @@ def fit(contents: list[Json], target: Target) -> list[Json]:
         if target.vertex and message.get("role") is None:  # FIT-4
             message = {**message, "role": "model" if _has(message, "functionCall") else "user"}
         for part in message["parts"]:
-            if part.get("text") is None and not _always_fits(part, target):
+            if part.get("text") is not None:
+                continue
+            if (fits_all_results and "functionResponse" in part) or may_hold_media(part):
                 message, moved = _fit_parts(message, target)
                 displaced += moved
                 break
@@ -48,12 +51,12 @@ def fit(contents: list[Json], target: Target) -> list[Json]:
     return fitted
 
 
-def _always_fits(part: Json, target: Target) -> bool:
-    """Whether no rule is about a part: it is a call, or on the Developer API a plain result."""
+def may_hold_media(part: Json) -> bool:
+    """Whether a part that is not text needs a closer look. A call or a plain result does not."""
     result = part.get("functionResponse")
     if isinstance(result, dict):
-        return not target.vertex and target.functions is None and "parts" not in result
-    return "functionCall" in part
+        return "parts" in result
+    return "functionCall" not in part
 
 
 def _has(message: Json, kind: str) -> bool:

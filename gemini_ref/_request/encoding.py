@@ -2,11 +2,12 @@
 
 import io
 import json
-import numbers
 from typing import Any
 
 from .._errors import InvalidRequest
+from .._schema.digits import builtin_number
 from ..wire import Json
+from .contents import may_hold_media
 from .media import MAX_REQUEST_BYTES, too_large
 
 Body = bytes | list[bytes | memoryview]  # A list is sent piece by piece, and so is never copied.
@@ -16,11 +17,12 @@ _STAND_IN = "\udfff"  # For such media. No valid text holds this, since it is ha
 _PATH_TO_MEDIA = ("parts", "inlineData", "inline_data", "functionResponse", "function_response")
 
 
-def _plain_number(value: object) -> float:
+def _plain_number(value: object) -> object:
     """Return a number that `json` does not know, such as one of numpy's, as Python's own."""
-    if not isinstance(value, numbers.Real):
+    number = builtin_number(value)
+    if number is value:
         raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return number
 
 
 to_json = json.JSONEncoder(
@@ -53,12 +55,14 @@ def serialize(body: Json) -> bytes:
 
 
 def _encode(body: Json) -> bytes:
-    if not _may_hold_media(body.get("contents", [])):
+    messages = body.get("contents", ())
+    not_text = (part for message in messages for part in message["parts"] if "text" not in part)
+    if not any(map(may_hold_media, not_text)):
         return to_json(body).encode()
     # Python stores a string at the width of its widest character. If the whole body were one
     # string, a single emoji in the prompt would make a video take four times its size.
     media: list[str] = []
-    body = {**body, "contents": _without_large_media(body["contents"], media)}
+    body = {**body, "contents": _without_large_media(messages, media)}
     texts = to_json(body).split(_STAND_IN, len(media))
     output = io.BytesIO()
     for text, data in zip(texts, [*media, ""], strict=True):
@@ -66,16 +70,6 @@ def _encode(body: Json) -> bytes:
         for start in range(0, len(data), _SLICE):
             output.write(to_json(data[start : start + _SLICE])[1:-1].encode())
     return output.getvalue()
-
-
-def _may_hold_media(contents: list[Json]) -> bool:
-    for message in contents:
-        for part in message["parts"]:
-            if "text" not in part and "functionCall" not in part:
-                result = part.get("functionResponse")
-                if not isinstance(result, dict) or "parts" in result:
-                    return True
-    return False
 
 
 def _without_large_media(item: Any, media: list[str]) -> Any:
