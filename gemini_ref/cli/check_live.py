@@ -71,7 +71,8 @@ class _Checks:
         reply = self._ask(_PROMPT)
         usage = reply.usage
         parts = usage.input_tokens + usage.output_tokens + usage.reasoning_tokens
-        return reply.ok and usage.total_tokens == parts + usage.tool_use_tokens > 0
+        totals = [counts.get("totalTokenCount") for counts in reply.usage_metadata]  # As sent.
+        return reply.ok and totals == [parts + usage.tool_use_tokens] and parts > 0
 
     def unary(self) -> bool:
         """a unary call answers, and the price table covers what it reports"""
@@ -192,7 +193,7 @@ class _Checks:
             reply = self._client.generate(self._model, contents, **{**_LIMITS, **options})
         except GeminiError as error:
             if error.partial is not None:
-                self.costs.append(error.partial.discarded_cost)
+                self.costs += [error.partial.cost, error.partial.discarded_cost]
             raise
         self.costs.append(reply.cost)
         return reply

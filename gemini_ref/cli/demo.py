@@ -106,11 +106,11 @@ def _resumed_job(gemini: Simulator, client: Client) -> bool:
     requests_before = len(gemini.requests)
     with tempfile.TemporaryDirectory() as folder:
         journal = os.path.join(folder, "tickets.db")
-        try:
-            list(client.map(DEFAULT_MODEL, prompts, journal=journal, max_cost=0.04))
+        try:  # One row at a time: the job would warn that so low a cap holds the others back.
+            list(client.map(DEFAULT_MODEL, prompts, journal=journal, max_cost=0.04, concurrency=1))
         except JobStopped as stopped:
             write(f"   JobStopped: {stopped}\n")
-        job = client.map(DEFAULT_MODEL, prompts, journal=journal, max_cost=1)
+        job = client.map(DEFAULT_MODEL, prompts, journal=journal, max_cost=10)
         results = list(job)
     reused = sum(result.reused for result in results)
     requests = len(gemini.requests) - requests_before
