@@ -50,7 +50,7 @@ class Ask(NamedTuple):
 
 
 class RunTool(NamedTuple):
-    """A step: run this call. Its outcome is the part that answers it, and the event to show."""
+    """A step: run this call. Its outcome is what `Toolbox.run` returns."""
 
     call: ToolCall
     toolbox: Toolbox
@@ -249,7 +249,7 @@ class Conversation:
         for index, call in enumerate(calls):
             if given[index] is None:
                 turn["parts"][index] = tool_result(call, error=INTERRUPTED)
-                result, event = yield RunTool(call, self.state.waiting.toolbox)
+                result, event, _ = yield RunTool(call, self.state.waiting.toolbox)
                 turn["parts"][index] = result
                 yield event
 

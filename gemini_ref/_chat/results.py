@@ -12,7 +12,7 @@ import math
 import numbers
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Coroutine, Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -120,7 +120,7 @@ class _ResultWriter:
         if kind is float:
             return value if math.isfinite(value) else str(value)
 
-        if depth > _MAX_DEPTH:
+        if depth >= _MAX_DEPTH:
             raise RecursionError
         if depth >= _MAX_DEPTH_AS_JSON:
             self._needs_quoting = True
@@ -201,7 +201,7 @@ def _simpler(value: Any) -> Any:
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if hasattr(type(value), "model_dump"):
         return value.model_dump()
-    if hasattr(value, "cr_frame"):
+    if isinstance(value, Coroutine):
         value.close()  # Otherwise Python warns that it was never awaited.
         raise InvalidRequest(
             "the result is a coroutine; have the tool return "

@@ -47,9 +47,7 @@ def between_rounds(history: list[Json]) -> Split | None:
     older = history[:-2]
     if len(older) <= len(earlier_summary(history)) + 1:
         return None  # There is nothing but the task to replace.
-    task = history[task_index(history)]
-    if task.get("role") == "model":  # A trimmed history, from which the task is gone.
-        task = _message("user", "Go on.")
+    task = history[task_index(history)]  # CHAT-1: even a trimmed history has one before a call.
     return Split(older, [task, *history[-2:]])
 
 

@@ -1,7 +1,7 @@
 """A chat's tools: which of them it runs itself, and the running of one."""
 
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .._errors import InvalidRequest, ToolError
@@ -12,8 +12,6 @@ from .._turn.events import ToolResult
 from .._turn.reply import ToolCall
 from ..wire import Json
 from .results import NOT_RUN, UNSENDABLE, tool_result
-
-ARGUMENTS = "call.args"  # The `option` of the error for arguments that do not fit their tool.
 
 
 class Toolbox:
@@ -39,22 +37,26 @@ class Toolbox:
     def has_function_for(self, call: ToolCall) -> bool:
         return call.name in self._functions
 
-    def run(self, call: ToolCall, *, approved: bool = False) -> tuple[Json, ToolResult]:
-        """Run a call. Whatever goes wrong, return the part that answers it and what came of it."""
+    def run(self, call: ToolCall, *, approved: bool = False) -> tuple[Json, ToolResult, bool]:
+        """Run a call. Whatever goes wrong, return its result, its event and whether it started."""
+        started = False
         try:
-            value = self._call(call, approved)
+            ready = self._bind(call, approved)
+            started = True
+            value = ready()  # This is where a tool runs.
             part = _as_result(call, value)
         except Exception as error:
             # The model is told only the type of most exceptions, so the rest is kept here.
             expected = isinstance(error, ToolError)
             name = type(error).__name__
             log.warning("the tool %r failed with %s", call.name, name, exc_info=not expected)
-            return tool_result(call, error=error), ToolResult(call, None, error)
+            return tool_result(call, error=error), ToolResult(call, None, error), started
         if isinstance(value, Exception):  # Returned and not raised, but sent as an error too.
-            return part, ToolResult(call, None, value)
-        return part, ToolResult(call, value, None)
+            return part, ToolResult(call, None, value), started
+        return part, ToolResult(call, value, None), started
 
-    def _call(self, call: ToolCall, approved: bool) -> Any:
+    def _bind(self, call: ToolCall, approved: bool) -> Callable[[], Any]:
+        """Return a call ready to run, or raise the reason why it may not."""
         if call.name not in self._functions:
             raise ToolError(
                 f"There is no tool {call.name!r}. Use one of: {', '.join(self._names)}."
@@ -64,12 +66,11 @@ class Toolbox:
         except Mismatch as mismatch:
             if any(problem.private for problem in mismatch.problems):
                 log.warning("a check of the arguments of %r raised", call.name, exc_info=True)
-            raise ToolError(
-                f"The arguments are wrong, so the tool was not run: {mismatch}", option=ARGUMENTS
-            ) from None
+            problem = f"The arguments are wrong, so the tool was not run: {mismatch}"
+            raise ToolError(problem) from None
         if self._functions[call.name].manual and not approved:
             raise ToolError(NOT_RUN)  # A validator refused these arguments before, but not now.
-        return ready()  # This is where a tool runs.
+        return ready
 
 
 def _as_result(call: ToolCall, value: Any) -> Json:

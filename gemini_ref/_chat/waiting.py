@@ -16,7 +16,7 @@ from .._schema.digits import copied
 from .._turn.reply import ToolCall
 from ..wire import Json, field
 from .results import EDITS, INTERRUPTED, call_behind, marked, tool_result
-from .toolbox import ARGUMENTS, Toolbox
+from .toolbox import Toolbox
 
 
 class _PlacedCall(ToolCall):
@@ -76,13 +76,13 @@ class WaitingCalls:
             place = (due or done)[0]
             if due:
                 self._keep(place, call, tool_result(call, error=INTERRUPTED))  # Until it ends.
-        error = None
+        started = True
         if due:
-            part, (_, _, error) = self.toolbox.run(call, approved=True)
+            part, _, started = self.toolbox.run(call, approved=True)
             self._keep(place, call, part)
         result = marked(copied(self.results[place]), self.hand_out(place))
-        if getattr(error, "option", None) == ARGUMENTS:
-            self.results[place] = None  # Nothing has run, so an edit can be corrected.
+        if not started:
+            self.results[place] = None  # Its arguments were wrong, and can be corrected.
         return result
 
     def match(self, results: Sequence[Json]) -> list[Json | None]:
