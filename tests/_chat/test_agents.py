@@ -1,5 +1,6 @@
-"""What a long-running agent needs: events, approval, caches and summaries."""
+"""What a long-running agent needs: events, approval, caches and resumed answers."""
 
+import dataclasses
 import json
 import logging
 import tracemalloc
@@ -81,6 +82,35 @@ def test_an_argument_keeps_every_digit(gemini, client):
     assert paid == [Decimal("1.234567890123456789")]
 
 
+def test_a_waiting_call_keeps_every_digit_in_a_new_chat(gemini, client):
+    def pay(amount: Decimal):
+        return amount
+
+    call = {"functionCall": {"name": "pay", "args": {"amount": 0.5}}, "thoughtSignature": "QQ=="}
+    gemini.raw(events(event(chunk([call], "STOP")).replace(b"0.5", b"1.234567890123456789")))
+    tools = [g.tools.manual(pay)]
+    chat = client.chat(FLASH, tools=tools)
+    chat.send("Go")
+    chat = client.chat(FLASH, tools=tools, history=chat.history)
+    told = chat.run(*chat.pending_calls)["functionResponse"]["response"]
+    assert told == {"output": "1.234567890123456789"}
+
+
+def test_what_a_check_of_the_arguments_raised_goes_to_the_log_alone(gemini, client, caplog):
+    @dataclasses.dataclass
+    class Order:
+        name: str
+
+        def __post_init__(self):
+            raise ValueError("password hunter2")
+
+    def refund(order: Order): ...
+
+    gemini.call("refund", order={"name": "A"})
+    assert client.chat(FLASH, tools=[refund]).send("Go").ok
+    assert "hunter2" in caplog.text and b"hunter2" not in gemini.requests[-1].data
+
+
 def test_a_cache_can_hold_the_declarations(gemini, client):
     cache = client.caches.create(FLASH, "A manual", tools=[look])
     gemini.call("look", place="note")
@@ -103,116 +133,6 @@ def test_a_file_is_read_once(gemini, client, tmp_path, in_a_list):
     before, after = (request.body for request in gemini.requests)
     assert before["systemInstruction"] == after["systemInstruction"]
     assert before["contents"][0] == after["contents"][0]
-
-
-def is_summary(request):
-    return request.prompt.startswith("Summarise")
-
-
-def test_one_long_task_is_summarised_between_its_rounds(gemini, client):
-    def read(page: int) -> str:
-        return "word " * 1200
-
-    def answer(request):
-        if is_summary(request):
-            return "Read so far."
-        sizes.append(len(request.data) // 4)
-        return gemini.call("read", page=len(sizes)) if len(sizes) < 20 else "The end."
-
-    sizes = []
-    gemini.answer_with(answer)
-    chat = client.chat(FLASH, tools=[read], summarize_at=5000)
-    seen = list(chat.stream("Read the book"))
-    assert seen[-1].reply.text == "The end." and max(sizes) < 5500
-    summaries = [each for each in seen if isinstance(each, g.Summarized)]
-    assert 3 <= len(summaries) <= 9 and all(each.context_tokens >= 5000 for each in summaries)
-    assert "Read so far." not in [each.text for each in seen if isinstance(each, g.Text)]
-    assert chat.history[1:3] == [model("Read so far."), user("Read the book")]
-    assert b"skip_thought" not in b"".join(request.data for request in gemini.requests)
-
-
-@pytest.mark.parametrize("task_tokens", [950, 2000])
-@pytest.mark.parametrize("reloaded", [False, True])
-def test_a_large_task_is_not_summarised_in_every_round(gemini, client, reloaded, task_tokens):
-    def load(history):
-        return client.chat(FLASH, tools=[{"name": "step"}], history=history, summarize_at=1000)
-
-    gemini.answer_with(lambda request: "Fine." if is_summary(request) else gemini.call("step"))
-    chat = load([])
-    chat.send("word" * task_tokens)
-    for _ in range(8):
-        if reloaded:
-            chat = load(chat.history)
-        chat.send([g.tool_result(call, "done") for call in chat.pending_calls])
-    assert 1 <= sum(map(is_summary, gemini.requests)) <= 2
-
-
-def test_an_answer_that_calls_a_tool_is_no_summary(gemini, client):
-    gemini.reply("Let me look.", parts=[{"functionCall": {"name": "look", "args": {}}}])
-    chat = client.chat(FLASH, history=[user("Keep this."), model("Ok.")], summarize_at=1)
-    assert chat.send("More").ok and is_summary(gemini.requests[0])
-    assert chat.history[0] == user("Keep this.")
-
-
-def test_a_step_of_a_trimmed_history_can_be_summarised(gemini, client):
-    call = model({"functionCall": {"name": "look", "args": {"place": "x"}}})
-    result = user({"functionResponse": {"name": "look", "response": {"output": "word " * 99}}})
-    gemini.answer_with(lambda request: "Fine.")
-    history = [model("Hello."), user(), call, result, call, result, call, result]
-    chat = client.chat(FLASH, tools=[look], history=history, summarize_at=50)
-    assert chat.send().ok and chat.history[1] == model("Fine.") and len(chat.history) == 6
-
-
-@pytest.mark.parametrize("reloaded", [False, True])
-@pytest.mark.parametrize("summary", ["good", "fails", "too long"])
-def test_summaries_fire_and_are_not_bought_for_every_message(gemini, client, reloaded, summary):
-    def answer(request):
-        if not is_summary(request):
-            return "Ok."
-        reason = "RECITATION" if summary == "fails" else "STOP"
-        return gemini.reply("word " * (1000 if summary == "too long" else 5), finish_reason=reason)
-
-    gemini.answer_with(answer)
-    chat = client.chat(FLASH, summarize_at=1000)
-    for number in range(24):
-        if reloaded:
-            chat = client.chat(FLASH, history=chat.history, summarize_at=1000)
-        assert chat.send(f"{number} " + "word " * 100).ok
-    assert 1 <= sum(map(is_summary, gemini.requests)) <= 8
-    assert (len(chat.history) == 48) == (summary == "fails")
-
-
-@pytest.mark.parametrize(
-    ("part", "at_least"),
-    [
-        (g.part(b"x" * 4000, "text/plain"), 900),
-        (g.part(b"x", "image/png"), 900),
-        (g.part(b"x" * 1_000_000, "audio/mpeg"), 1800),
-        (g.part("https://example.com/a.pdf"), 900),
-        ({"text": "日" * 1000}, 700),
-    ],
-    ids=["text", "image", "audio", "uri", "not ASCII"],
-)
-def test_the_size_of_a_loaded_history_is_estimated(client, part, at_least):
-    for mark, fires in ((at_least, True), (2 * at_least, False)):
-        chat = client.chat(FLASH, history=[user(part), model("Ok.")], summarize_at=mark)
-        assert any(isinstance(each, g.Summarized) for each in chat.stream("Hi")) == fires
-
-
-def test_a_summary_is_never_shown_as_the_partial_answer(gemini, client):
-    def answer(request):
-        if is_summary(request):
-            partials.append(stream.partial)
-            return gemini.cut("SUMMARY")
-        return gemini.error(400)
-
-    partials = []
-    gemini.answer_with(answer)
-    chat = client.chat(FLASH, history=[user("Hi"), model("Ok.")], summarize_at=1, max_retries=0)
-    stream = chat.stream("More")
-    with pytest.raises(g.APIError):
-        stream.read()
-    assert partials == [None] and stream.partial is None
 
 
 def test_manual_hops_hold_the_answer_once(gemini, client):
@@ -264,33 +184,6 @@ def test_a_call_that_is_streamed_across_a_resume_is_whole(gemini, client):
     }
 
 
-def test_a_summary_keeps_the_settings_that_are_not_about_the_answer(gemini, client):
-    settings = {"HARM_CATEGORY_HARASSMENT": "BLOCK_NONE"}
-    kept = {"safety_settings": settings, "labels": {"team": "a"}, "service_tier": "flex"}
-    history = [user("Hi"), model("Ok.")]
-    chat = client.chat(FLASH, history=history, summarize_at=1, system="s", max_tokens=999, **kept)
-    chat.send("More")
-    summary, answer = (request.body for request in gemini.requests)
-    for name in ("safetySettings", "labels", "serviceTier", "systemInstruction"):
-        assert summary[name] == answer[name]
-    assert "generationConfig" not in summary
-
-
-def test_the_pause_after_a_failed_summary_doubles(gemini, client):
-    def answer(request):
-        if not is_summary(request):
-            return "Ok."
-        tried_at.append(len(chat.history))
-        return gemini.reply(finish_reason="SAFETY")
-
-    tried_at = []
-    gemini.answer_with(answer)
-    chat = client.chat(FLASH, summarize_at=1)
-    for number in range(31):
-        chat.send(f"Message {number}")
-    assert tried_at == [2, 10, 26, 58]
-
-
 @pytest.mark.parametrize("since", ["an answer", "results"])
 def test_a_token_goes_stale_when_the_history_changes(gemini, client, since):
     gemini.call("ask")
@@ -304,20 +197,6 @@ def test_a_token_goes_stale_when_the_history_changes(gemini, client, since):
         gemini.error(429)
         with pytest.raises(g.APIError):
             chat.send(g.tool_result(call, 1))
-    with pytest.raises(g.InvalidRequest, match="does not hold"):
-        chat.send(continuation_token=token)
-
-
-def test_a_token_goes_stale_with_a_summary(gemini, client):
-    call = model({"functionCall": {"name": "look", "args": {"place": "x"}}})
-    result = user({"functionResponse": {"name": "look", "response": {"output": 1}}})
-    chat = client.chat(ARGON, history=[user("Hi"), call, result], summarize_at=1)
-    gemini.raw(events(chunk("Half", "MAX_TOKENS", token="VDE=")))
-    token = chat.send().continuation_token  # One step is too little to summarise in mid-task.
-    gemini.reply("A summary.")
-    gemini.error(429)
-    with pytest.raises(g.APIError):
-        chat.send("Something else")
     with pytest.raises(g.InvalidRequest, match="does not hold"):
         chat.send(continuation_token=token)
 
@@ -358,15 +237,5 @@ def test_numpys_numbers_are_numbers(gemini, client):
     assert gemini.requests[-1].body["generationConfig"] == {"seed": 5, "topP": 0.5}
     saved = json.dumps(chat.history)
     assert '{"n": 3, "mean": 0.5, "all": [0, 1], "ok": true}' in saved and '"row": 7}' in saved
-
-
-def test_calls_that_a_summary_has_replaced_are_not_open(gemini, client):
-    gemini.call("ask")
-    chat = client.chat(FLASH, tools=[{"name": "ask"}], summarize_at=1)
-    results = [g.tool_result(call, 1) for call in chat.send("Go").tool_calls]
-    gemini.answer_with(lambda request: "In short." if is_summary(request) else gemini.error(429))
-    for contents in (results, "Never mind"):
-        with pytest.raises(g.APIError):
-            chat.send(contents)
-    gemini.answer_with(None)
-    assert len(chat.history) == 2 and not chat.pending_calls and chat.send("Hello?").ok
+    day = g.tool_result(g.ToolCall("day", {}), np.datetime64("2030-01-02T03:04:05", "ns"))
+    assert day["functionResponse"]["response"] == {"output": "2030-01-02T03:04:05.000000000"}

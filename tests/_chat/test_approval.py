@@ -186,6 +186,13 @@ def test_a_result_goes_to_the_call_that_waited_for_it(client, waiting, saved_fir
     assert chat.send(results).ok and "not run" in told(chat)[0] and told(chat)[1] == "B"
 
 
+@pytest.mark.parametrize("waiting", ["no ids"], indirect=True)
+def test_saved_results_for_every_call_are_taken_in_order_whichever_waited(waiting):
+    chat, calls = waiting(7, "B")
+    chat.send(json.loads(json.dumps([g.tool_result(call, call.args["order"]) for call in calls])))
+    assert told(chat) == [7, "B"]
+
+
 def test_a_check_that_changes_its_mind_approves_nothing(gemini, client, ran):
     @dataclasses.dataclass
     class Order:
@@ -225,6 +232,17 @@ def test_an_edit_that_does_not_fit_can_be_corrected(waiting, ran):
     assert "not run" in str(chat.run(call._replace(args={"order": 7}))) and not ran
     chat.send([chat.run(call._replace(args={"order": "B"}))])
     assert len(ran) == 1 and told(chat) == ["B"]
+
+
+def test_a_tool_that_started_is_not_run_again_whatever_it_raises(gemini, client, ran):
+    def refund():
+        ran.append(1)
+        raise g.ToolError("The arguments are wrong.")
+
+    gemini.call("refund")
+    chat = client.chat(FLASH, tools=[g.tools.manual(refund)])
+    (call,) = chat.send("Go").tool_calls
+    assert chat.run(call) == chat.run(call) and ran == [1]
 
 
 def test_a_tool_that_only_makes_a_coroutine_is_not_said_to_have_run(gemini, client):

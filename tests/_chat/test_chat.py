@@ -1,12 +1,14 @@
 import copy
 import json
+from unittest.mock import ANY
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ARGON, FLASH, chunk, counts, events, model, user
+from support import ARGON, FLASH, chunk, counts, events, model, table, user
 
 import gemini_ref as g
+from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import Simulator
 
 
@@ -139,7 +141,7 @@ def test_a_new_turn_closes_a_stream_that_is_still_open(gemini, client):
     chat = client.chat(FLASH)
     stream = chat.stream("First")
     texts = stream.iter_text()
-    next(texts)
+    assert next(texts) == stream.partial.text == "a"
     chat.send("Second")
     assert gemini.requests[0].abandoned.wait(5) and len(chat.history) == 2
     with pytest.raises(g.InvalidRequest, match="closed"):
@@ -174,24 +176,42 @@ def test_another_vendors_history_can_be_continued(gemini, client, name, signatur
     assert before == FOREIGN
 
 
+def test_only_the_calls_of_the_latest_task_get_a_stand_in_signature(gemini, client):
+    history = [user("Go"), model(call("add")), user(result("add", 2)), model("Two.")]
+    client.chat(FLASH, history=history).send("Thanks")
+    assert sent(gemini) == [*history, user("Thanks")]
+
+
+def test_the_clients_own_table_says_which_models_want_signatures(gemini):
+    models = {**table("models"), "unsigned_calls": {"pattern": "^my-"}}
+    history = [user("Go"), model(call("add")), user(result("add", 2))]
+    with (
+        Server(lambda request: events(chunk("Two.", "STOP"))) as proxy,
+        g.Client("dummy-key", proxy.url, tables=g.Tables(models=models)) as client,
+    ):
+        client.chat("my-proxy", history=history).send()
+    assert sent(proxy) == history
+
+
 @pytest.mark.parametrize(
-    "options",
+    ("options", "cause", "option"),
     [
-        {"history": {"a": 1}},
-        {"history": [{"role": "user", "content": "a"}]},
-        {"history": [user({"inlineData": {"data": b"bytes"}})]},
-        {"history": [user(result("add", 1))]},
-        {"tools": [add, {"name": "add"}]},
-        {"tools": [{"functionDeclarations": 1}]},
-        {"tools": [lambda: 1]},
-        {"max_rounds": 0},
-        {"summarize_at": "1"},
-        {"temperature": 1},
+        ({"history": {"a": 1}}, "list of messages", "history"),
+        ({"history": [{"role": "user", "content": "a"}]}, "list of messages", "history"),
+        ({"history": [user({"inlineData": {"data": b"bytes"}})]}, "JSON", None),
+        ({"history": [user(result("add", 1))]}, "if you trim a history", None),
+        ({"tools": [add, {"name": "add"}]}, "add", ANY),
+        ({"tools": [{"functionDeclarations": 1}]}, "functionDeclarations", ANY),
+        ({"tools": [lambda: 1]}, "lambda", ANY),
+        ({"max_rounds": 0}, "above 0", "max_rounds"),
+        ({"summarize_at": "1"}, "whole number", "summarize_at"),
+        ({"temperature": 1}, "sampling", "temperature"),
     ],
 )
-def test_a_chat_that_could_not_work_is_refused_when_it_is_made(client, options):
-    with pytest.raises(g.InvalidRequest):
+def test_a_chat_that_could_not_work_is_refused_when_it_is_made(client, options, cause, option):
+    with pytest.raises(g.InvalidRequest, match=cause) as refused:
         client.chat(FLASH, **options)
+    assert refused.value.option == option
 
 
 def test_a_long_answer_resumes_into_the_history_and_is_sized_by_its_context(gemini, client):
@@ -336,6 +356,8 @@ def test_a_resumed_answer_is_judged_and_run_as_a_whole(gemini, client):
     said = head["candidates"][0]["content"]
     assert chat.history == [user("Go"), said, user(result("add", 2)), model("Two")]
     assert sent(gemini) == chat.history[:-1]
+    tokens = [request.body.get("continuationToken") for request in gemini.requests]
+    assert tokens == [None, "VDE=", "VDE=", None, "VDM="]
 
 
 def test_failed_attempts_are_priced_apart_even_on_an_alias(gemini, client):
@@ -363,11 +385,18 @@ def test_a_failed_change_of_subject_leaves_the_calls_of_that_requests_tools_open
     assert answers(chat.history[2]) == [{"output": 1}]
 
 
-def test_a_result_that_cannot_be_sent_does_not_block_the_chat(gemini, client):
+@pytest.mark.parametrize("after_an_error", [False, True])
+def test_a_result_that_cannot_be_sent_does_not_block_the_chat(gemini, client, after_an_error):
     def scan():
         return g.part(b"%PDF", "application/pdf")
 
+    chat = client.chat("gemma-4-31b-it", tools=[scan, {"name": "add"}])
     gemini.calls(("scan", {}), ("add", {"a": 1}))
-    assert client.chat("gemma-4-31b-it", tools=[scan, add]).send("Go").ok
+    chat.send("Go")
+    if after_an_error:
+        gemini.error(429)
+        with pytest.raises(g.APIError):
+            chat.send("Never mind")
+    assert chat.send(g.tool_result(*chat.pending_calls, 2)).ok
     refused, fine = answers(sent(gemini)[2])
     assert "takes no pdf" in refused["error"] and fine == {"output": 2}

@@ -1,5 +1,6 @@
 """CHAT-2: a saved chat goes on next week and on the other back end, and loses what it must."""
 
+import contextlib
 import http.server
 import json
 import logging
@@ -9,6 +10,7 @@ import pytest
 from support import FLASH, chunk, counts, document, event, events, model, user
 
 import gemini_ref as g
+from gemini_ref._kit.simulator.server import Server
 
 OLD = "b2xk"  # A signature of the other back end's.
 CALL = {"functionCall": {"name": "fetch", "args": {}}, "thoughtSignature": OLD}
@@ -65,7 +67,7 @@ def picky(server):
         yield client
 
 
-@pytest.mark.parametrize("code", [400, 403, 404])
+@pytest.mark.parametrize("code", [400, 403, 404, 422])
 @pytest.mark.parametrize(
     "names",
     [["gone"], ["a", "gone", "b", "gone"], ["gone1", "a", *[f"gone{n}" for n in range(2, 9)], "b"]],
@@ -91,7 +93,7 @@ def test_only_the_files_that_are_gone_are_left_out(server, picky, caplog, names,
     assert chat.send("More").ok and server.requests == before + 1
 
 
-@pytest.mark.parametrize(("counts", "code"), [("lax", 403), ("missing", 400)])
+@pytest.mark.parametrize(("counts", "code"), [("lax", 403), ("lax", 404), ("missing", 400)])
 @pytest.mark.parametrize("names", [["gone1", "a", "gone2"], [f"gone{n}" for n in range(6)]])
 def test_the_files_are_found_by_trial_if_counts_do_not_tell(server, picky, counts, code, names):
     server.counts, server.code = counts, code
@@ -207,3 +209,81 @@ def test_a_result_that_may_be_too_much_is_repaired_at_once(server, picky, code, 
     server.code = code
     chat = picky.chat(FLASH, tools=[{"name": "fetch"}], history=[user("Go"), model(CALL)])
     assert chat.send(g.tool_result(*chat.pending_calls, value)).ok and len(chat.repairs) == 1
+
+
+def step(*values):
+    """Return a turn of calls, and the turn that answers them with these values."""
+    results = [g.tool_result(g.ToolCall("fetch", {}), value) for value in values]
+    return [model(*[{"functionCall": CALL["functionCall"]}] * len(values)), user(*results)]
+
+
+def padded(name, size):
+    return f"<{name}>" + "." * size
+
+
+def by_size(names):
+    """Return a step whose results grow from each to the next."""
+    return step(*[padded(name, size) for size, name in enumerate(names)])
+
+
+@pytest.mark.parametrize(
+    ("history", "trials"),
+    [
+        (step(padded("a", 1), padded("b", 2), padded("c", 0)), "b a c ab bc ac abc"),
+        (by_size("abcd"), "d c b a cd abcd"),
+        (by_size("abcdefghi"), "i h g f hi fghi bcdefghi abcdefghi"),
+        (step(padded("a", 900), ["<b>", g.part(b"x", "image/png")]), "b a ab"),
+        ([*by_size("abc"), *by_size("d")], "d c b a bc ac ab abc cd abcd"),
+        ([user(file("a")), *by_size("b")], "a b ab"),
+    ],
+    ids=["three", "four", "nine", "media first", "new first", "file first"],
+)
+def test_the_trials_that_lose_least_come_first(history, trials):
+    """Each word of `trials` names what one request leaves out, the largest result first."""
+
+    def held(data):
+        return {name for name in "abcdefghi" if f"<{name}>" in data or f"/{name}.pdf" in data}
+
+    with (
+        Server(lambda request: document({"error": {"code": 403}}, 403)) as server,
+        g.Client("dummy-key", server.url) as client,
+        pytest.raises(g.APIError),
+    ):
+        client.chat(FLASH, history=[user("Go"), *history]).send()
+    whole, *rest = (held(r.data.decode()) for r in server.requests if "count" not in r.path)
+    assert ["".join(sorted(whole - each)) for each in rest] == ["", *trials.split()]
+
+
+@pytest.mark.parametrize(("size", "is_repaired"), [(9_900, False), (10_001, True)])
+def test_a_new_result_is_a_suspect_at_once_only_if_it_is_large(picky, size, is_repaired):
+    chat = picky.chat(FLASH, tools=[{"name": "fetch"}], history=[user("Go"), model(CALL)])
+    with contextlib.nullcontext() if is_repaired else pytest.raises(g.APIError):
+        chat.send(g.tool_result(*chat.pending_calls, "gone".ljust(size)))
+    assert bool(chat.repairs) == is_repaired
+
+
+@pytest.mark.parametrize(
+    ("ending", "refusal"),
+    [
+        ([model("Done.")], {"promptFeedback": {"blockReason": "OTHER"}}),
+        ([], chunk(None, "SAFETY")),
+    ],
+    ids=["blocked prompt", "refused answer"],
+)
+def test_a_filter_casts_no_doubt_on_what_it_has_let_pass(gemini, client, ending, refusal):
+    gemini.raw(events(refusal))
+    chat = client.chat(FLASH, history=[user("Go"), model(CALL), user(RESULT), *ending])
+    assert chat.send("And?").stop == "refusal" and len(gemini.requests) == 1
+
+
+def test_closing_the_stream_ends_the_search():
+    def refuse(request):
+        if "countTokens" in request.path:
+            stream.close()
+        return document({"error": {"code": 403}}, 403)
+
+    with Server(refuse) as server, g.Client("dummy-key", server.url) as client:
+        stream = client.chat(FLASH, history=talk_about("a", "b", "c")).stream("And?")
+        with pytest.raises(g.NetworkError, match="closed"):
+            stream.read()
+    assert len(server.requests) == 2

@@ -1,5 +1,6 @@
 """RESULT-1 to RESULT-6: whatever a tool returns, data stays data."""
 
+import array
 import collections
 import dataclasses
 import datetime as dt
@@ -102,7 +103,9 @@ def test_pydantic_dumps_its_own_values_in_json_mode():
 @pytest.mark.parametrize(
     ("value", "written"),
     [
-        (2**53, 2**53),
+        ([2**53, -(2**53)], [2**53, -(2**53)]),
+        (array.array("i", [1, 2]), [1, 2]),
+        ({("é", 1): 2}, {'["é", 1]': 2}),
         (-(2**53) - 1, "-9007199254740993"),
         (Fraction(1, 3), "1/3"),
         (enum.IntEnum("Level", "LOW").LOW, 1),
@@ -118,16 +121,26 @@ def test_values_keep_their_meaning(value, written):
     assert repr(answer(value)["response"]["output"]) == repr(written)
 
 
-def nested(depth):
+def nested(depth, wrap=lambda value: [value]):
     value = 1
     for _ in range(depth):
-        value = [value]
+        value = wrap(value)
     return value
 
 
-def test_deep_nesting_goes_as_text():
-    assert answer(nested(30))["response"]["output"] == nested(30)
-    assert json.loads(answer(nested(31))["response"]["output"]) == nested(31)
+@pytest.mark.parametrize("wrap", [lambda value: [value], lambda value: {"a": value}])
+def test_nesting_goes_as_text_beyond_30_levels_and_is_refused_beyond_200(wrap):
+    assert answer(nested(30, wrap))["response"]["output"] == nested(30, wrap)
+    for depth in (31, 200):
+        assert json.loads(answer(nested(depth, wrap))["response"]["output"]) == nested(depth, wrap)
+    with pytest.raises(g.InvalidRequest, match="too deeply"):
+        answer(nested(201, wrap))
+
+
+def test_the_result_of_a_call_with_an_id_is_plain_json():
+    part = g.tool_result(g.ToolCall("f", {}, "7"), 1)
+    assert part == {"functionResponse": {"name": "f", "id": "7", "response": {"output": 1}}}
+    assert type(part["functionResponse"]) is dict  # A YAML writer, for one, takes no subclass.
 
 
 async def forgotten(): ...
