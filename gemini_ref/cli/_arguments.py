@@ -173,7 +173,7 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
     """Return an argument type for a number in a range, written as 1000, 1,000 or 1_000."""
 
     def number(text: str) -> int:
-        if re.fullmatch(r"[0-9]{1,15}|[0-9]{1,3}([,_][0-9]{3}){1,4}", text):
+        if re.fullmatch(r"[0-9]{1,18}|[0-9]{1,3}([,_][0-9]{3}){1,5}", text):
             value = int(text.replace(",", ""))
             if low <= value <= high:
                 return value
