@@ -51,7 +51,7 @@ def assert_arrives(row, transcript_with, run_without, who):
 def sent(server):
     lines = [f"{r.method} {r.target} {r.headers} {r.data.decode()}" for r in server.requests]
     gap = max((r.time - server.requests[0].time for r in server.requests), default=0)
-    return "\n".join([*lines, f"{len(lines)} requests", "paced" if gap > 0.39 else ""])
+    return "\n".join([*lines, f"{len(lines)} requests", "paced" if gap > 0.14 else ""])
 
 
 def failing(*codes):
@@ -100,7 +100,7 @@ OPTIONS = {
     "timeout": Row(0.1, "timed out", {"max_retries": 0}, slow),
     "deadline": Row(0.1, "timed out", script=slow),
     "max_retries": Row(0, "503 UNAVAILABLE", script=failing(503)),
-    "backoff": Row(0.8, "paced", script=failing(503)),
+    "backoff": Row(0.3, "paced", script=failing(503)),
     "retry_rate_limits": Row(True, "2 requests", script=failing(429)),
     "automatic_continuation": Row(
         False, "provider_pause", {"model": ARGON, "max_output_tokens": 80_000}, long
@@ -177,7 +177,7 @@ def tool():
 
 
 def two_slow_rows(server):
-    server.answer_with(lambda request: server.reply("Hi", pause=0.2))
+    server.answer_with(lambda request: server.reply("Hi", pause=0.08))
 
 
 def a_refused_row(server):
@@ -208,8 +208,8 @@ MAP_ARGUMENTS = {
     "prompt": Row(str.upper, '"text":"A"'),
     "journal": Row("job.db", "2 requests", script=a_bought_row),
     "concurrency": Row(1, "paced", script=two_slow_rows),
-    "requests_per_minute": Row(140, "paced"),
-    "tokens_per_minute": Row(140, "paced"),
+    "requests_per_minute": Row(360, "paced"),
+    "tokens_per_minute": Row(360, "paced"),
     "max_cost": Row(0.000001, "JobStopped"),
     "batch": Row(True, ":batchGenerateContent", {"journal": "job.db"}),
     "progress": Row(lambda progress: 1 / 0, "ZeroDivisionError"),
@@ -383,8 +383,8 @@ FLAGS = {
         "--journal": Row("job.db", "file job.db"),
         "--no-journal": Row("", r"!file \S+\.db"),
         "--concurrency": Row("1", "paced", script=two_slow_rows),
-        "--requests-per-minute": Row("140", "paced"),
-        "--tokens-per-minute": Row("140", "paced"),
+        "--requests-per-minute": Row("360", "paced"),
+        "--tokens-per-minute": Row("360", "paced"),
         "--max-cost": Row("0.000001", "status 1"),
         "--batch": Row("", ":batchGenerateContent"),
         "--no-wait": Row("", "status 75", "--batch", a_running_batch),
