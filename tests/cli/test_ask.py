@@ -23,6 +23,42 @@ def test_only_the_answer_goes_to_standard_output(gemini, run):
     }
 
 
+def test_the_last_line_counts_each_kind_of_token_and_what_failed_attempts_used(gemini, run):
+    gemini.raw(events(chunk("Lost", usage=counts(1000, 200)), end="drop"))
+    more = {"cachedContentTokenCount": 1000, "thoughtsTokenCount": 1200}
+    gemini.reply("Yes", usage=counts(2000, 800, toolUsePromptTokenCount=1100, **more))
+    errors = run("ask", "Hi", "--json", "-m", "gemini-3.5-flash-lite")[2]
+    # For a million: 2,100 at $0.30, 1,000 cached at $0.03, and 2,000 at $2.50.
+    assert errors == (
+        "2,000 tokens in, 800 out, 1,000 cached, 1,200 thinking, 1,100 tool use: $0.00566; "
+        "1,200 tokens of failed attempts may be billed: $0.0008\n"
+    )
+
+
+def test_calls_code_and_results_are_shown_beside_the_answer(gemini, run):
+    results = [{"outcome": "OUTCOME_FAILED"}, {"outcome": "OUTCOME_OK", "output": "\n1\n2\n"}]
+    parts = [{"codeExecutionResult": result} for result in results] + [{"executableCode": {}}]
+    call = {"functionCall": {"name": "f", "args": {"a": 1}}}
+    gemini.raw(events(chunk([*parts, call], "STOP")))
+    status, output, errors = run("ask", "Hi")
+    assert (status, output) == (0, "")
+    assert errors.splitlines()[:-1] == [
+        *("result:", "    OUTCOME_FAILED", "result:", "    1", "    2", "code:", "    "),
+        'the model calls f with {"a": 1}',
+    ]
+
+
+def test_a_refused_request_shows_no_bill(gemini, run):
+    gemini.error(400, "No.")
+    assert run("ask", "Hi") == (1, "", "gemini-ref: 400 INVALID_ARGUMENT: No.\n")
+
+
+def test_a_refusal_gives_its_reason(gemini, run):
+    gemini.reply(finish_reason="SAFETY")
+    status, _, errors = run("ask", "Hi", "-q")
+    assert status == 1 and "(refusal)" in errors and "SAFETY" in errors
+
+
 def test_files_as_windows_saves_them_give_the_same_request(gemini, run):
     for bom, newline, image in (("", "\n", "a.jpg"), ("\ufeff", "\r\n", "Mon été.JPG")):
         texts = {"s.txt": "Be\nbrief é", "n.md": "# Notes\n", "s.json": '{\n"type": "integer"}'}
@@ -117,14 +153,6 @@ def test_vertex_and_count(gemini, run, monkeypatch):
     assert run("count", "12345678", "-s", "1234", *vertex) == (0, "3\n", "")
     assert gemini.requests[0].headers["authorization"] == "Bearer a-token"
     assert json.loads(run("count", "--json", "-a", "gs://b/a.png")[1])["total_tokens"] > 250
-
-
-def test_a_large_attachment_is_uploaded(gemini, run):
-    with open("big.mp4", "wb") as file:
-        file.truncate(16_000_000)
-    status, _, errors = run("ask", "-a", "big.mp4")
-    assert status == 0 and "uploaded big.mp4 as files/" in errors
-    assert "fileData" in gemini.requests[-1].body["contents"][0]["parts"][1]
 
 
 def resume_command(errors):

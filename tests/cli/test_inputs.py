@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CODE
+from support import CODE, LITE
+
+import gemini_ref as g
 
 PNG = b"\x89PNG\r\n\x1a\n\xff"
 
@@ -57,6 +59,10 @@ def test_every_file_of_a_pattern_is_attached_after_its_name(gemini, run, sources
         ("review -a a.py Makefil", "'Makefil' does not exist"),
         ("-a a.py Makefil b.py review", "'Makefil' does not exist"),
         ("-a a.py 'my typo.py' 'review it'", "'my typo.py' does not exist"),
+        ("-a a.py src/typo review", "'src/typo' does not exist"),
+        ("-a a.py typo.py", "'typo.py' does not exist"),
+        ("-a a.py Makefile 'review it' now", "could be a file or a word"),
+        ("-a a.py b.py Makefile", "'Makefile' could be a file or a word"),
         ("review -a - /dev/stdin", "only once"),
         ("-a a.py Makefile review", "could be a file or a word"),
         ("review -a a.py .", "is a folder"),
@@ -68,6 +74,80 @@ def test_every_file_of_a_pattern_is_attached_after_its_name(gemini, run, sources
 def test_doubtful_attachments_are_refused(gemini, run, sources, line, said):
     status, _, errors = run("ask", *shlex.split(line))
     assert (status, gemini.requests) == (2, []) and said in errors
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "prompt"),
+    [
+        ("-a Makefile review", ["Makefile"], "review"),
+        ("review -a a.py Makefile", ["a.py", "Makefile"], "review"),
+        ("-a a.py Makefile 'review it'", ["a.py", "Makefile"], "review it"),
+        ("-a Makefile a.py review", ["Makefile", "a.py"], "review"),
+        ("-a a.py explain a.py", ["a.py"], "explain a.py"),
+        ("-a a.py write a Makefile", ["a.py"], "write a Makefile"),
+        ("-a a.py 'https://a.example/ is what?'", ["a.py"], "https://a.example/ is what?"),
+        ("-a a.py gs://b/c.png compare", ["a.py", "gs://b/c.png"], "compare"),
+        (
+            "--at a.py text/csv -a b.py --at Makefile text/csv Go",
+            ["a.py", "b.py", "Makefile"],
+            "Go",
+        ),
+    ],
+)
+def test_words_that_leave_no_doubt_are_sorted_into_files_and_a_prompt(
+    gemini, run, sources, line, files, prompt
+):
+    status, _, errors = run("ask", *shlex.split(line))
+    assert (status, sent(gemini)[::2]) == (0, [*(f"File: {name}\n" for name in files), prompt])
+    assert errors.startswith(f"attached {len(files)} files\n") == (len(files) > 1)
+    assert ("attached" in errors) == (len(files) > 1)
+
+
+def test_a_file_whose_name_looks_like_a_pattern_is_that_file(gemini, run, sources):
+    if sys.platform == "win32":
+        pytest.skip("Windows allows no such name")
+    Path("?.py").write_text("?")
+    assert run("ask", "Go", "-a", "?.py")[0] == 0
+    assert sent(gemini) == ["File: ?.py\n", ("text/x-python", b"?"), "Go"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "uploaded"),
+    [([7, 8], []), ([7, 9], [9]), ([8, 9, 7], [9]), ([9, 10, 7], [9, 10])],
+)
+def test_only_as_many_of_the_largest_are_uploaded_as_must_be(
+    gemini, run, monkeypatch, sizes, uploaded
+):
+    monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 15)
+    for size in sizes:
+        Path(f"{size}.bin").write_bytes(b"\xff" * size)
+    flags = [word for size in sizes for word in ("--at", f"{size}.bin", "image/png")]
+    assert run("ask", "-a", "gs://b/c.png", *flags)[0] == 0
+    files = [(file["displayName"], file["mimeType"]) for file in gemini.store.files.values()]
+    assert files == [(f"{size}.bin", "image/png") for size in uploaded]
+    assert [type(part) is dict for part in sent(gemini)[3::2]] == [s in uploaded for s in sizes]
+
+
+@pytest.mark.parametrize(("size", "uploads"), [(15_000_000, 0), (15_000_001, 1)])
+def test_uploads_start_beyond_15_mb(gemini, run, size, uploads):
+    with open("big.mp4", "wb") as file:
+        file.truncate(size)
+    assert (run("count", "-a", "big.mp4")[0], len(gemini.store.files)) == (0, uploads)
+
+
+@pytest.mark.parametrize("back_end", ["--vertex my-project", "--express"])
+def test_nothing_is_uploaded_on_vertex(gemini, run, sources, monkeypatch, back_end):
+    monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 1)
+    monkeypatch.setenv("GEMINI_REF_VERTEX_TOKEN", "a-token")
+    monkeypatch.setenv("GEMINI_REF_VERTEX_KEY", "an-express-key")
+    for command, stdin in ((["ask", "-a", "a.py"], b"Go"), (["chat"], b"/attach a.py\nGo\n")):
+        assert run(*command, *back_end.split(), stdin=stdin)[0] == 0
+        assert sent(gemini)[1] == ("text/x-python", b"a.py")
+
+
+def test_a_slip_in_an_option_costs_no_upload(gemini, run, sources, monkeypatch):
+    monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 1)
+    assert (run("ask", "-a", "a.py", "-t", "lots")[0], gemini.requests) == (2, [])
 
 
 def test_an_unknown_extension_is_text_and_an_empty_file_among_others_is_named(gemini, run, sources):
@@ -87,6 +167,7 @@ def test_an_unknown_extension_is_text_and_an_empty_file_among_others_is_named(ge
         (["-a", "-"], PNG, ("image/png", PNG)),
         (["-a", "-"], b"%PDF-1.4\r\n", ("application/pdf", b"%PDF-1.4\r\n")),
         (["-a", "-"], b"\xef\xbb\xbfa\r\nb", ("text/plain", b"a\nb")),
+        (["--at", "-", "image/webp"], PNG, ("image/webp", PNG)),
         (["--at", "-", "text/csv"], b"\xef\xbb\xbfa\r\nb", ("text/csv", b"a\nb")),
         (["--at", "-", "audio/mpeg"], b"\xff\xfb", ("audio/mpeg", b"\xff\xfb")),
     ],
@@ -109,6 +190,11 @@ def test_process_substitution(gemini, run):
         os.close(int(Path(name).name))
     assert result[:2] == (0, "1\n")
     assert sent(gemini) == [f"File: {names[0]}\n", ("text/plain", b"one"), "Go"]
+
+
+def test_an_empty_pipe_is_a_mistake_even_among_other_files(gemini, run, sources):
+    status, _, errors = run("ask", "Go", "-a", "a.py", "-")
+    assert (status, errors) == (2, "gemini-ref: standard input is empty\n")
 
 
 def test_only_reading_tells_whether_a_file_is_empty(gemini, run, sources):
@@ -241,6 +327,48 @@ def test_any_option_an_inline_schema_and_code(gemini, run):
     }
 
 
+@pytest.mark.parametrize(
+    ("flags", "field", "value"),
+    [
+        (["-o", "stop", '["a", "b"]'], "stopSequences", ["a", "b"]),
+        (["-o", "stop", ' "a"'], "stopSequences", ["a"]),
+        (["-o", "stop", "[END]"], "stopSequences", ["[END]"]),
+        (["-o", "stop", "null"], "stopSequences", ["null"]),
+        (["-o", "seed", "-7"], "seed", -7),
+        (["-o", "seed", "NULL"], "seed", None),
+        (["-o", "top_p", "5e-1"], "topP", 0.5),
+        (["--max-tokens", "1,000"], "maxOutputTokens", 1000),
+        (["--max-tokens", "1_000"], "maxOutputTokens", 1000),
+        (["-o", "max_tokens", "1000"], "maxOutputTokens", 1000),
+    ],
+)
+def test_a_value_is_read_as_its_option_needs(gemini, run, flags, field, value):
+    assert run("ask", "Hi", "-m", LITE, *flags)[0] == 0
+    assert gemini.requests[0].body.get("generationConfig", {}).get(field) == value
+
+
+def test_hosted_tools_join_those_of_the_option(gemini, run):
+    assert run("ask", "Hi", "--code", "-o", "tools", '[{"urlContext": {}}]', "--search")[0] == 0
+    names = [name for tool in gemini.requests[0].body["tools"] for name in tool]
+    assert names == ["urlContext", "googleSearch", "codeExecution"]
+
+
+@pytest.mark.parametrize(
+    ("words", "low", "high"),
+    [
+        ("cost --input", 0, 10**15),
+        ("serve --port", 0, 65535),
+        ("conform --repeat", 1, 3600),
+    ],
+)
+def test_a_number_out_of_range_is_refused_with_the_range(run, words, low, high):
+    for number in (low, high):
+        assert run(*words.split(), f"{number:,}", "--help")[0] == 0
+    for number in (low - 1, f"{high + 1:,}", "1,5", "\uff11"):
+        status, _, errors = run(*words.split(), number)
+        assert status == 2 and f"not a whole number from {low} to {high:,} " in errors
+
+
 def test_quiet_leaves_only_the_answer_and_errors(gemini, run):
     gemini.reply("Blue", parts=[CODE], sources={"Blue": "https://a.example/"})
     gemini.error(400, "No.")
@@ -273,6 +401,9 @@ def test_express_mode(gemini, run, monkeypatch):
         ("-t low -o thinking_budget 5", "--thinking or -o thinking_budget"),
         ("-t low -o thinking_level high", "--thinking is given twice"),
         ("--max-tokens 5 -o max_tokens 6", "--max-tokens is given twice"),
+        ("-o response_schema {}", "with --schema"),
+        ("--system Terse --system-file blob", "not allowed with"),
+        ("--express --vertex p", "drop --vertex"),
         ("--base-url=", "--base-url: it is empty"),
         ("-t lots", "minimal, low"),
         ("--max-tokens 999999", "--max-tokens"),
@@ -301,6 +432,57 @@ def test_a_mistake_names_a_flag_and_prints_json(gemini, run, monkeypatch, flags,
     shown = json.loads(output)
     assert (shown["ok"], shown["text"], shown["error"]["type"]) == (False, "", "InvalidRequest")
     assert errors == f"gemini-ref: {shown['error_message']}\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [
+        ("-o temperature 1", " (see -o temperature; -o strict false sends it all the same)"),
+        ("-o strict maybe", " (see -o strict)"),
+        ("--timeout 0", " (see --timeout)"),
+        ("-a blob", "`ask --at FILE TYPE` attaches it"),
+        ("--at blob text/csv", "--encoding utf-16"),
+    ],
+)
+def test_a_mistake_ends_with_the_advice_that_fits_it(gemini, run, flags, ending):
+    Path("blob").write_bytes(b"\xff\x00")
+    assert run("ask", "Hi", *flags.split())[2].endswith(ending + "\n")
+
+
+def test_a_failure_before_any_answer_has_every_field_of_the_manual(gemini, run):
+    nothing = g.Usage()._asdict()
+    said = "there is no prompt: give one in quotes, or pipe it in"
+    error = {"type": "InvalidRequest", "message": said, "code": None, "status": None}
+    assert json.loads(run("ask", "--json")[1]) == {
+        "ok": False,
+        "stop": "error",
+        "finish_reason": None,
+        "error_message": said,
+        "error": {**error, "retryable": False},
+        "model": None,
+        "text": "",
+        "sources": [],
+        "citations": [],
+        "media": [],
+        "hops": 0,
+        "usage": nothing,
+        "discarded_usage": nothing,
+        "cost": None,
+        "resume_file": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "is_json"),
+    [
+        ("ask --no-such-flag -- --json", False),
+        ("ask --js -t lots Hi", True),
+        ("conform --json report --case no-such-case", False),
+    ],
+)
+def test_a_failure_is_json_only_where_the_flag_asks_for_that(gemini, run, line, is_json):
+    status, output, _ = run(*line.split())
+    assert (status, bool(output)) == (2, is_json)
 
 
 @pytest.mark.parametrize("command", ["ask", "count"])

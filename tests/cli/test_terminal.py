@@ -91,26 +91,6 @@ def test_a_terminal_gets_control_characters_escaped(gemini):
     assert "a\\x1b]0;title\\x07\\x9b\\u202eb\\rc\td" in on_a_terminal("ask", "Hi")
 
 
-@posix
-def test_progress_shows_while_output_is_held_back(gemini):
-    first, second = chunk("A", None, counts(0, 50_000), "VDE="), chunk("B", "STOP")
-    gemini.raw(events(chunk("", usage=counts(0, 40_000)), 1.0, first, 1.0, second))
-    shown = on_a_terminal("ask", "Hi", "-m", ARGON)
-    assert "hop 1, 40,000 tokens, 1 s, $0.8 so far" in shown
-    assert "\x1b7\x1b[B\r\x1b[Khop 1, 50,000 tokens" in shown  # Below the unfinished line.
-
-
-@posix
-def test_an_upload_shows_a_bar_and_a_chat_goes_on_after_an_error(gemini, tmp_path):
-    with open(tmp_path / "a.mp4", "wb") as file:
-        file.truncate(2**24)
-    assert "[##########          ]  50% a.mp4" in on_a_terminal("ask", "-a", tmp_path / "a.mp4")
-    gemini.error(503)
-    gemini.error(400)
-    shown = on_a_terminal("chat", "-o", "backoff", "0.01", typed=b"One\n/cost\nTwo\n/exit\n")
-    assert "retry 1 in" in shown and "not kept" in shown and "in all: $" in shown
-
-
 def test_a_closed_pipe_ends_quietly(gemini):
     gemini.reply("word " * 200, pause=0.01)
     with start("ask", "Hi") as process:

@@ -69,6 +69,9 @@ def test_no_shell_reads_it(gemini, run, vertex):
     [
         ("print('secret-1'); raise SystemExit('log\\x1b in')", "status 1: log\\x1b in"),
         ("print('Warning: secret-1')", "a token, and nothing else"),
+        ("import sys; sys.stdout.buffer.write(b'secret-\\xff')", "a token, and nothing else"),
+        ("print('secret-\\x1b')", "a token, and nothing else"),
+        ("import os; os.write(2, b'\\xff' + b'x' * 600); os._exit(3)", f"3: \ufffd{'x' * 499}\n"),
         ("", "a token, and nothing else"),
     ],
 )
@@ -77,11 +80,18 @@ def test_a_command_that_fails_at_the_start_is_a_mistake(gemini, run, vertex, pro
     assert (status, gemini.requests) == (2, []) and said in errors and "secret" not in errors
 
 
+def test_a_command_that_hangs_is_given_up(gemini, run, vertex, monkeypatch):
+    monkeypatch.setattr("gemini_ref.cli._token._SECONDS", 0.05)
+    status, _, errors = run("ask", "Hi", *vertex("import time; time.sleep(30)"))
+    assert (status, gemini.requests) == (2, []) and "did not end in" in errors
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
         (["--token-command", "gcloud"], "add --vertex"),
         (["--vertex", "p", "--token-command", " "], "is empty"),
+        (["--vertex", "p", "--token-command", "'' x"], "is empty"),
         (["--vertex", "p", "--token-command", "a 'b"], "cannot read --token-command"),
         (["--vertex", "p", "--token-command", "no-such-program x"], "no program 'no-such-program'"),
     ],
