@@ -77,7 +77,7 @@ class Purchase:
         reason = "the client is closed" if self._session.closed else faults.why_all_fail(error)
         if reason is None:
             reply = reply or self._saved.reply  # What an earlier try has paid for still shows.
-            return self._rows.judge(row, Saved(False, self._saved.cost, reply, error))
+            return self._rows.judge(row, Saved(cost=self._saved.cost, reply=reply, error=error))
         gate.stop(faults.stopped_by(reason, error, [row.index]))
         return None
 

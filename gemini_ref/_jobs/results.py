@@ -11,7 +11,7 @@ from ..pricing import Cost
 _Item = TypeVar("_Item")
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class JobResult(Generic[_Item]):
     """What came of one item of a job.
 

@@ -25,7 +25,7 @@ class Row(Scheduled):
     key = ""
     earlier: Saved | None = None
     result: JobResult[Any] | None = None
-    waits = False
+    waits: bool
     request: Request
     room: Room
     bound = Bound(0, 0, has_media=False)  # Worked out only for a cap or a plan.

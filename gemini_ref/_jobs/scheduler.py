@@ -16,7 +16,7 @@ The reader and the workers take turns at it, under one lock:
             add(row)                                   row = start()
         if (row := deliver()):                         after each request: charge(row, ...)
             hand it to the caller                      for another, unless is_tight(): reserve(...)
-                                                       finish(row, ...) or abandon(row)
+                                                       finish(row, ...) or abandon()
 
 Money is a whole number of some small unit, so that sums are exact.
 """
@@ -46,7 +46,7 @@ class Scheduler(Generic[_Row]):
     but never said what they used. Each counts as the most that it could have cost.
     """
 
-    def __init__(self, concurrency: int, cap: float, spent: int = 0, unreported: int = 0) -> None:
+    def __init__(self, concurrency: int, cap: float, spent: int, unreported: int) -> None:
         self.spent = spent
         self.stopped = False
         self.in_flight = 0
@@ -130,20 +130,16 @@ class Scheduler(Generic[_Row]):
         self.reserve(row, 0)
 
     def finish(self, row: _Row, size: int) -> None:
-        """End a row in flight with a result, which holds `size` bytes until it is delivered."""
-        self._land(row)
+        """End a row that has been charged. Its result holds `size` bytes until it is delivered."""
+        self.in_flight -= 1
         self._bytes_held += size - row.size
         row.size = size
         row.finished = True
 
-    def abandon(self, row: _Row) -> None:
+    def abandon(self) -> None:
         """End a row in flight with no result. No later row could be delivered, so the job stops."""
-        self._land(row)
-        self.stop()
-
-    def _land(self, row: _Row) -> None:
-        self.reserve(row, 0)
         self.in_flight -= 1
+        self.stop()
 
     def stop(self) -> None:
         """Start nothing more."""

@@ -187,7 +187,7 @@ class Workers(Job[Any]):
             del row.request
             with self._lock:
                 if row.result is None:
-                    self._scheduler.abandon(row)
+                    self._scheduler.abandon()
                 else:
                     self._scheduler.finish(row, purchase.size)
                     self._rows.count(row.result)

@@ -32,7 +32,7 @@ STEP = st.tuples(st.sampled_from([*USUAL * 3, "reuse", "count", "lose"]), st.int
     st.integers(0, 240),
 )
 def test_the_invariants_hold_whatever_happens(concurrency, cap, steps, stop_at):
-    scheduler = Scheduler(concurrency, cap)
+    scheduler = Scheduler(concurrency, cap, 0, 0)
     added, to_buy, started, finished, delivered = [], [], [], [], []
     most, sending, resting = {}, [], []  # Of the rows in flight, with a request under way or not.
     spent = 0
@@ -91,13 +91,13 @@ def test_the_invariants_hold_whatever_happens(concurrency, cap, steps, stop_at):
 
 
 def test_the_window_is_bounded_in_rows_and_in_bytes():
-    scheduler = Scheduler(2, math.inf)
+    scheduler = Scheduler(2, math.inf, 0, 0)
     scheduler.add(row_of())
     while scheduler.wants_row():
-        add_finished(scheduler, row_of())
+        add_finished(scheduler, row_of(size=20_000))  # A long answer.
     assert len(scheduler.window) == module.WINDOW_ROWS + 2
 
-    scheduler = Scheduler(2, math.inf)
+    scheduler = Scheduler(2, math.inf, 0, 0)
     while scheduler.wants_row():
         scheduler.add(row_of(size=2 * module.WINDOW_BYTES))
     assert len(scheduler.window) == 2
@@ -107,13 +107,36 @@ def test_the_window_is_bounded_in_rows_and_in_bytes():
     add_finished(scheduler, row_of(size=module.WINDOW_BYTES // 2))
     assert not scheduler.wants_row()
     assert scheduler.deliver() and scheduler.wants_row()
+    add_finished(scheduler, row_of(size=module.WINDOW_BYTES // 4 - 1))
+    assert scheduler.wants_row()
+    add_finished(scheduler, row_of(size=1))
+    assert not scheduler.wants_row()
+
+
+def test_four_rows_wait_for_each_worker_until_the_job_stops():
+    scheduler = Scheduler(3, math.inf, 0, 0)
+    while scheduler.wants_row():
+        scheduler.add(row_of())
+    assert len(scheduler.waiting) == 12 and scheduler.start() and scheduler.wants_row()
+    scheduler.stop()
+    assert not scheduler.wants_row()
+
+
+def test_a_request_that_has_ended_reserves_nothing():
+    scheduler = Scheduler(1, 10, 0, 0)
+    scheduler.add(row_of(10))
+    row = scheduler.start()
+    assert scheduler.is_tight()
+    scheduler.charge(row, 9, unreported=0)
+    assert not scheduler.is_tight()
 
 
 def test_an_abandoned_row_stops_the_job():
-    scheduler = Scheduler(2, math.inf)
+    scheduler = Scheduler(2, math.inf, 0, 0)
     scheduler.add(row_of())
     scheduler.add(row_of())
-    scheduler.abandon(scheduler.start())
+    scheduler.start()
+    scheduler.abandon()
     assert scheduler.stuck() and scheduler.deliver() is None
 
 
