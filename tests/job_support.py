@@ -22,6 +22,13 @@ def prompts(count):
     return [f"p{number}" for number in range(count)]
 
 
+def priced(model, input_rate, **rates):
+    """Return tables in which a million tokens cost so many dollars. By default, output is free."""
+    rates = {"input": str(input_rate), "cached": "0", "output": "0", **rates}
+    row = {"models": [model], "rates": rates}
+    return g.Tables(prices={"format": 1, "extends": "bundled", "rows": [row]})
+
+
 def asked(gemini):
     found = [request.prompt for request in gemini.requests]
     gemini.requests.clear()

@@ -6,8 +6,8 @@ import threading
 from decimal import Decimal
 
 import pytest
-from job_support import LONG, ROW_COST, USAGE, WAIT, asked, outcomes, prompts, until_stopped
-from support import FLASH, chunk, counts, document, events
+from job_support import LONG, ROW_COST, USAGE, WAIT, asked, outcomes, priced, prompts, until_stopped
+from support import FLASH, chunk, counts, document, events, until
 
 import gemini_ref as g
 from gemini_ref._kit.simulator.server import Server
@@ -23,6 +23,7 @@ def test_the_cap_covers_every_run(gemini, client, script, journal, concurrency):
         assert (len(results), len(asked(gemini))) == (rows, bought)
         assert (stopped.spent.total, stopped.rows_left) == (rows * ROW_COST, 60 - rows)
         assert f"Spent: {stopped.spent}" in str(stopped) and stopped.error is None
+        assert stopped.option == "max_cost"
     assert len(list(client.map(FLASH, prompts(15), max_cost=0, **options))) == 15
 
 
@@ -130,6 +131,20 @@ def test_input_whose_size_says_nothing_is_counted_or_reserves_the_window(kind, c
         assert until_stopped(job)[1].spent.total == 2 * each and generated(server) == 2
 
 
+@pytest.mark.parametrize(
+    "response",
+    [document({"error": {}}, 503), document({"totalTokens": "5"}), document({"totalTokens": -1})],
+)
+def test_a_count_that_fails_is_not_repeated_and_the_window_stays_reserved(response):
+    def answer(request):
+        return response if "countTokens" in request.path else events(chunk("Hal"), end="drop")
+
+    with Server(answer) as server, g.Client(DUMMY_KEY, server.url, backoff=0) as client:
+        video = g.part("https://example.com/a.mp4")
+        stopped = until_stopped(client.map(FLASH, [video], max_cost=0.5, max_tokens=1))[1]
+    assert stopped.option == "max_cost" and len(server.requests) == 2
+
+
 def test_small_media_is_counted_so_that_rows_run_at_once(gemini, client, caplog):
     together = threading.Barrier(4, timeout=WAIT)
     gemini.answer_with(lambda request: str(together.wait()))
@@ -188,6 +203,24 @@ def test_a_journal_with_rows_that_have_no_price_refuses_a_cap(gemini, client, jo
     assert caught.value.option == "max_cost" and os.listdir(journal.parent) == ["job.db"]
 
 
+def test_rows_get_their_price_once_the_tables_have_it(gemini, client, journal):
+    gemini.answer_with(lambda request: events(chunk("A", "STOP", USAGE)))
+    job = client.map("my-alias", ["a", "b"], journal=journal)
+    assert outcomes(job) == "++" and [item.quantity for item in job.cost().items] == [2]
+    for rate in (1000, 2000):  # Until a cost is saved with a price, it follows the tables.
+        with gemini.client(tables=priced("my-alias", rate)) as client:
+            job = client.map("my-alias", ["a", "b"], journal=journal, max_cost=9)
+            assert [result.cost.total for result in job] == [rate / 1000] * 2
+            assert job.cost().total == rate / 500
+
+
+def test_a_saved_cost_does_not_change_with_the_tables(gemini, client, script, journal):
+    list(client.map(FLASH, ["a"], journal=journal))
+    with gemini.client(tables=priced(FLASH, 1000)) as later:
+        [result] = later.map(FLASH, ["a"], journal=journal)
+    assert result.cost.total == ROW_COST
+
+
 def test_a_cap_that_holds_rows_back_says_so_once_and_names_the_cure(gemini, client, caplog):
     slowly(gemini, USAGE)
     assert outcomes(client.map(FLASH, prompts(8), max_cost=0.1, max_tokens=300)) == "+" * 8
@@ -204,11 +237,17 @@ def test_that_notice_reaches_a_script_that_has_no_logging(gemini, client, monkey
         list(client.map(FLASH, prompts(4), max_cost=0.1))
 
 
-def test_a_job_that_is_cancelled_during_a_count_buys_nothing():
+def test_a_job_that_is_cancelled_during_a_count_buys_nothing(monkeypatch):
+    monkeypatch.setattr("gemini_ref._http.waiting.NAP", 0.01)
+
     def answer(request):
         job.cancel()
+        until(ended.is_set)
         return document({"totalTokens": 5})
+
+    ended = threading.Event()
 
     with Server(answer) as server, g.Client(DUMMY_KEY, server.url) as client:
         job = client.map(FLASH, [g.part("https://example.com/a.mp4")], max_cost=0.5)
         assert list(job) == [] and generated(server) == 0
+        ended.set()

@@ -108,6 +108,15 @@ def test_a_token_that_leads_nowhere_does_not_block_its_row_for_good(hops, respon
     assert result.reply.text == "012" and hops.bought == [0, 0, 1, 2]
 
 
+def test_the_jobs_cost_has_both_the_try_with_a_token_and_that_without(hops, journal):
+    hops.fault = lambda hop: hop == 1 and refusal(503)
+    hops.run()
+    circle = events(chunk("again", "CONTINUATION", USAGE, "1"))
+    hops.fault = lambda hop: hop == 1 and hops.bought == [0] and circle
+    job = hops.client.map(FLASH, ["a"], journal=journal)
+    assert [result.cost.total for result in job] == [job.cost().total] == [5 * ROW_COST]
+
+
 def test_a_hop_over_the_size_limit_starts_nothing_anew(hops):
     hops.fault = lambda hop: hop == 1 and refusal(503)
     hops.run()

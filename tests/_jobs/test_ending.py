@@ -115,7 +115,14 @@ def test_a_new_job_takes_over_from_an_idle_one_and_waits_for_its_rows(
     results = iter(old)
     next(results)
     assert outcomes(client.map(FLASH, prompts(4), journal=journal)) == "rrrr"
-    assert "taken over" in str(until_stopped(results)[1])  # It never ends as if it were whole.
+    stopped = until_stopped(results)[1]  # It never ends as if it were whole.
+    assert "taken over" in str(stopped) and stopped.option == "journal"
+
+
+def test_a_job_that_has_given_its_last_row_loses_nothing_to_a_new_one(client, journal):
+    results = iter(client.map(FLASH, prompts(2), journal=journal))
+    next(results), next(results)
+    assert outcomes(client.map(FLASH, prompts(2), journal=journal)) == "rr" and not list(results)
 
 
 def test_a_job_that_was_dropped_cancelled_or_never_begun_lets_go(client, journal):
@@ -152,16 +159,19 @@ def test_a_job_that_another_thread_reads_is_not_taken_over(client, script, journ
     thread = threading.Thread(target=read)
     thread.start()
     assert has_a_row.wait(WAIT)
-    with pytest.raises(g.InvalidRequest, match="running in this process"):
+    with pytest.raises(g.InvalidRequest, match="running in this process") as caught:
         client.map(FLASH, prompts(3), journal=journal)
     go_on.set()
     thread.join(WAIT)
-    assert outcomes(results) == "+++"
+    assert outcomes(results) == "+++" and caught.value.option == "journal"
 
 
 def test_a_job_is_not_taken_over_from_its_own_prompt(client, journal):
-    job = client.map(FLASH, ["a"], lambda item: client.map(FLASH, [item], journal=journal), journal)
-    assert "running in this process" in str(next(iter(job)).error)
+    def prompt(item):
+        return client.map(FLASH, [item], journal=journal)
+
+    errors = [str(result.error) for result in client.map(FLASH, ["a", "b", "c"], prompt, journal)]
+    assert ["running in this process" in error for error in errors] == [True] * 3
 
 
 def test_a_cell_can_be_run_again_in_a_real_kernel(gemini, script, tmp_path, monkeypatch):

@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import itertools
 import socket
+import threading
 
 import pytest
-from job_support import DAILY, ROW_COST, USAGE, asked, outcomes, prompts, until_stopped
+from job_support import DAILY, ROW_COST, USAGE, WAIT, asked, outcomes, prompts, until_stopped
 from support import FLASH, document, until
 
 import gemini_ref as g
-from gemini_ref._jobs import pacing, purchase
+from gemini_ref._jobs import faults, pacing, purchase
 from gemini_ref.testing import DUMMY_KEY
 
 
@@ -152,3 +153,25 @@ def test_a_job_that_feeds_another_keeps_its_own_figures(client, script):
     first = client.map(FLASH, prompts(5), concurrency=1, max_cost=2 * ROW_COST)
     results, stopped = until_stopped(client.map(FLASH, first, lambda result: result.reply.text))
     assert len(results) == 2 and stopped.rows_left == 3 and str(stopped).count("Spent") == 1
+
+
+def test_the_error_says_what_is_done_and_left_although_the_items_have_no_length(client, script):
+    def items():
+        yield from prompts(4)
+        has_read.set()
+        until(lambda: job._scheduler.stopped)
+        yield 42
+
+    has_read = threading.Event()
+    script["p2"] = lambda: has_read.wait(WAIT) and document({"error": {}}, 401)
+    job = client.map(FLASH, items(), concurrency=1)
+    stopped = until_stopped(job)[1]
+    assert str(stopped).endswith(f"Spent: {stopped.spent}. Rows done: 3. Left: at least 2.")
+    assert "3 rows done" in repr(job)
+
+
+def test_an_error_names_the_first_and_last_of_its_rows(gemini, client, monkeypatch):
+    monkeypatch.setattr(faults, "LONG_RUN", 2)
+    gemini.answer_with(lambda request: gemini.error(400))
+    stopped = until_stopped(client.map(FLASH, map(str, itertools.count()), concurrency=1))[1]
+    assert "(2 rows, from row 1 to row 2)" in str(stopped)

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from job_support import LONG, ROW_COST, USAGE, gateway, outcomes
-from support import FLASH
+from support import FLASH, chunk, events
 
 import gemini_ref as g
 from gemini_ref.testing import DUMMY_KEY, Simulator
@@ -60,6 +60,14 @@ def test_a_higher_budget_buys_only_the_rows_that_ran_out(gemini, client, script,
     del script["long"]
     results = run()  # No budget is the highest.
     assert outcomes(results) == "r+f" and results[1].cost.total == 3 * ROW_COST
+
+
+def test_a_failed_try_to_better_an_answer_adds_only_its_cost(gemini, client, journal):
+    gemini.reply("cu", finish_reason="MAX_TOKENS", usage=USAGE)
+    gemini.raw(events(chunk("Hal", usage=USAGE), end="drop"))
+    for retry in (False, True, False):
+        [result] = client.map(FLASH, ["a"], journal=journal, retry_failed=retry, max_retries=0)
+    assert result.reused and (result.reply.text, result.cost.total) == ("cu", 2 * ROW_COST)
 
 
 def test_an_answer_over_the_size_limit_is_bought_again_only_with_a_higher_one(
@@ -143,6 +151,21 @@ def test_a_simulators_answer_and_its_cost_hold_for_no_other_server(journal, on_i
     with gateway(simulator.port if on_its_port else 0) as (url, bought):
         assert run_at(url, journal) == ("++", 2 * ROW_COST)
         assert run_at(url, journal) == ("rr", 2 * ROW_COST) and len(bought) == 2
+
+
+def test_a_server_is_asked_what_it_is_only_once_and_only_about_a_trials_answers(
+    gemini, client, journal, monkeypatch
+):
+    def questions(client):
+        sent, send = [], client._session.transport.send
+        with monkeypatch.context() as patch:
+            patch.setattr(client._session.transport, "send", lambda *a: sent.append(a) or send(*a))
+            list(client.map(FLASH, ["a", "b"], journal=journal))
+        return [method for method, *_ in sent].count("OPTIONS")
+
+    assert [questions(client), questions(client)] == [0, 0]  # It has heard from the simulator.
+    with gemini.client() as other:
+        assert questions(other) == 1
 
 
 def test_a_simulator_that_has_gone_leaves_its_answers(journal):

@@ -21,7 +21,14 @@ def test_the_journal_is_private_and_holds_no_credential(gemini, client, journal)
     assert data[18] == 2  # It has a write-ahead log, so a kill in a commit cannot damage it.
     assert b"Rejected" in data and os.listdir(journal.parent) == ["job.db"]
     assert not [s for s in (DUMMY_KEY, "sesame-1234", "private prompt") if s.encode() in data]
-    assert os.name == "nt" or journal.stat().st_mode & 0o077 == 0
+    assert os.name == "nt" or journal.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_open_journal_needs_no_shared_memory(client, journal):
+    """A folder on the network has none."""
+    for _ in client.map(FLASH, ["a"], journal=journal):
+        assert journal.with_name("job.db-wal").exists()
+        assert not journal.with_name("job.db-shm").exists()
 
 
 def test_what_is_no_journal_of_ours_is_refused_and_left_alone(client, tmp_path, journal):
@@ -38,9 +45,12 @@ def test_what_is_no_journal_of_ours_is_refused_and_left_alone(client, tmp_path, 
         database.execute(statement)
         database.close()
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    words = r"not a journal|format 3|damaged|cannot save"
     for path in [*before, tmp_path, tmp_path / "no" / "folder.db"]:
-        with pytest.raises(g.InvalidRequest, match=r"not a journal|format 3|damaged|cannot save"):
+        with pytest.raises(g.InvalidRequest, match=words) as caught:
             client.map(FLASH, ["a"], journal=path)
+        if path.name in ("rows.csv", "later.db"):
+            assert caught.value.option == "journal"
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 

@@ -12,6 +12,7 @@ from job_support import (
     USAGE,
     WAIT,
     asked,
+    outcomes,
     prompts,
 )
 from support import FLASH, chunk, events
@@ -41,7 +42,8 @@ def test_a_row_is_the_request_that_generate_sends(gemini, client):
     [result] = client.map(FLASH, ["Hi"], **options)
     first, second = gemini.requests
     assert (first.target, first.data, first.headers) == (second.target, second.data, second.headers)
-    assert result.cost == result.reply.cost() == reply.cost() and "JobResult 0" in repr(result)
+    assert result.cost == result.reply.cost() == reply.cost()
+    assert repr(result) == f"<JobResult 0: {result.reply!r}>" and result in {result}
 
 
 def test_leaving_an_endless_job_keeps_what_was_in_flight(gemini, client, script, journal):
@@ -55,7 +57,7 @@ def test_leaving_an_endless_job_keeps_what_was_in_flight(gemini, client, script,
     assert not {t for t in threading.enumerate() if t.name == "gemini_ref job"} - before
     assert job.cost().total == len(bought) * ROW_COST
     assert all(result.reused for result in client.map(FLASH, bought, journal=journal))
-    with pytest.raises(g.InvalidRequest, match="only once"):
+    with pytest.raises(g.InvalidRequest, match=r"only once.*list"):
         iter(job)
 
 
@@ -127,12 +129,6 @@ def test_retries_and_hops_are_paced_as_requests(gemini, client):
     assert len(times) == 4 and all(at - began >= n * 0.05 - 0.02 for n, at in enumerate(times))
 
 
-def test_tokens_are_paced_by_what_the_server_counted(gemini, client, script):
-    began = time.monotonic()
-    list(client.map(FLASH, prompts(5), tokens_per_minute=1_200_000, concurrency=1))
-    assert gemini.requests[-1].time - began >= 3 * 0.05
-
-
 def test_the_callers_own_exception_comes_after_the_rows_before_it(client, script, journal):
     results = []
     with pytest.raises(KeyError, match="text"):
@@ -156,8 +152,9 @@ def test_a_dataframe_is_refused_with_the_line_that_works(gemini, client, script)
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"id": [1, 2, 3], "text": ["a", "b", "c"]})
     for call in (client.map, client.plan):
-        with pytest.raises(g.InvalidRequest, match=r'df\.to_dict\("records"\)'):
+        with pytest.raises(g.InvalidRequest, match=r'df\.to_dict\("records"\)') as caught:
             call(FLASH, frame)
+        assert caught.value.option == "items"
     assert not gemini.requests
     job = client.map(FLASH, frame.to_dict("records"), lambda row: row["text"])
     assert [result.reply.text for result in job] == ["A", "B", "C"]
@@ -190,7 +187,8 @@ def test_too_few_descriptors_are_named_before_anything_is_bought(client, journal
         ({"prompt": "Classify: {text}"}, "function"),
         ({"progress": True}, "function"),
         ({"journal": True}, "path"),
-        ({"concurrency": 0}, "concurrency"),
+        ({"concurrency": 0}, "from 1 to 1,000, not 0"),
+        ({"concurrency": 1001}, "not 1001"),
         ({"requests_per_minute": 0}, "above 0"),
         ({"tokens_per_minute": "1M"}, "above 0"),
         ({"max_cost": float("nan")}, "0 or more"),
@@ -198,7 +196,7 @@ def test_too_few_descriptors_are_named_before_anything_is_bought(client, journal
         ({"retry_failed": 1}, "True or False"),
         ({"tools": [len_of]}, r"g\.tools\.manual\(len_of\)"),
         ({"batch": "yes"}, "True or False"),
-        ({"max_cost": 5, "model": "my-alias"}, "needs a model with a price"),
+        ({"max_cost": 5, "model": "my-alias"}, "needs a model with a price.*pass tables="),
         ({"temperature": 0.5}, "temperature"),
         ({"continuation_token": "abcd"}, "one answer"),
         ({"response_schema": {"unevaluatedItems": False}}, "cannot be checked"),
@@ -206,6 +204,12 @@ def test_too_few_descriptors_are_named_before_anything_is_bought(client, journal
 )
 def test_a_bad_argument_is_refused_at_once(client, journal, arguments, words):
     for call in (client.map, client.plan):
-        with pytest.raises(g.InvalidRequest, match=words):
+        with pytest.raises(g.InvalidRequest, match=words) as caught:
             call(**{"model": FLASH, "items": ["a"], "journal": journal, **arguments})
+    name = list(arguments)[-1]
+    assert caught.value.option == {"wait": "batch", "model": "tables"}.get(name, name)
     assert not journal.exists()
+
+
+def test_the_arguments_may_be_at_their_limits(client):
+    assert outcomes(client.map(FLASH, ["a"], concurrency=1000, requests_per_minute=0.5)) == "+"

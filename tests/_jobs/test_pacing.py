@@ -104,6 +104,21 @@ def test_a_429_that_never_passes_is_given_up_until_there_is_an_answer():
     assert pacer.rate_limited(send(pacer, clock), 0)
 
 
+def test_tokens_that_fill_a_minute_exactly_may_all_be_sent_in_it():
+    pacer, clock = make(tokens=100)
+    began = clock.now
+    times = [send(pacer, clock, tokens) - began for tokens in (50, 50, 50)]
+    assert times == pytest.approx([0, 30.3, 60.6], abs=0.03) and pacer.estimate(7) == 7
+
+
+def test_a_late_request_is_not_followed_by_a_burst():
+    pacer, clock = make(requests=60_600)  # One each millisecond.
+    send(pacer, clock)
+    late = send(pacer, clock, late=5)
+    assert send(pacer, clock) - late == pytest.approx(0.0005, rel=0.01)
+
+
 def test_inline_media_is_not_guessed_by_its_size():
     picture = b'{"data":"%b"}' % (b"A" * 4_000_000)
     assert guess_tokens(b"x" * 4000) == 1000 and 2200 <= guess_tokens(picture * 2) < 2210
+    assert 2100 <= guess_tokens(b"x" * 4000 + picture) < 2105

@@ -4,8 +4,8 @@ import decimal
 import os
 
 import pytest
-from job_support import LONG, ROW_COST, USAGE, asked, outcomes, prompts
-from support import FLASH, counts
+from job_support import LONG, ROW_COST, USAGE, asked, outcomes, priced, prompts
+from support import FLASH, chunk, counts, events, table
 
 import gemini_ref as g
 
@@ -24,15 +24,25 @@ def test_a_plan_tells_what_the_run_then_does(gemini, client, script, journal):
     assert [type(result.error) for result in shown] == kinds
     for more in ({"max_tokens": 300, "retry_failed": True}, {"max_tokens": 5000}):
         assert client.plan(FLASH, items, journal=journal, **more)[:5] == (6, 1, 1, 0, 4)
+    client.plan(FLASH, ["cut"], journal=journal, retry_failed=True, each=shown.append)
+    assert outcomes(shown[-1:]) == "f" and shown[-1].reply.text == "cu"
     assert not gemini.requests and journal.read_bytes() == before
 
     list(client.map(FLASH, items, journal=journal, max_tokens=300))
     assert len(gemini.requests) == plan.to_buy
 
 
+def test_a_plan_notes_no_upload(client, journal):
+    list(client.map(FLASH, ["a"], journal=journal))
+    before, film = journal.read_bytes(), client.files.upload(b"film", mime_type="video/mp4")
+    assert client.plan(FLASH, [[film, "a"]], journal=journal).to_buy == 1
+    assert journal.read_bytes() == before
+
+
 def test_a_plan_makes_no_journal(client, journal):
     plan = client.plan(FLASH, prompts(3), journal=journal)
     assert plan[:6] == (3, 0, 0, 0, 3, None) and not os.listdir(journal.parent)
+    assert client.plan(FLASH, []) == (0,) * 7
     journal.touch()
     assert client.plan(FLASH, prompts(3), journal=journal) == plan and not journal.read_bytes()
 
@@ -41,6 +51,7 @@ def test_the_expected_cost_goes_by_these_rows_answers_in_the_tier_asked_for(
     gemini, client, script, journal
 ):
     script["other"] = lambda: gemini.reply("An essay.", usage=counts(5, 60_000))
+    script["p1"] = lambda: events(chunk("An answer with no counts says nothing.", "STOP"))
     list(client.map(FLASH, ["other", *prompts(2)], journal=journal))
     with decimal.localcontext(decimal.Context(prec=2)):
         plan = client.plan(FLASH, prompts(1003), journal=journal)
@@ -71,6 +82,53 @@ def test_the_highest_cost_covers_every_hop(gemini, client, unary):
     plan = client.plan(LONG, ["Count."], **options)
     [result] = client.map(LONG, ["Count."], **options)
     assert result.cost.total <= plan.highest_cost < 2 * result.cost.total
+
+
+@pytest.mark.parametrize(
+    ("options", "hops"),
+    [
+        ({"max_tokens": 65_536}, 1),
+        ({"max_tokens": 65_537}, 2),
+        ({"max_tokens": 65_537, "unary": True}, 3),
+    ],
+)
+def test_each_of_several_hops_may_be_billed_for_the_whole_answer_as_input(gemini, options, hops):
+    budget = options["max_tokens"]
+    with gemini.client(tables=priced(LONG, 10**6, output=str(10**7))) as client:
+        highest = client.plan(LONG, ["a"], **options).highest_cost
+    prompt = (highest - 10 * budget) / hops - (budget if hops > 1 else 0)
+    assert 50 < prompt < 200  # A token for each byte of the request.
+
+
+def test_a_row_with_a_checkpoint_may_be_billed_for_its_answer_as_input(gemini, journal):
+    gemini.raw(events(chunk("A", "CONTINUATION", USAGE, "dG9r")))
+    gemini.error(400)
+    with gemini.client(tables=priced(FLASH, 10**6)) as client:
+        list(client.map(FLASH, ["a"], journal=journal))
+        assert 5000 < client.plan(FLASH, ["a"], None, journal, max_tokens=5000).highest_cost < 5200
+
+
+def test_the_highest_cost_goes_by_the_back_end_the_region_and_the_dearest_input(gemini):
+    def highest(model, item, **where):
+        with g.Client.vertex(lambda: "dummy", "p", base_url=gemini.url, **where) as client:
+            return client.plan(model, [item], max_tokens=1).highest_cost
+
+    assert highest(FLASH, "a", location="us") == highest(FLASH, "a") * 11 / 10
+    # There, a million tokens of sound cost $1, and a million of output $2.50.
+    video = g.part("https://example.com/a.mp4")
+    assert highest("gemini-2.5-flash", video) == decimal.Decimal("1.0485785")
+    assert highest(LONG, "a", service_tier="flex") is None  # It has no rate there.
+
+
+@pytest.mark.parametrize(("backend", "limit"), [("client", 1000), ("vertex_client", 2000)])
+def test_with_no_budget_the_highest_cost_goes_by_the_models_own_limit(gemini, backend, limit):
+    [row] = [row for row in table("models")["rows"] if row["id"] == FLASH]
+    row = {**row, "output_limit": 1000, "by_backend": {"vertex": {"output_limit": 2000}}}
+    models = {"format": 1, "extends": "bundled", "rows": [row]}
+    tables = g.Tables(models=models, prices=priced(FLASH, 0, output=str(10**6))["prices"])
+    with getattr(gemini, backend)(tables=tables) as client:
+        assert client.plan(FLASH, ["a"]).highest_cost == limit
+        assert client.plan(FLASH, ["a"], max_tokens=1).highest_cost == 1
 
 
 def test_what_cannot_be_known_is_none(client, journal):

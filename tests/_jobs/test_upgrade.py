@@ -63,12 +63,21 @@ def test_rows_are_found_although_their_budget_has_changed(gemini, client, stored
         ("1234abc5de6hij", 8),  # A round budget is found for any row.
         ("abcf12g", 5),  # Another is found for the first row that is missing, and then for any.
         ("123f4g", 2),
+        ("12k", 1),
         ("12f", 0),  # The limit that JOB-22 states.
     ],
 )
 def test_old_budgets_are_found_among_new_rows(client, stored, journal, items, found):
     stored("budgets.db")
     assert client.plan(FLASH, list(items), journal=journal).reused == found
+
+
+def test_a_row_that_ran_out_of_an_old_budget_is_bought_again_only_with_a_higher_one(
+    client, stored, journal
+):
+    stored("budgets.db")  # "cut" ran out of 300, and then of 700.
+    plans = [client.plan(FLASH, ["cut"], None, journal, max_tokens=n) for n in (699, 701)]
+    assert [plan.to_buy for plan in plans] == [0, 1]
 
 
 def test_a_first_budget_buys_nothing_in_a_job_that_had_a_tier(client, stored, journal):

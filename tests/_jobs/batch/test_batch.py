@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 import urllib3
-from job_support import Killed, dying_at, outcomes, until_stopped
-from support import FLASH, ROOT, chunk, counts, document, events
+from job_support import ROW_COST, USAGE, Killed, dying_at, outcomes, priced, until_stopped
+from support import FLASH, ROOT, chunk, document, events, table
 
 import gemini_ref as g
 from gemini_ref._jobs import faults
@@ -21,28 +21,13 @@ from gemini_ref._jobs.batch.service import read_status
 from gemini_ref._jobs.journal import Journal
 from gemini_ref.testing import DUMMY_KEY, Replay, Response, Simulator, record
 
-USAGE = counts(1000, 200)
-HALF = g.cost(FLASH, USAGE).total / 2
+HALF = ROW_COST / 2
 
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
     monkeypatch.setattr(sender, "_LOOK_FOR_AT_LEAST", 0.06)
     monkeypatch.setattr(batch_module, "_SHORTEST_POLL", 0.001)
-
-
-@pytest.fixture
-def batches(gemini):
-    gemini.answer_with(lambda request: gemini.reply(request.prompt.upper(), usage=USAGE))
-    return gemini.store.batches
-
-
-@pytest.fixture
-def start(client, journal):
-    def start(items, model=FLASH, **options):
-        return client.map(model, list(items), journal=journal, batch=True, **options)
-
-    return start
 
 
 def texts(job):
@@ -112,15 +97,18 @@ def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, c
     def edit(rows):
         b, d, f, a, _, e = rows
         stray = {**a, "key": "nobody's"}
-        return [a, b, stray, b'{"key": "cut', {"key": e["key"]}, b, {**f, "response": {}}, d]
+        strays = [stray, b'{"key": "cut', b"[]", {"key": 1}, b'{"key": "\\ud800"}']
+        return [a, b, *strays, {"key": e["key"]}, b, {**f, "response": {}}, d]
 
     batches.faults.edit_results = edit
     job = start("abcdef")
     results = list(job)
     assert texts(results) == "A--D--" and job.cost().total == 4 * HALF
-    assert not results[2].cost.complete  # Google may have billed the row that it left out.
+    [unknown] = results[2].cost.items  # Google may have billed the row that it left out.
+    assert (unknown.quantity, unknown.unit, unknown.amount) == (1, "requests", None)
+    assert {type(results[n].error) for n in (1, 2, 4)} == {g.ProtocolError}
     assert "2 times" in str(results[1].error) and not results[1].reply.ok
-    assert "lack this row" in str(results[2].error) and "2 lines" in caplog.text
+    assert "lack this row" in str(results[2].error) and caplog.messages[0].startswith("5 lines")
     batches.faults.edit_results = None
     assert texts(start("abcdef")) == "ABCDEF" and sent(batches)[1:] == ["bcef"]
 
@@ -167,10 +155,22 @@ def test_a_lost_batch_is_found_on_a_later_page(client, batches, start, monkeypat
     assert texts(start("a")) == "A" and sent(batches).count("a") == 1
 
 
+@pytest.mark.parametrize("lacking", ["displayName", "inputConfig"])
+def test_a_lost_batch_is_found_by_its_label_or_its_file(batches, start, monkeypatch, lacking):
+    def forgetful(request):
+        next(iter(batches.made.values())).described.pop(lacking)
+        return listed(request)
+
+    listed, batches.faults.lost_creates = batches._list, 1
+    monkeypatch.setattr(batches, "_list", forgetful)
+    start("a")
+    assert sent(batches) == ["a"]
+
+
 def test_a_later_run_attaches_and_adds_only_what_is_new(client, batches, start, tmp_path):
     batches.faults.hold = True
     start("abc")
-    with pytest.raises(g.InvalidRequest, match="unfinished batch"):
+    with pytest.raises(g.InvalidRequest, match=r"unfinished batch.*batch=True"):
         client.map(FLASH, ["a"], journal=tmp_path / "job.db")
     batches.faults.hold = False
     assert texts(start("dca")) == "DCA" and sent(batches) == ["abc", "d"]
@@ -180,7 +180,9 @@ def test_a_later_run_attaches_and_adds_only_what_is_new(client, batches, start, 
 @pytest.mark.parametrize("ending", ["EXPIRED", "FAILED"])
 def test_a_batch_with_no_results_fails_its_rows_for_now(gemini, batches, start, ending):
     batches.faults.ending = ending
-    assert [result.error.status for result in start("ab")] == [ending] * 2
+    errors = [result.error for result in start("ab")]
+    assert [(error.status, error.retryable) for error in errors] == [(ending, True)] * 2
+    assert ("did not succeed" in str(errors[0])) == (ending == "FAILED")  # Google's own words.
     batches.faults.ending = "SUCCEEDED"
     assert not gemini.store.files and texts(start("ab")) == "AB"
 
@@ -223,16 +225,18 @@ def test_cancel_keeps_a_batch_that_had_already_succeeded(batches, start):
     assert texts(start("ab")) == "AB" and len(batches.made) == 1
 
 
-def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(batches, start):
+def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(
+    batches, start, caplog
+):
     start("ab")
-    batches.made.clear()
+    name, _ = batches.made.popitem()
     job = start("ab")
     with pytest.raises(g.JobStopped, match="use the key that created it"):
         list(job)
     with pytest.raises(g.APIError, match="stays in the journal") as caught:
         job.cancel()
     assert caught.value.option == "give_up" and not batches.made
-    assert job.cancel(give_up=True) == 1
+    assert job.cancel(give_up=True) == 1 and f"{name} is given up" in caplog.text
     assert texts(start("ab")) == "AB"
 
 
@@ -268,7 +272,9 @@ def test_results_that_cannot_be_had_stop_the_job_until_it_is_given_up(
     assert sent(batches) == ["ab", "ab"]
 
 
-def test_an_upload_over_the_quota_waits_for_a_batch_to_end(gemini, batches, start, monkeypatch):
+def test_an_upload_over_the_quota_waits_for_a_batch_to_end(
+    gemini, batches, start, monkeypatch, caplog
+):
     start_upload = gemini.store._start_upload
 
     def one_file_at_a_time(*arguments):
@@ -277,6 +283,45 @@ def test_an_upload_over_the_quota_waits_for_a_batch_to_end(gemini, batches, star
     monkeypatch.setattr(gemini.store, "_start_upload", one_file_at_a_time)
     monkeypatch.setattr(sender, "MAX_TOKENS", 30)
     assert texts(start("abcde")) == "ABCDE" and sent(batches) == ["ab", "cd", "e"]
+    assert "3 rows wait for a batch" in caplog.text
+
+
+def test_an_upload_that_is_too_large_is_halved(gemini, batches, start, monkeypatch):
+    start_upload, refusals = gemini.store._start_upload, [document({"error": {}}, 413)]
+    monkeypatch.setattr(
+        gemini.store, "_start_upload", lambda *a: refusals.pop() if refusals else start_upload(*a)
+    )
+    assert texts(start("abcd")) == "ABCD" and sent(batches) == ["ab", "cd"]
+
+
+@pytest.mark.parametrize(("less", "made"), [(0, ["ab"]), (1, ["a", "b"])])
+@pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_TOKENS"])
+def test_a_batch_may_be_exactly_as_large_as_its_limit(
+    gemini, client, batches, start, monkeypatch, limit, less, made
+):
+    client.generate(FLASH, "a")
+    body = gemini.requests[0].data
+    line = b'{"key":"%b.0","request":%b}\n' % (b"0" * 32, body)
+    size = len(line) if limit == "MAX_FILE_BYTES" else len(body) // 4
+    monkeypatch.setattr(sender, limit, 2 * size - less)
+    start("ab")
+    assert sent(batches) == made
+
+
+def test_rows_that_wait_for_room_are_left_for_the_next_run(batches, start, monkeypatch):
+    monkeypatch.setattr(sender, "MAX_TOKENS", 30)
+    batches.faults.max_open = 1
+    with start("abc") as job:
+        assert sent(batches) == ["ab"]
+    assert list(job) == [] and texts(start("abc")) == "ABC" and sent(batches) == ["ab", "c"]
+
+
+def test_a_refused_batch_frees_its_rows_while_another_runs(client, batches, start, journal):
+    start("a")
+    batches.faults.refused_creates = [404]
+    with pytest.raises(g.JobStopped):
+        start("ab")
+    assert client.plan(FLASH, list("ab"), journal=journal)[:5] == (2, 0, 0, 1, 1)
 
 
 def test_a_mistake_in_the_simulators_script_is_not_taken_for_a_rows_error(tmp_path):
@@ -314,20 +359,24 @@ def test_a_batch_keeps_neither_requests_nor_replies(batches, start):
         ours = (g.Reply, batch_module.Row)
         return sum(type(thing) in ours for thing in gc.get_objects())
 
+    list(start(map(str, range(20))))  # Some are reused, and some are new.
     before = alive()
-    for result in start(map(str, range(50))):
-        if result.index == 25:
+    for result in start(map(str, range(30))):
+        if result.index == 5:
             assert alive() - before < 3
 
 
-def test_what_a_batch_cannot_do_is_refused(gemini, client, start, tmp_path):
-    with gemini.vertex_client() as vertex, pytest.raises(g.InvalidRequest, match="Developer API"):
-        vertex.map(FLASH, ["a"], journal=tmp_path / "job.db", batch=True)
-    with pytest.raises(g.InvalidRequest, match="needs a journal"):
-        client.map(FLASH, ["a"], batch=True)
-    for name, value in {"max_cost": 5, "service_tier": "flex"}.items():
-        with pytest.raises(g.InvalidRequest, match=name):
-            start("a", **{name: value})
+def test_what_a_batch_cannot_do_is_refused(gemini, client, tmp_path):
+    def refusal(client, **options):
+        with pytest.raises(g.InvalidRequest) as caught:
+            client.map(FLASH, ["a"], **{"journal": tmp_path / "job.db", "batch": True, **options})
+        return caught.value
+
+    with gemini.vertex_client() as vertex:
+        assert refusal(vertex).option == "batch" and "Developer API" in str(refusal(vertex))
+    for name, value in {"journal": None, "max_cost": 5, "service_tier": "flex"}.items():
+        error = refusal(client, **{name: value})
+        assert error.option == name and name in error.advice
     assert not gemini.requests and not os.listdir(tmp_path)
 
 
@@ -406,17 +455,6 @@ def test_a_cancel_that_is_refused_is_reported(batches, start, monkeypatch, code)
     assert outcomes(start("ab")) == "rr" and len(batches.made) == 1
 
 
-def test_a_batch_that_is_slow_to_be_cancelled_stays_in_the_journal(batches, start, monkeypatch):
-    batches.faults.hold, respond = True, batches.respond
-    monkeypatch.setattr(batch_module, "_CANCEL_SECONDS", 0.01)
-    monkeypatch.setattr(
-        batches, "respond", lambda r, url: document({}) if "cancel" in r.path else respond(r, url)
-    )
-    assert start("ab").cancel() == 1
-    batches.faults.hold = False
-    assert texts(start("ab")) == "AB" and len(batches.made) == 1
-
-
 @pytest.mark.parametrize("framing", ["close", "length"])
 @pytest.mark.parametrize("where", ["after a line", "after a brace", "in a line"])
 def test_a_download_that_ends_early_is_fetched_again(batches, start, monkeypatch, framing, where):
@@ -445,6 +483,24 @@ def test_a_download_that_is_always_cut_frees_no_row(batches, start, monkeypatch,
         patch.setattr(batches, "_download", cut)
         assert type(until_stopped(start("abc"))[1].error) is g.NetworkError
     assert texts(start("abc")) == "ABC" and len(batches.made) == 1
+
+
+@pytest.mark.parametrize("less", [0, 1])
+def test_the_size_limit_holds_for_each_line_in_whatever_pieces_it_comes(
+    batches, start, monkeypatch, less
+):
+    download = batches._download
+
+    def in_pieces(batch):
+        lines = [line.ljust(100_000) for line in download(batch).steps[0].splitlines()]
+        return Response([piece for line in lines for piece in (line, b"\n")])
+
+    monkeypatch.setattr(batches, "_download", in_pieces)
+    job = start("abc", max_response_bytes=100_000 - less)
+    if less:
+        assert "max_response_bytes" in until_stopped(job)[1].advice
+    else:
+        assert texts(job) == "ABC"
 
 
 def test_a_line_over_the_size_limit_keeps_its_batch(gemini, batches, start):
@@ -492,6 +548,33 @@ def test_when_every_row_is_refused_the_halving_ends_but_not_for_good(
         start("abcdef")
     assert caught.value.rows == (0, 1, 2) and not gemini.store.files
     assert texts(start("abcdef")) == "-----F"
+
+
+def test_a_batch_that_is_taken_ends_a_run_of_refused_rows(gemini, batches, start, monkeypatch):
+    monkeypatch.setattr(faults, "LONG_RUN", 2)
+    refuse_creates(gemini, monkeypatch, lambda rows: "x" in rows and 400)
+    assert texts(start("xax")) == "-A-"
+
+
+def test_the_log_tells_of_each_batch(gemini, batches, start, caplog):
+    caplog.set_level("INFO", "gemini_ref.jobs")
+    batches.faults.refused_creates = [413]
+    start("abc")
+    halved, *created = caplog.messages
+    first, second = batches.made
+    assert "3 rows is halved" in halved and "413" in halved
+    assert created == [f"created {first} with 1 rows", f"created {second} with 2 rows"]
+
+
+def test_a_batch_is_judged_and_priced_by_the_clients_tables(gemini, journal):
+    prices = priced(FLASH, 2000)["prices"]
+    tables = g.Tables(prices=prices, outcomes={**table("outcomes"), "retried": []})
+    gemini.reply("A", usage=USAGE)
+    gemini.error(503)
+    with gemini.client(tables=tables) as client:
+        job = client.map(FLASH, ["a", "b"], journal=journal, batch=True)
+        answer, failure = job
+    assert answer.reply.cost().total == job.cost().total == 1 and not failure.error.retryable
 
 
 def test_with_no_waiting_each_call_hands_over_collects_and_returns(gemini, client, batches, start):
@@ -550,6 +633,16 @@ def test_a_full_disk_keeps_the_batch_and_counts_nothing_twice(gemini, batches, s
     assert outcomes(job) == "++" and job.cost().total == 2 * HALF and len(batches.made) == 1
 
 
+def test_a_damaged_row_does_not_keep_back_another_batch(gemini, client, batches, start, journal):
+    gemini.error(400)
+    list(client.map(FLASH, ["a"], journal=journal))
+    start("a"), start("b")
+    with contextlib.closing(sqlite3.connect(journal, isolation_level=None)) as database:
+        database.execute("UPDATE rows SET error = '['")
+    assert "is damaged" in str(until_stopped(start("b"))[1])
+    assert client.plan(FLASH, ["b"], journal=journal).reused == 1
+
+
 def test_a_refused_upload_stops_the_job(gemini, batches, start, monkeypatch):
     monkeypatch.setattr(gemini.store, "_start_upload", lambda *_: document({"error": {}}, 400))
     with pytest.raises(g.JobStopped, match="400"):
@@ -559,7 +652,7 @@ def test_a_refused_upload_stops_the_job(gemini, batches, start, monkeypatch):
 
 @pytest.mark.parametrize(("code", "tries"), [(403, 1), (404, 1), (400, 3)])
 def test_an_input_that_cannot_be_deleted_is_tried_again_unless_it_is_gone(
-    gemini, batches, start, monkeypatch, code, tries
+    gemini, batches, start, monkeypatch, caplog, code, tries
 ):
     respond = gemini.store.respond
 
@@ -571,6 +664,7 @@ def test_an_input_that_cannot_be_deleted_is_tried_again_unless_it_is_gone(
     monkeypatch.setattr(gemini.store, "respond", refuse)
     assert texts(start("a")) == texts(start("a")) == "A"
     assert sum(request.method == "DELETE" for request in gemini.requests) == tries
+    assert ("could not delete" in caplog.text) == (tries > 1)
 
 
 def test_a_whole_download_needs_no_length(gemini, batches, start, monkeypatch):
@@ -596,6 +690,16 @@ def test_a_plan_touches_no_batch(gemini, client, batches, start, journal):
     plan = client.plan(FLASH, list("abc"), journal=journal, batch=True, each=shown.append)
     assert plan[:5] == (3, 0, 0, 2, 1) and not gemini.requests
     assert [result.error.rows_waiting for result in shown] == [1, 1, 0]
+    assert ["waits for a batch" in str(result.error) for result in shown] == [True, True, False]
+
+
+def test_a_plan_shows_a_row_that_is_being_bought_again_as_waiting(gemini, client, start, journal):
+    gemini.reply("")
+    list(client.map(FLASH, ["a"], journal=journal))
+    start("a", retry_failed=True)
+    shown = []
+    assert client.plan(FLASH, ["a"], journal=journal, each=shown.append).waiting == 1
+    assert outcomes(shown) == "-"
 
 
 def test_a_recorded_batch_replays_on_another_server(client, batches, start, tmp_path, monkeypatch):

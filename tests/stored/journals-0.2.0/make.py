@@ -104,8 +104,12 @@ def make(gemini, client, vertex):
 
     gemini.answer_with(answer)
     list(client.map(FLASH, ["a"], journal="batch.db", max_output_tokens=500))
-    for items, budget in [("abc", 500), ("de", 2048), ("fg", 1234), ("hi", 65_535), ("j", 1)]:
+    budgets = {"abc": 500, "de": 2048, "fg": 1234, "h": 65_535, "i": 65_536, "j": 1, "k": 32_000}
+    for items, budget in budgets.items():
         list(client.map(FLASH, list(items), journal="budgets.db", max_output_tokens=budget))
+    for budget in (300, 700):
+        gemini.raw(faults["cut"](gemini.requests[-1]))
+        list(client.map(FLASH, ["cut"], journal="budgets.db", max_output_tokens=budget))
     gemini.store.batches.faults.hold = True
     with client.map(FLASH, list("abcbd"), journal="batch.db", batch=True, max_output_tokens=500):
         [batch] = gemini.store.batches.made.values()
