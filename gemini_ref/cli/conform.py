@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list", action="store_true", help="list the cases")
     add("--compare", nargs="+", type=Path, metavar="REPORT", help="print JSON reports as one table")
     about = "pack gemini-ref into one file that needs only Python"
-    add("--build-pyz", type=Path, metavar="FILE", help=about)
+    add("--build-pyz", metavar="FILE", help=about)
 
 
 def run(args: argparse.Namespace) -> int:

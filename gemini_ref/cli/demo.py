@@ -78,7 +78,7 @@ def _ask(client: Client, prompt: str) -> None:
 def _long_answer(gemini: Simulator, client: Client) -> bool:
     """Return whether the text that was streamed is exactly the text that was scripted."""
     write("\n4. A 200,000-token answer takes several hops, and survives a dropped connection\n")
-    scripted = gemini.long_answer(200_000, drops=[100_000], prompt_tokens=1_000)
+    scripted = gemini.long_answer(200_000, drops=[100_000])
     pieces = []
     hop = 0
     model = next(row["id"] for row in BUNDLED["models"]["rows"] if row["hop_limit"])

@@ -87,6 +87,7 @@ def a_count(plain, with_system):
         (UNARY, document(chunk("Hi", "STOP")), ["a unary call"]),
         (":countTokens", a_count(5, 5), ["countTokens"]),
         (":countTokens", a_count(0, 5), ["countTokens"]),
+        (":countTokens", a_count(1, 2), []),
         ('"maxOutputTokens":5,', answer(), ["a budget"]),
         (r'stream.*"\$ref"', answer('{"kind": "bush"}'), ["the schema made"]),
         ("привет", answer('"Ã©"'), ["a body is read as UTF-8"]),

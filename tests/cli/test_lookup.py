@@ -84,7 +84,8 @@ def test_cost_by_itself_prices_a_typical_answer_on_each_model_that_has_a_price(r
 
 
 @pytest.mark.parametrize(
-    "arguments", [["alias"], ["--cached", 1], ["--at", "1/2/2027"], ["--location", "eu"]]
+    "arguments",
+    [["alias"], ["--cached", 1], ["--at", "1/2/2027"], ["--location", "eu"], ["--tier", "gold"]],
 )
 def test_cost_refuses(run, arguments):
     assert run("cost", *arguments)[:2] == (2, "")
@@ -258,7 +259,8 @@ def test_thinking_names_a_model_that_a_users_table_lacks(run, tmp_path):
 
 def test_cost_goes_by_the_limits_in_a_users_table(run, tmp_path):
     tables = own_table(tmp_path, "models", {"id": FLASH, "output_limit": 10})
-    assert "too large" in run("cost", FLASH, "--output", 11, *tables)[1]
+    alias = ["cost", "gemini-3.7-flash", "--output", 11, *tables]  # On Vertex it is its own model.
+    assert "too large" in run(*alias)[1] and "too large" not in run(*alias, "--vertex")[1]
 
 
 @pytest.mark.parametrize("command", ["thinking", "models", "cost"])

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from gemini_ref._kit.conformance import cases, known_failures, runner
 from gemini_ref._kit.conformance.results import Objection, Result, Run
+from gemini_ref.cli import main
 
 ADAPTER = [sys.executable, "-S", str(Path(__file__).with_name("scripted_adapter.py"))]
 ANSWER = {
@@ -162,7 +163,8 @@ def test_allow_waives_one_refusal_and_no_other_fault(grade, folder):
 
 @pytest.mark.parametrize("rule", ["REFUSE-999", "OUT-1", "12"])
 def test_allow_takes_only_a_refusal(conform, rule):
-    assert conform("--allow", rule, "--", "never-started")[0] == 2
+    status, output = conform("--allow", rule, "--", "never-started")
+    assert status == 2 and "--allow takes the id of a refusal" in output
 
 
 def test_a_known_failure_fails_the_run_when_its_cause_changes(grade, folder, tmp_path):
@@ -320,8 +322,72 @@ def test_no_report_replaces_another_file_of_the_run(conform, tmp_path):
     assert known.read_text() == "sse-lf\n"
 
 
+def test_the_known_failures_can_be_read_from_the_file_that_is_written(grade, folder, tmp_path):
+    write_case(folder, "a", WRONG)
+    known = tmp_path / "known.txt"
+    known.touch()
+    assert grade("--known-failures", known, "--write-known-failures", known)[0] == 0
+    assert "a: the client gets text wrong" in known.read_text()
+
+
+def test_a_failure_comes_with_the_command_that_repeats_it(conform, folder, monkeypatch):
+    def command(*arguments):
+        status, output = conform("--cases", "cases", *arguments, "--", *ADAPTER)
+        assert status == 1
+        return output.partition("  repeat    ")[2].partition(" --case a -- ")[0]
+
+    write_case(folder, "a", WRONG)
+    monkeypatch.chdir(folder.parent)
+    assert command() == "gemini-ref conform --cases cases"
+    monkeypatch.setattr(sys, "argv", ["kit.pyz", "conform"])
+    flags = "--model gemini-3.6-flash --timeout 30 --allow REFUSE-12 --allow REFUSE-39 --repeat 2"
+    python = Path(sys.executable).name
+    assert command(*flags.split()) == f"{python} kit.pyz conform --cases cases {flags}"
+
+
+def test_a_log_gets_a_line_for_each_crash_and_for_every_50_tries(folder, capsys):
+    write_case(folder, "crashes", "crash")
+    write_case(folder, "wrong", WRONG)
+    for number in range(50):
+        write_case(folder, f"declined-{number}", '{"unsupported":"model"}')
+    main(["conform", "--cases", str(folder), "--jobs", "1", "--", *ADAPTER])
+    crash, *others = capsys.readouterr().err.splitlines()
+    assert crash.startswith("crashes: ") and others == ["50/52 tries", "52/52 tries"]
+
+
+def test_a_terminal_gets_a_bar_that_is_gone_at_the_end(folder, capsys, monkeypatch):
+    write_case(folder, "a", "post")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    main(["conform", "--cases", str(folder), "--", *ADAPTER])
+    before, bar, after = capsys.readouterr().err.partition("100% 1/1 a")
+    assert bar and "\r" in after and "\n" not in before + after
+
+
+def test_the_choices_of_cases_add_up(conform, folder):
+    for name, kind in zip("abcde", [*cases.KINDS, "policy", "policy"], strict=True):
+        write_case(folder, name, "post", kind=kind)
+    choices = "--kind protocol --kind policy --skip d --skip e"
+    output = conform("--list", "--cases", folder, *choices.split())[1]
+    assert [line.split()[0] for line in output.splitlines()] == ["Case", "a", "c"]
+    status, output = conform("--list", "--kind", "protocl")
+    assert status == 2 and "robustness" in output
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
-def test_a_report_is_as_readable_as_any_new_file(conform, tmp_path):
+def test_what_is_written_is_as_readable_as_any_new_file(grade, conform, folder, tmp_path):
+    write_case(folder, "a", "post")
     (tmp_path / "usual").touch()
-    conform("--case", "outcome-max-tokens", "--json", tmp_path / "report")
-    assert (tmp_path / "report").stat().st_mode == (tmp_path / "usual").stat().st_mode
+    grade()
+    status, output = conform("--build-pyz", tmp_path / "kit.pyz")
+    assert status == 0 and f"Try: python3 {tmp_path / 'kit.pyz'} conform" in output
+    for name in ("report.json", "kit.pyz"):
+        assert (tmp_path / name).stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_report_that_is_lost_fails_the_run_and_costs_no_other(conform, folder, tmp_path):
+    write_case(folder, "a", "post")
+    (gone := tmp_path / "gone").mkdir()
+    program = f"import os, runpy; os.rmdir({str(gone)!r}); runpy.run_path({ADAPTER[-1]!r})"
+    reports = ["--json", gone / "report.json", "--junit", tmp_path / "report.xml"]
+    status, output = conform("--cases", folder, *reports, "--", *ADAPTER[:2], "-c", program)
+    assert status == 1 and "a report is not saved" in output and (tmp_path / "report.xml").exists()
