@@ -38,17 +38,17 @@ class Ledger(NamedTuple):
 
     def discarding(self, last: Snapshot, checkpoint: Snapshot | None) -> Ledger:
         """Note what a failed attempt reported after its checkpoint, if it had one (LONG-10)."""
-        if checkpoint is None:
-            lost = last.usage_metadata  # COST-9: with no counts, it is unknown and not zero.
-            if lost and "candidatesTokenCount" not in lost and response.answer_text(last.parts):
-                return self._replace(discarded=(*self.discarded, lost, {}))  # So is its output.
-        elif last.usage_metadata != checkpoint.usage_metadata:
-            lost = usage.excess(last.usage_metadata, checkpoint.usage_metadata)
-        elif last.part_count > checkpoint.part_count:
-            lost = {}  # More was written, and it was never counted.
-        else:
-            return self
-        return self._replace(discarded=(*self.discarded, lost))
+        counts, parts = last.usage_metadata, last.parts
+        if checkpoint is not None:
+            counts = usage.excess(counts, checkpoint.usage_metadata)
+            parts = parts[checkpoint.part_count :]
+            if not counts and not parts:
+                return self
+        # COST-9: an empty report is unknown, and not zero. Text that the counts omit gets one too.
+        lost = [counts]
+        if counts and not counts.get("candidatesTokenCount") and response.answer_text(parts):
+            lost.append({})
+        return self._replace(discarded=(*self.discarded, *lost))
 
     def showing(self, snapshot: Snapshot) -> Ledger:
         """Add a failed attempt's output to the answer, but not to the bill."""

@@ -265,9 +265,8 @@ class Turn:
         self._state = self._state._replace(checkpoint=checkpoint)
         attempt.delivered_uncommitted = False
         events = self._release(attempt)
-        if (
-            self._has_listener and attempt.assembler.stop != "stop"
-        ):  # A finished answer has no rest.
+        finished = attempt.assembler.stop == "stop"  # Then there is no rest to resume.
+        if self._has_listener and not finished:
             events.append(Checkpoint(token))
         return events
 

@@ -66,7 +66,9 @@ def generated(counts: Counts) -> int:
 
 
 def excess(later: Counts, earlier: Counts) -> dict[str, Any]:
-    """Return what one request reported beyond an earlier report of its own."""
+    """Return what one request reported beyond an earlier report of its own, if anything."""
+    if later == earlier:
+        return {}
     extra = {name: later[name] for name in ("serviceTier", "trafficType") if name in later}
     extra["promptTokenCount"] = max(_prompt(later) - _prompt(earlier), 0)
     for name in ("candidatesTokenCount", "thoughtsTokenCount", "toolUsePromptTokenCount"):

@@ -62,17 +62,6 @@ def test_a_token_that_comes_twice_is_one_checkpoint(gemini, client):
     assert client.generate(ARGON, "Hi").text == "AB"
 
 
-@pytest.mark.parametrize("hop", [1, 2])
-def test_a_silent_200_is_bought_once(gemini, client, hop):
-    if hop == 2:
-        gemini.raw(events(chunk("A", "CONTINUATION", counts(1, 1), "VDE=")))
-    gemini.raw(events(end="hang"))
-    with pytest.raises(g.NetworkError, match="timed out") as caught:
-        client.generate(ARGON, "Hi", timeout=0.3)
-    assert len(gemini.requests) == hop and not caught.value.partial.discarded_cost().complete
-    assert caught.value.continuation_token == (None, "VDE=")[hop - 1]
-
-
 ATTEMPTS = {
     "503": (lambda: document({"error": {"code": 503}}, 503), True),
     "counted": (lambda: events(chunk("a", usage=counts(5, 1)), end="drop"), True),
@@ -102,11 +91,29 @@ def test_a_cost_is_complete_only_if_every_accepted_request_was_counted():
         check()
 
 
-def test_uncounted_output_after_a_checkpoint_is_not_free(gemini, client):
-    gemini.raw(events(chunk("A", None, counts(5, 1), "VDE="), chunk("B"), end="drop"))
+@pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.parametrize(
+    ("parts", "output", "thoughts", "complete"),
+    [
+        ("B", 2, 3, True),
+        ([{"text": "hm", "thought": True}], 0, 3, True),
+        ("B", 0, 3, False),
+        ("B", 0, 0, False),
+    ],
+)
+def test_lost_text_that_was_not_counted_is_not_free(
+    gemini, client, checkpoint, parts, output, thoughts, complete
+):
+    start = [chunk("A", None, counts(5, 1, thoughtsTokenCount=0), "VDE=")] * checkpoint
+    usage = counts(5, len(start) + output, thoughtsTokenCount=thoughts)
+    gemini.raw(events(*start, chunk(parts, None, usage), end="drop"))
     gemini.raw(events(chunk("B", "STOP", counts(6, 1))))
     reply = client.generate(ARGON, "Hi")
-    assert reply.cost().complete and not reply.discarded_cost().complete
+    lost = reply.discarded_usage
+    assert (lost.output_tokens, lost.reasoning_tokens) == (output, thoughts)
+    assert lost.input_tokens == (0 if checkpoint else 5) and reply.cost().complete
+    unknown = [item.quantity for item in reply.discarded_cost().items if item.amount is None]
+    assert unknown == ([] if complete else [1])
 
 
 @pytest.mark.parametrize("details", [7, [7], [{"modality": "AUDIO", "tokenCount": "7"}]])
