@@ -45,6 +45,7 @@ def proxy_to(port, tls=None):
 
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
+            self.request.settimeout(60)
             with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 near = (
                     stack.enter_context(tls.wrap_socket(self.request, True))
@@ -58,12 +59,12 @@ def proxy_to(port, tls=None):
                 if base64.b64encode(b"me:p@ss word") not in head:
                     near.sendall(b"HTTP/1.1 407 %b\r\n\r\n" % b" ".join(head.split()))
                     return
-                far = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+                far = stack.enter_context(socket.create_connection(("127.0.0.1", port), 60))
                 near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
                 selector = stack.enter_context(selectors.DefaultSelector())
                 selector.register(near, selectors.EVENT_READ, far)
                 selector.register(far, selectors.EVENT_READ, near)
-                while data := (ready := selector.select()[0][0]).fileobj.recv(65_536):
+                while data := (ready := selector.select(60)[0][0]).fileobj.recv(65_536):
                     ready.data.sendall(data)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
@@ -188,13 +189,18 @@ PROXY, DIRECT = ("proxy.test", 80), None
         ),
     ],
 )
-def test_which_proxy_is_used(anywhere, monkeypatch, origin, settings, peer):
+def test_which_proxy_is_used(monkeypatch, origin, settings, peer):
+    def look_up(host, port, *args):
+        asked.append((host, port))
+        raise socket.gaierror("all that matters here is where the connection would go")
+
+    asked = []
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    # The simulator is no tunnel. All that matters here is where the connection went.
-    with g.Client(DUMMY_KEY, origin) as client, contextlib.suppress(g.NetworkError):
-        client.generate(FLASH, "Hi", max_retries=0, timeout=0.2)
-    assert anywhere.asked == [peer or (origin.partition("//")[2].strip("[]"), 80)]
+    with g.Client(DUMMY_KEY, origin) as client, pytest.raises(g.NetworkError):
+        client.generate(FLASH, "Hi", max_retries=0)
+    assert asked == [peer or (origin.partition("//")[2].strip("[]"), 80)]
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "ALL_PROXY"])

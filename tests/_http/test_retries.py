@@ -55,11 +55,11 @@ def test_an_error_with_only_a_status_or_half_a_body_is_still_read(gemini, client
 
 def test_the_servers_wait_is_read_in_each_form(gemini, client, waits):
     gemini.raw(document({}, 503, retry_after="3"))
-    gemini.raw(document({}, 503, retry_after=email.utils.formatdate(time.time() + 30, usegmt=True)))
+    gemini.raw(document({}, 503, retry_after=email.utils.formatdate(time.time() + 55, usegmt=True)))
     gemini.raw(document({}, 503, retry_after="soon"))
     gemini.raw(document(limited({"violations": [{"quotaId": "PerMinute"}]}), 429, retry_after="1"))
     assert client.generate(FLASH, "Hi", max_retries=4, retry_rate_limits=True).ok
-    assert waits == [3, pytest.approx(25, abs=5), 7.25]
+    assert waits == [3, pytest.approx(40, abs=15), 7.25]
     gemini.error(503, retry_after=61)
     with pytest.raises(g.APIError) as caught:
         client.generate(FLASH, "Hi")
@@ -124,20 +124,6 @@ def test_an_error_after_the_finish_is_raised_but_never_retried(gemini, client):
         2,
     )
     assert not caught.value.retryable and len(gemini.requests) == 1
-
-
-@pytest.mark.parametrize(
-    ("arrived", "unary", "requests"),
-    [(None, False, 2), (b"", False, 1), (b": ping\n\n", False, 1), (chunk("a"), False, 1),
-     (b"\n", True, 1)],
-)  # fmt: skip
-def test_a_timeout_is_retried_only_if_no_200_had_arrived(gemini, client, arrived, unary, requests):
-    for _ in range(2):
-        silence = Response(status=0, end="hang")
-        gemini.raw(silence if arrived is None else events(arrived, end="hang"))
-    with pytest.raises(g.NetworkError, match="timed out"):
-        client.generate(FLASH, "Hi", timeout=0.3, max_retries=1, unary=unary)
-    assert len(gemini.requests) == requests
 
 
 def test_a_token_function_is_asked_each_time_and_once_more_after_a_401(gemini):

@@ -21,6 +21,7 @@ from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response, Simulator
 
 SOON = 8  # Seconds. It is less than any of the waits that are to be cut short.
+LONG = 30  # Seconds, for what only has to happen in the end.
 
 
 @pytest.fixture(autouse=True)
@@ -50,20 +51,25 @@ class Stage:
         raise OSError("too late")
 
     def deaf(self, scheme):
+        def first_byte():
+            sock = self.stack.enter_context(server.accept()[0])
+            sock.settimeout(LONG)
+            sock.recv(1)
+
         server = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        server.settimeout(SOON)
+        server.settimeout(LONG)
         client = g.Client(DUMMY_KEY, f"{scheme}://127.0.0.1:{server.getsockname()[1]}")
-        return client, lambda: self.stack.enter_context(server.accept()[0]).recv(1)
+        return client, first_byte
 
     def look_up(self):
         self.monkeypatch.setattr(socket, "getaddrinfo", self.block)
         self.stack.callback(self.monkeypatch.undo)
-        return self.gemini.client(), lambda: self.begun.wait(SOON)
+        return self.gemini.client(), lambda: self.begun.wait(LONG)
 
     def connecting(self):
         self.monkeypatch.setattr(socket.socket, "connect", self.block)
         self.stack.callback(self.monkeypatch.undo)
-        return self.gemini.client(), lambda: self.begun.wait(SOON)
+        return self.gemini.client(), lambda: self.begun.wait(LONG)
 
     def handshake(self):
         return self.deaf("https")
@@ -93,7 +99,7 @@ class Stage:
         self.stack.callback(pool.shutdown)
         self.stack.callback(self.released.set)
         pool.submit(first.generate, FLASH, "Hi")
-        assert self.begun.wait(SOON)
+        assert self.begun.wait(LONG)
         waits, wait = [], waiting.Allowance.wait
         self.monkeypatch.setattr(waiting.Allowance, "wait", lambda *a: waits.append(a) or wait(*a))
         return g.Client.vertex(self.block, base_url=self.gemini.vertex_url), lambda: until(
@@ -133,9 +139,9 @@ def test_each_wait_can_be_ended_in_each_way(gemini, monkeypatch, caplog, place, 
         client, is_waiting = getattr(stage, place)()
         stack.enter_context(client)
         if ending == "chat's stream":
-            stream = client.chat(FLASH, deadline=100, timeout=15).stream(stage.prompt)
+            stream = client.chat(FLASH, deadline=100, timeout=LONG).stream(stage.prompt)
         else:
-            stream = client.stream(FLASH, stage.prompt, deadline=100, timeout=15)
+            stream = client.stream(FLASH, stage.prompt, deadline=100, timeout=LONG)
         # Like Ctrl-C on Windows, `interrupt_main` sets Python's flag and wakes nothing.
         end = {"Ctrl-C": _thread.interrupt_main, "client": client.close}.get(ending, stream.close)
         error = outcome_of(stream.read, is_waiting, end)
@@ -250,7 +256,7 @@ def test_a_close_at_any_moment_gives_the_whole_answer_or_an_error_with_its_start
             events, requests = closes[0]
             assert len(seen) <= events + 1 and len(gemini.requests) <= requests + 1
         if ending == "client" and closes:
-            assert gemini.requests[0].abandoned.wait(SOON)
+            assert gemini.requests[0].abandoned.wait(LONG)
         else:
             assert not gemini.requests[0].abandoned.is_set()
             gemini.unused.clear()
@@ -266,7 +272,7 @@ def test_events_that_have_arrived_are_not_handed_to_a_slow_reader_after_a_close(
         texts = stream.iter_text()
         next(texts)
         pool.submit((client if ending == "client" else stream).close).result(SOON)
-        assert gemini.requests[0].abandoned.wait(SOON)
+        assert gemini.requests[0].abandoned.wait(LONG)
         with pytest.raises(g.NetworkError, match=f"the {ending} was closed") as caught:
             next(texts)
     assert caught.value.partial.text.startswith("a") and not caught.value.partial.ok

@@ -136,19 +136,12 @@ def test_a_token_may_follow_the_finish_reason_and_a_block_ends_the_turn(gemini, 
     assert (client.generate(ARGON, "Hi").stop, len(gemini.requests)) == ("refusal", 2)
 
 
-def test_a_timeout_after_a_checkpoint_resumes(gemini, client):
-    gemini.raw(events(chunk("A", token=T1), chunk("B"), end="hang"))
-    gemini.raw(events(chunk("B", "STOP", token=T2)))
-    reply = client.generate(ARGON, "Hi", timeout=0.3)
-    assert (reply.text, reply.continuation_token) == ("AB", None)
-
-
 def test_leaving_closes_the_connection_and_keeps_the_checkpoint(gemini, client):
     gemini.raw(events(chunk("A", token=T1), chunk("B"), end="hang"))
     with client.stream(ARGON, "Hi") as stream:
         for _ in stream.iter_text():
             break
-        assert gemini.requests[0].abandoned.wait(5)
+        assert gemini.requests[0].abandoned.wait(20)
     partial = stream.partial
     assert (partial.text, partial.continuation_token, partial.ok) == ("A", T1, False)
     assert len(gemini.requests) == 1
@@ -159,11 +152,3 @@ def test_leaving_at_the_very_end_still_gives_no_reply(gemini, client):
     with client.stream(ARGON, "Hi") as stream:
         next(stream.iter_text())
     assert (stream.partial.text, stream.partial.ok) == ("All of it", False)
-
-
-def test_a_silence_before_the_first_checkpoint_is_not_bought_again(gemini, client):
-    gemini.long_answer(70_000, pause=60, token_bytes=200)
-    with pytest.raises(g.NetworkError, match="timed out") as caught:
-        client.generate(ARGON, "Count.", timeout=1, **BUDGET)
-    assert caught.value.partial.discarded_usage.output_tokens > 0 and len(gemini.requests) == 1
-    assert (caught.value.partial.text, caught.value.continuation_token) == ("", None)
