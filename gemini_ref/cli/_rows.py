@@ -142,7 +142,7 @@ def _named(header: Record, table: Table, names: Sequence[str]) -> Input:
         titles[key] = cell
     blank = {key: "" for key, title in titles.items() if title}  # For a row that ends early.
     rows = [
-        blank | {key: cell for key, cell in zip(titles, cells, strict=False) if cell}
-        for cells in table
+        blank | {key: cell for key, cell in zip(titles, row.cells, strict=False) if cell}
+        for row in table
     ]
     return Input(rows, titles, header.separator)

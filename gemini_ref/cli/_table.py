@@ -16,8 +16,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\0"  # For a table of one column, in which a comma is text. No input holds a NUL.
 _HEADER_WITHIN = 100  # Lines.
 _NEEDS_QUOTES = re.compile(r'[",;]|^\s|\s$|^$')  # Why a spreadsheet would quote a cell.
-
-Table = list[list[str]]  # The cells of each row.
+_UNDERLINE = re.compile(r"[-:+]{2,}")  # As Markdown and database shells draw one.
 
 
 class BadLine(InvalidRequest):
@@ -42,6 +41,9 @@ class Record(NamedTuple):
     def lacking(self, names: Sequence[str]) -> list[str]:
         spellings = set(map(folded, self.cells))
         return [name for name in names if folded(name) not in spellings]
+
+
+Table = list[Record]
 
 
 def first_records(text: str) -> list[Record]:
@@ -94,7 +96,22 @@ def read_table(text: str, names: Sequence[str], kind: str) -> tuple[Record, Tabl
     quotes = kind != "raw-tsv"
     if kind == "tsv" and header.separator == "\t" and '"' in text:
         quotes = _has_quoted_cells(text, header, names)
-    return header, _rows(text, header, names, quotes=quotes)
+    table = _rows(text, header, names, quotes=quotes)
+    _refuse_doubtful_rows(header, table, names)
+    return header, table
+
+
+def _refuse_doubtful_rows(header: Record, table: Table, names: Sequence[str]) -> None:
+    """FILE-4: refuse a line that fits the table, but could be part of a header."""
+    if table and _UNDERLINE.fullmatch("".join(table[0].cells)):
+        problem = "this could underline the header, as in Markdown, or be a row"
+        raise BadLine(table[0].line, f"{problem}; remove it, or move it down")
+    titles = set(map(str.lower, header.filled))
+    for row in table if len(header.cells) > 1 else ():
+        shared = titles.intersection(map(str.lower, row.cells))
+        if row.cells == header.cells or (len(shared) > 1 and not row.lacking(names)):
+            cure = "put the columns in one order, and remove it"
+            raise BadLine(row.line, f"it repeats the header, as in files that were joined; {cure}")
 
 
 def _has_quoted_cells(text: str, header: Record, names: Sequence[str]) -> bool:
@@ -102,7 +119,7 @@ def _has_quoted_cells(text: str, header: Record, names: Sequence[str]) -> bool:
     raw = _read_if_possible(text, header, names, quotes=False)
     quoted = _read_if_possible(text, header, names, quotes=True)
     for quoted_row, raw_row in zip(quoted, raw, strict=False):
-        for cell, raw_cell in zip(quoted_row, raw_row, strict=False):
+        for cell, raw_cell in zip(quoted_row.cells, raw_row.cells, strict=False):
             merges = "\t" in cell or "\n" in cell
             if merges or (cell != raw_cell and not _NEEDS_QUOTES.search(cell)):
                 raise BadLine(
@@ -121,7 +138,7 @@ def _read_if_possible(text: str, header: Record, names: Sequence[str], *, quotes
 
 
 def _rows(text: str, header: Record, names: Sequence[str], *, quotes: bool) -> Table:
-    """Return the cells of each row below `header`, or raise `BadLine` (FILE-4)."""
+    """Return the rows below `header`, or raise `BadLine` (FILE-4)."""
     top, *records = _records(text, header.start, header.line, header.separator, quotes)
     if top.cells != header.cells:
         raise BadLine(header.line, "its names are in quotes, so quotes are not text")
@@ -138,9 +155,7 @@ def _rows(text: str, header: Record, names: Sequence[str], *, quotes: bool) -> T
                 f"it has {len(cells)} cell(s), and the header has {width}; a cell that holds "
                 f"{separator!r} or a line break must be in double quotes",
             )
-        if width > 1 and cells == top.cells:
-            raise BadLine(line, "it repeats the header, as in files that were joined; remove it")
-    return [record.cells for record in records]
+    return records
 
 
 def _records(text: str, start: int, line: int, separator: str, quotes: bool) -> Iterator[Record]:

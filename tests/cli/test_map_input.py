@@ -68,6 +68,9 @@ def test_a_table_as_people_save_it_gives_the_same_result(ask, content, flags):
         ("a.csv", 'id,text\n1, "  if x:\n    go()\n" \n', ["  if x:\n    go()\n"]),
         ("a.csv", "Tickets, May\nid,text\n1,a\n", ["a"]),
         ("a.csv", "Tickets\nid,text\n1,text\n2,b\n", ["text", "b"]),
+        ("a.csv", "id,text\n1,---\n--,--\n", ["---", "--"]),
+        ("a.csv", "text\n-\ntext\n", ["-", "text"]),
+        ("a.csv", "text,a,b\nWhich is first?,a,b\n", ["Which is first?"]),
         ("a.csv", "\ttext\n0\ta\n", ["a"]),
         ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\t"open\n', ['"Hi" she said', '"open']),
         ("a.tsv", 'id\ttext\n1\t"a, b"\n2\t"c ""d"""\n', ["a, b", 'c "d"']),
@@ -148,6 +151,13 @@ def test_two_readings_are_refused_and_each_format_that_is_named_gives_one(
         ("a.csv", "Text\nid,text\n1,a\n", "line 1: the columns could be ['Text'] or, from line 2"),
         ("a.csv", "a,text,b;text\n1,2,3;4\n", "the columns could be"),
         ("a.csv", "id,text\n1,a\n\ufeffid,text\n2,b\n", "line 3: it repeats the header"),
+        ("a.csv", "id,text\n1,a\nText,ID\nb,2\n", "line 3: it repeats the header"),
+        ("a.csv", "id,text,note\n1,a,x\ntext,id\nb,2\n", "line 3: it repeats the header"),
+        ("a.csv", ",text\n0,a\n,text\n0,b\n", "line 3: it repeats the header"),
+        ("a.csv", "Text\nid,text\n1,a\nid,text\n2,b\n", "line 1: the columns could be"),
+        ("a.csv", "| id | text |\n|:-:|---|\n| 1 | a |\n", "line 2: this could underline"),
+        ("a.csv", " text | id\n------+----\n a    |  1\n", "line 2: this could underline"),
+        ("a.csv", "text\n--\na\n", "line 2: this could underline"),
         ("a.csv", "id,text\n1,a\n2,é\n".encode("cp1252"), "--encoding cp1252"),
         ("a.csv", "id,text\n".encode("utf-16-le"), "--encoding utf-16"),
         ("a.xlsx", b"PK\x03\x04...", "save the sheet as CSV"),
@@ -203,12 +213,13 @@ TOLD_BY = st.sampled_from(["extension", "flag", "nothing"])
 
 @st.composite
 def tables(draw, cell):
-    """Return a header, the names that a template uses, and rows that are not the header again."""
+    """Return a header, the names that a template uses, and rows that are not a header again."""
     header = draw(st.permutations(["text", "id", "note"][: draw(st.integers(1, 3))]))
     names = ["text", "id"] if "id" in header and draw(st.booleans()) else ["text"]
     row = st.lists(cell, min_size=len(header), max_size=len(header))
     rows = draw(st.lists(row, max_size=4))
-    return header, names, [cells for cells in rows if any(cells) and cells != header]
+    rows = [cells for cells in rows if any(cells) and not {"text", "id"} <= set(cells)]
+    return header, names, rows
 
 
 @given(tables(cells()), st.sampled_from(",;\t|"), st.booleans(), st.booleans(), TOLD_BY)
