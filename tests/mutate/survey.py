@@ -34,6 +34,8 @@ def begin(notes):
     settings.write_text(SETTINGS.format(notes=notes))
     measured = {"COVERAGE_PROCESS_START": str(settings), "PYTEST_CURRENT_TEST": IMPORT}
     subprocess.run([sys.executable, "-c", IMPORT_ALL], env=os.environ | measured, check=True)
+    if not list(notes.glob("coverage.*")):
+        sys.exit("coverage does not start in a subprocess; install coverage 7.13 or later")
 
 
 class Measuring:
