@@ -117,6 +117,11 @@ def test_the_jobs_cost_has_both_the_try_with_a_token_and_that_without(hops, jour
     assert [result.cost.total for result in job] == [job.cost().total] == [5 * ROW_COST]
 
 
+def test_a_row_that_fails_shows_the_hops_that_are_paid_for(hops):
+    hops.fault = lambda hop: hop == 2 and refusal(503)
+    assert [hops.run(max_retries=0)[0].reply.text for _ in range(2)] == ["01", "01"]
+
+
 def test_a_hop_over_the_size_limit_starts_nothing_anew(hops):
     hops.fault = lambda hop: hop == 1 and refusal(503)
     hops.run()

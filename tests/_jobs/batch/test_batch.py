@@ -308,6 +308,26 @@ def test_a_batch_may_be_exactly_as_large_as_its_limit(
     assert sent(batches) == made
 
 
+def test_at_most_100_batches_are_unfinished_at_once(batches, start, journal, monkeypatch):
+    monkeypatch.setattr(sender, "MAX_TOKENS", 1)
+    start("").cancel()
+    with contextlib.closing(sqlite3.connect(journal)) as database, database:
+        earlier = "INSERT INTO batches VALUES (?, '', '', '', 0, 'batches/a', 0)"
+        database.executemany(earlier, [[str(label)] for label in range(99)])
+    with start("ab"):
+        assert sent(batches) == ["a"]
+
+
+def test_what_search_retrieves_is_free_in_a_batch_too(gemini, batches, start):
+    """COST-6: what another hosted tool retrieves is billed as input."""
+    retrieved = {**USAGE, "toolUsePromptTokenCount": 1000}
+    gemini.answer_with(lambda request: document(chunk("A", "STOP", retrieved)))
+    [free] = start("a", tools=[g.tools.google_search()])
+    [billed] = start("a", tools=[g.tools.url_context()])
+    assert free.cost.total == HALF
+    assert billed.cost.total == HALF + g.cost(FLASH, {"promptTokenCount": 1000}).total / 2
+
+
 def test_rows_that_wait_for_room_are_left_for_the_next_run(batches, start, monkeypatch):
     monkeypatch.setattr(sender, "MAX_TOKENS", 30)
     batches.faults.max_open = 1
