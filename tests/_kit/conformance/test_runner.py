@@ -66,14 +66,9 @@ def test_a_failure_is_explained_and_can_be_repeated(conform, tmp_path):
         "| sums-usage | 1 of 2 |" in table and "| usage-cumulative | USAGE-1 | **fail** |" in table
     )
     assert conform("--compare", tmp_path / "r.json") == (0, table)
-    assert (
-        conform(
-            "--compare",
-            tmp_path / "r.json",
-            Path(__file__).parents[3] / "spec" / "case.schema.json",
-        )[0]
-        == 2
-    )
+    (tmp_path / "other.json").write_text("[]")
+    status, output = conform("--compare", tmp_path / "r.json", tmp_path / "other.json")
+    assert status == 2 and "other.json is not a report" in output
 
 
 def test_known_failures_are_strict(conform, tmp_path):

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 import types
 
 import pytest
@@ -173,6 +174,29 @@ def test_serve_logs_each_request_without_its_key(serve):
             "GET /v1/nothing 404 There is no method at GET /v1/nothing.",
         ],
     )
+
+
+def test_two_servers_each_find_a_free_port(serve):
+    def script(send):
+        assert serve(lambda send: iter([]))[0] == 130
+        yield
+
+    assert serve(script)[0] == 130
+
+
+def test_serve_keeps_no_request_in_memory(serve):
+    def script(send):
+        send({})  # The first request loads tables.
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                assert send({"contents": [user("a" * 200_000)]}) == 200
+            assert tracemalloc.get_traced_memory()[0] < 2_000_000
+        finally:
+            tracemalloc.stop()
+        yield
+
+    assert serve(script)[0] == 130
 
 
 def test_serve_saves_findings_at_once_and_mere_counts_a_moment_later(serve, tmp_path):
