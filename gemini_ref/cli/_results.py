@@ -65,7 +65,7 @@ class JsonLines:
             shown.setdefault(name, value)
         if write_json([result.item, answer]) == json.dumps([result.item, answer]):
             return terminal.json_text(shown, indent=None)  # No digits to keep, which is slow.
-        return write_json(shown, lambda plain: terminal.json_text(plain, indent=None)[:-1]) + "\n"
+        return write_json(shown, lambda plain: terminal.json_text(plain)[:-1]) + "\n"
 
 
 class Csv:

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 _NAME = r'\{(?P<name>(?=[^{}"\n]*\w)[^{}"\n]*)\}'
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.cache
 def folded(name: str) -> str:
     """Return the form in which names are compared: "Ticket ID" is the same as "ticket_id"."""
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())

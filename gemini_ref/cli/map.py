@@ -94,7 +94,7 @@ class _Notices(logging.Handler):
     """Shows what a job has to say while it runs, with the flag that it is about."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        about = record.args[0] if isinstance(record.args, tuple) and record.args else None
+        about = next(iter(record.args or ()), None)
         text = failures.message(about) if isinstance(about, GeminiError) else record.getMessage()
         terminal.inform(text)
 

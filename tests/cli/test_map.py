@@ -9,10 +9,12 @@ import sys
 import threading
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from support import ROOT
+from support import FLASH, ROOT, counts, until
 
+from gemini_ref.cli import _attachments, _meter
 from gemini_ref.testing import Response
 
 CLEAN = "id,text\n1,a\n2,b\n"
@@ -46,7 +48,10 @@ def test_it_prints_an_object_for_each_row_and_the_same_command_resumes(gemini, r
     assert (unfit["ok"], unfit["json"], unfit["error"]["type"]) == (False, None, "SchemaError")
     assert (busy["text"], busy["error"]["code"]) == (None, 503)
     answers["c"] = "{}"
-    again = objects(run(*command)[1])
+    _, output, errors = run(*command)
+    again = objects(output)
+    summary = r"rows: 3, failed: 1, reused: 2; cost: \$[0-9.]+, for all of .rows.csv.gemini-map.db"
+    assert re.match(f"gemini-ref: {summary}\n", errors)
     assert again[:2] == [first | {"reused": True}, unfit | {"reused": True}]
     assert again[2]["ok"] and len(gemini.requests) == 4
 
@@ -60,7 +65,8 @@ def test_it_prints_an_object_for_each_row_and_the_same_command_resumes(gemini, r
 )
 def test_dry_run_shows_the_first_prompt_and_the_count(gemini, run, template, prompt):
     status, output, _ = run("map", template, saved("text\nx\ny\n"), "--dry-run")
-    assert status == 0 and f"\n{prompt}\n" in output and "2 rows" in output
+    assert status == 0 and output.startswith(f"The first prompt:\n{prompt}\n\n2 rows: ")
+    assert output.endswith("Nothing was sent.\n")
     assert not gemini.requests and not list(Path().glob(".*"))
 
 
@@ -76,6 +82,8 @@ def test_dry_run_shows_the_first_prompt_and_the_count(gemini, run, template, pro
         ["{text}", "rows.csv", "--no-wait"],
         ["{text}", "rows.csv", "--limit", "0"],
         ["{text}", "rows.csv", "-o", "model", "gemini-3.6-flash"],
+        ["{text}", "rows.csv", "-o", "concurrency", "2"],
+        ["{text}", "rows.csv", "--batch", "--no-journal", "--output", "out.csv"],
         ["{text}", "rows.csv", "--output", "./rows.csv"],
         ["{text}", "rows.csv", "--output", "j.db", "--journal", "j.db"],
         ["{text}", "rows.csv", "--output", "missing/out.csv"],
@@ -123,6 +131,24 @@ def test_a_file_is_one_row_however_it_is_spelt(gemini, run):
         "Sum up",
         f"Sum up {path}",
     ]
+
+
+def test_each_can_be_repeated_and_takes_a_uri_as_it_is(run):
+    uris = ["gs://bucket/a/b.pdf", "gs://bucket/a//b.pdf"]
+    output = run("map", "Sum up {file}", "--each", uris[0], "--each", uris[1], uris[0])[1]
+    assert [row["input"]["file"] for row in objects(output)] == uris
+
+
+def test_a_dry_run_names_the_first_file_and_uploads_none(gemini, run):
+    saved(b"%PDF-1".ljust(_attachments._UPLOAD_ABOVE + 1), "a.pdf")
+    status, output, _ = run("map", "Sum up", "--each", "a.pdf", "--dry-run")
+    assert status == 0 and output.startswith("The first prompt:\n[a.pdf]\nSum up\n\n1 row: ")
+    assert not gemini.requests
+
+
+def test_a_file_with_a_long_name_keeps_the_journal_that_earlier_releases_gave_it(run):
+    assert run("map", "{text}", saved("a", "x" * 60 + ".txt"))[0] == 0
+    assert [path.name for path in Path().glob(".*")] == [f".{'x' * 50}.gemini-map.db"]
 
 
 def test_each_reads_text_in_the_encoding_that_is_named(gemini, run):
@@ -204,9 +230,12 @@ def test_following_the_advice_buys_only_the_failed_row(gemini, run, fault, advic
         ([], ["--retry-failed"]),
         (["--max-tokens", "65536"], ["--retry-failed"]),
         (["-m", "gemini-4-argon"], ["--max-tokens", "100000"]),
+        (["--tables", ".", "--max-tokens", "50"], ["--retry-failed"]),
     ],
 )
 def test_a_higher_budget_is_advised_only_if_the_model_has_one(gemini, run, flags, advice):
+    rows = [{"id": FLASH, "output_limit": 50}]
+    saved(json.dumps({"format": 1, "extends": "bundled", "rows": rows}), "models.json")
     gemini.reply("cu", finish_reason="MAX_TOKENS")
     command = ["map", "{text}", saved("text\na\n"), *flags]
     _, output, errors = run(*command)
@@ -269,17 +298,57 @@ def test_a_pipe_gets_the_exact_rows_and_only_the_journal_is_left(run):
     assert sorted(os.listdir()) == [".rows.csv.gemini-map.db", "rows.csv"]
 
 
-def test_a_terminal_shows_a_bar_with_the_cost_and_the_time_left(run, monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
+    """Make standard error a terminal, and return the bar's clock, which stands still."""
+    clock = SimpleNamespace(now=1000, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_meter, "time", clock)
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda self: self is sys.stderr)
-    errors = run("map", "{text}", stdin=b"a\n")[2]
-    assert "[####################] 1/1, $0.0000, 0:00:00 left" in errors
+    monkeypatch.setenv("COLUMNS", "100")
+    return clock
+
+
+def test_the_bar_shows_the_cost_and_the_time_left_at_the_pace_of_bought_rows(gemini, run, clock):
+    def answer(request):
+        if request.prompt == "d":
+            until(lambda: "3/4" in sys.stderr.getvalue())
+        clock.now += 60
+        reason = "RECITATION" if request.prompt == "b" else "STOP"
+        return gemini.reply("Hi", finish_reason=reason, usage=counts(1_000_000, 0))
+
+    gemini.answer_with(answer)
+    command = ["map", "{text}", "-m", "gemini-3.5-flash-lite", "--concurrency", "1"]
+    assert "[####################] 1/1, $0.3000, 0:00:00 left" in run(*command, stdin=b"a")[2]
+    errors = run(*command, stdin=b"a\nb\nc\nd")[2]
+    assert "[###############     ] 3/4, 1 failed, $0.9000, 0:01:00 left" in errors
+    assert "Batch" not in errors
+
+
+def test_the_bar_of_a_batch_shows_how_long_it_has_waited(gemini, run, clock):
+    def answer(request):
+        clock.now += 90
+        return gemini.reply("Hi", usage=counts(1_000_000, 0))
+
+    gemini.answer_with(answer)
+    errors = run("map", "{text}", "-m", "gemini-3.5-flash-lite", "--batch", stdin=b"a\nb")[2]
+    assert "it is safe to stop" in errors and "[                    ] 0/2" in errors
+    assert "[####################] 2/2, $0.3000, waited 0:03:00" in errors
+
+
+def test_no_rows_have_no_bar(run, clock):
+    assert run("map", "{text}", "--no-journal") == (
+        0,
+        "",
+        "rows: 0, failed: 0, reused: 0; cost: $0\n",
+    )
 
 
 def test_batch_and_cancel(gemini, client, run):
     command = ["map", "{text}", saved("text\na\nb\n"), "--batch", "--journal", "job.db"]
     with client.map("gemini-3.8-flash", ["a", "b"], journal="job.db", batch=True):
         pass
-    assert run(*command, "--cancel")[:2] == (0, "")
+    told = "unfinished batches of job.db that were told to stop: 1\n"
+    assert run(*command, "--cancel") == (0, "", told)
     status, output, _ = run(*command)
     assert status == 0 and [row["text"] for row in objects(output)] == ["a", "b"]
     assert [b.state for b in gemini.store.batches.made.values()] == ["CANCELLED", "SUCCEEDED"]
@@ -290,7 +359,7 @@ def test_a_cancel_that_is_refused_keeps_the_batch_until_it_is_given_up(gemini, r
     batches.faults.hold = True
     command = ["map", "{text}", saved(CLEAN), "--batch"]
     status, _, errors = run(*command, "--no-wait")
-    assert status == 75 and "yet to answer 2 " in errors
+    assert status == 75 and "yet to answer 2 " in errors and "waiting for" not in errors
     for flag in "--cancel", "--give-up":
         assert run(*command, flag, "--dry-run")[0] == 2
     [batch] = batches.made.values()

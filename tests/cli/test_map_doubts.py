@@ -19,9 +19,9 @@ def prompts(gemini):
     ("name", "content", "said"),
     [
         ("a.json", '{"id": {"0": 1, "1": 2}, "text": {"0": "a", "1": "b"}}', 'orient="records"'),
-        ("a.json", '{"text": ["a", "b"]}', "columns of a table"),
+        ("a.json", '{"text": ["a", "b"]}', "line 1: this could be one record or the columns"),
         ("a.csv", "id,channel,body\n1,text,a\n2,mail,b\n", "a row below"),
-        ("a.csv", "id,channel\n1,mail\n2,text\n3,mail\n", "a row below"),
+        ("a.csv", "id,channel\n1,mail\n2,text\n3,mail\n", "a row below ['id', 'channel']"),
     ],
 )
 def test_input_with_two_readings_is_refused(gemini, run, name, content, said):

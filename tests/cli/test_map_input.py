@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemini_ref import InvalidRequest
-from gemini_ref.cli import _rows
+from gemini_ref.cli import _rows, main
 
 TEMPLATE = "Classify {id}: {text}"
 CLEAN = 'id,text,due_date\n1,"Café, {id}\nand ""more""",May\n2,b;c,\n'
@@ -71,6 +72,11 @@ def test_a_table_as_people_save_it_gives_the_same_result(ask, content, flags):
         ("a.csv", "id,text\n1,---\n--,--\n", ["---", "--"]),
         ("a.csv", "text\n-\ntext\n", ["-", "text"]),
         ("a.csv", "text,a,b\nWhich is first?,a,b\n", ["Which is first?"]),
+        ("a.csv", "text\na\tb\n", ["a\tb"]),
+        ("a.csv", "id;text;note, text\n1;a;b\n", ["a"]),
+        ("a.tsv", '"id"\t"text"\n"1"\t"a"\n', ["a"]),
+        ("a.json", '{"Text": "a", "text": "b"}', ["b"]),
+        ("a.txt", "one\ntext\n", ["one", "text"]),
         ("a.csv", "\ttext\n0\ta\n", ["a"]),
         ("a.tsv", 'id\ttext\n1\t"Hi" she said\n2\t"open\n', ['"Hi" she said', '"open']),
         ("a.tsv", 'id\ttext\n1\t"a, b"\n2\t"c ""d"""\n', ["a, b", 'c "d"']),
@@ -111,6 +117,7 @@ def test_a_field_of_a_field(ask):
         ("-", "Title\ntext\na\n", [["a"], ["Title", "text", "a"]]),
         ("-", '{"text": "a"}\n', [["a"], ['{"text": "a"}']]),
         ("-", '[\n{"text": "a"}]', [["a"], ["[", '{"text": "a"}]']]),
+        ("a.txt", "text\na\n", [["a"], ["text", "a"]]),
         ("a.txt", "Hello\nid\ttext\n1\ta\n", [["a"], ["Hello", "id\ttext", "1\ta"]]),
         ("a.txt", "Call, text, us\nA, b, c\n", [["b"], ["Call, text, us", "A, b, c"]]),
         (
@@ -147,6 +154,13 @@ def test_two_readings_are_refused_and_each_format_that_is_named_gives_one(
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quote is not closed"),
         ("a.csv", '"text\n', "line 1: there is no column 'text', only '\"text'"),
         ("a.csv", "id,type,body\n1,text,a\n2,text,b\n3,image,c\n", "check the template's names"),
+        ("a.csv", "id,type\n1,text\n2,text\n3,mail\n", "line 2: the columns could be"),
+        ("a.csv", 'Text\nid,text\n1,"a, b"\n2,c\n', "line 1: the columns could be"),
+        ("a.tsv", '\nid\ttext\tnote\n1\t"a,\tb"\n', "line 3: the quote in '\"a,' could open"),
+        ("a.tsv", 'text\n"a,\nb"\n', "line 2: the quote in '\"a,' could open"),
+        ("-", '{"text": "a"}', "line 1: this could be JSON"),
+        ("-", "id\ttext\n", "line 1: this could be a header or a line of text; add --format tsv "),
+        ("-", "id;text\n", "add --format csv "),
         ("a.csv", "text,Text\na,b\n", "two columns"),
         ("a.csv", "Text\nid,text\n1,a\n", "line 1: the columns could be ['Text'] or, from line 2"),
         ("a.csv", "a,text,b;text\n1,2,3;4\n", "the columns could be"),
@@ -163,6 +177,7 @@ def test_two_readings_are_refused_and_each_format_that_is_named_gives_one(
         ("a.xlsx", b"PK\x03\x04...", "save the sheet as CSV"),
         ("a.jsonl", '{"text": "a"}\n{"text": }\n', "line 2: this is not JSON"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: record 2 cannot be used: no field"),
+        ("a.jsonl", '\n{"body": "b"}\n', "line 2: record 1 cannot be used"),
         ("a.jsonl", '{"text": "a", "text": "b"}', "'text' is given twice"),
         ("a.json", '[{"text": "a"}, "b"]', "record 2 cannot be used: it is not an object"),
         pytest.param("a.json", "[" * 200_000, "record 1 cannot be used", id="deep"),
@@ -175,7 +190,31 @@ def test_a_fault_is_reported_before_anything_is_bought(gemini, ask, name, conten
 
 def test_an_input_past_the_limit_is_refused(ask, monkeypatch):
     monkeypatch.setattr(_rows, "_MAX_MEGABYTES", 1)
-    assert "over 1 MB; split it" in ask("{text}", "-", "a\n" * 500_001)[2]
+    assert "over 1 MB; split it" in ask("{text}", "-", "\n" * 1_000_000 + "a")[2]
+    assert ask("{text}", "-", "a" + " " * 999_999, "--format", "lines")[0] == 0
+
+
+@pytest.mark.parametrize("line", [1, 2, 100, 101])
+def test_a_header_is_among_the_first_100_lines_and_titles_are_reported(ask, line):
+    status, rows, errors = ask("{text}", "a.csv", "Title\n" * (line - 1) + "id,text\n1,a\n")
+    assert (status, len(rows)) == ((0, 1) if line <= 100 else (2, 0))
+    assert re.findall(r"header is line (\d+)", errors) == ([str(line)] if 1 < line <= 100 else [])
+
+
+def test_a_column_with_no_name_or_a_repeated_one_is_kept(ask):
+    [row] = ask("{text}", "a.csv", "text,,Note,note\na,b,c,d\n")[1]
+    assert row["input"] == {"text": "a", "column_2": "b", "note": "c", "note_4": "d"}
+
+
+def test_rows_are_not_awaited_from_a_keyboard(gemini, tmp_path, monkeypatch, capsys):
+    keyboard = io.TextIOWrapper(io.BytesIO(b"typed"))
+    keyboard.isatty = lambda: True
+    monkeypatch.setattr(sys, "stdin", keyboard)
+    (tmp_path / "a.txt").write_text("a")
+    assert main(["map", "{text}", "--no-journal"]) == 2
+    assert "name a file, pipe one in" in capsys.readouterr().err
+    assert main(["map", "{text}", "--no-journal", str(tmp_path / "a.txt")]) == 0
+    assert [request.prompt for request in gemini.requests] == ["a"]
 
 
 # Generated input. The pieces are those that a reader could take for structure.

@@ -79,6 +79,13 @@ def test_no_row_stops_the_others(gemini, run, flags):
         assert all(line.startswith(f'{{"index": {n}, ') for n, line in enumerate(lines[:-1]))
 
 
+def test_a_row_that_cannot_be_shown_has_its_text_in_its_error(gemini, run):
+    gemini.reply("Paid for", parts=[{"inlineData": {"mimeType": "image/png", "data": "?"}}])
+    status, output, _ = run("map", "{text}", stdin=b"a")
+    [row] = objects(output)
+    assert (status, row["ok"]) == (1, False) and row["error"]["message"].endswith("was: Paid for")
+
+
 def test_redirected_on_windows_the_rows_are_ascii(run, monkeypatch):
     from gemini_ref.cli import _terminal
 
@@ -103,6 +110,16 @@ def test_a_csv_has_the_inputs_columns_then_the_answer(gemini, run):
     assert good[:-1] == ["1", "a", "x", "9", "7", "0.50", '["é"]', "", "true", ""]
     assert unfit[:-2] == ["2", "b", *[""] * 6, "false"] and unfit[-2].endswith("was: no JSON")
     assert Decimal(good[-1]) > 0 and "E" not in good[-1]
+
+
+def test_a_text_follows_its_error_only_if_no_column_shows_it(run):
+    def errors(*flags):
+        run("map", "{n}", "--output", "out.csv", *flags, stdin=b"id,n\n1,5\n2,\n")
+        return [row[-2] for row in table()[1:]]
+
+    unsent = "nothing was sent, since 'n' is empty in this row"
+    assert errors() == ["", unsent]
+    assert errors("--schema", SCHEMA) == ["it has no fields. The answer was: 5", unsent]
 
 
 def test_fields_that_the_schema_does_not_list_are_not_lost(run):
@@ -140,6 +157,8 @@ def test_a_cell_that_excel_would_spill_is_cut_and_says_so(gemini, run):
     assert objects(run("map", "{text}", stdin=b"a")[1])[0]["text"] == "😀" * 20_000
     run("map", "{text}", "--output", "out.csv", stdin=b"b" * 32_767)
     assert table()[1][1] == "b" * 32_767
+    run("map", "{text}", "--output", "out.csv", stdin=b"b" * 32_768)
+    assert len(table()[1][1]) == 32_767 and "cut to fit" in table()[1][1]
 
 
 def test_a_stopped_job_writes_every_row_with_every_answer_that_it_has(gemini, run):
@@ -184,6 +203,12 @@ def test_the_old_file_stays_until_the_new_one_is_whole(gemini, run):
     assert run(*command, "-o", "max_retries", "-1", stdin=b"a")[0] == 2
     assert run(*command, stdin=b"a\nb")[0] == 0
     assert [row[1] for row in table()[1:]] == ["old", "old"] and os.listdir() == ["out.csv"]
+
+
+def test_a_new_output_has_the_permissions_of_any_new_file(run):
+    Path("plain").touch()
+    run("map", "{text}", "--output", "out.csv", stdin=b"a")
+    assert os.stat("out.csv").st_mode == os.stat("plain").st_mode
 
 
 def test_the_output_does_not_replace_a_file_that_the_shell_opened_as_input(run):
