@@ -1,11 +1,13 @@
 """What `gemini-ref map` writes: its JSON rows, and the file of --output."""
 
 import csv
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from decimal import Decimal
 from pathlib import Path
@@ -194,6 +196,20 @@ def test_ctrl_c_writes_the_rows_that_finished_behind_a_slow_one(gemini, run, fla
     rows = objects(Path("out.jsonl").read_text())
     assert status == 130 and [row["ok"] for row in rows] == [False, True, False]
     assert not any(row["reused"] for row in rows)
+
+
+def test_ctrl_c_while_a_row_is_written_leaves_it_whole_and_once(run, monkeypatch):
+    class Interrupted(io.BytesIO):
+        def write(self, line):
+            if b'"b"' in line and not interrupts:
+                interrupts.append(super().write(line[:20]))
+                raise KeyboardInterrupt
+            return super().write(line)
+
+    interrupts = []
+    monkeypatch.setattr(tempfile, "TemporaryFile", Interrupted)
+    assert run("map", "{text}", "--output", "out.jsonl", stdin=b"a\nb")[0] == 130
+    assert [row["text"] for row in objects(Path("out.jsonl").read_text())] == ["a", "b"]
 
 
 def test_the_old_file_stays_until_the_new_one_is_whole(gemini, run):
