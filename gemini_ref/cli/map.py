@@ -139,7 +139,6 @@ class _Command:
             if journal is None and not args.batch:  # If the job stops, the output is made from it.
                 journal = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "job.db")
         self._client = stack.enter_context(inputs.client(args, sends=not args.dry_run))
-        inputs.check(args, self._client, options)
         given = {name: value for name in _KEYWORDS if (value := getattr(args, name)) is not None}
         # The arguments of `Client.map` and `Client.plan`, but for the rows.
         self._job = {**options, **given, "model": args.model, "journal": journal}

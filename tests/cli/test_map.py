@@ -83,6 +83,7 @@ def test_dry_run_shows_the_first_prompt_and_the_count(gemini, run, template, pro
         ["{text}", "rows.csv", "--limit", "0"],
         ["{text}", "rows.csv", "-o", "model", "gemini-3.6-flash"],
         ["{text}", "rows.csv", "-o", "concurrency", "2"],
+        ["{text}", "rows.csv", "-o", "temperature", "1", "--output", "out.csv"],
         ["{text}", "rows.csv", "--batch", "--no-journal", "--output", "out.csv"],
         ["{text}", "rows.csv", "--output", "./rows.csv"],
         ["{text}", "rows.csv", "--output", "j.db", "--journal", "j.db"],
