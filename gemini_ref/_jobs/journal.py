@@ -255,8 +255,7 @@ class Journal:
                 yield
                 self._change("COMMIT")
             except BaseException:
-                if self._db.in_transaction:  # Else SQLite has rolled it back, or it was committed.
-                    self._db.rollback()
+                self._db.rollback()  # It does nothing if SQLite has done so already.
                 self._costs = before
                 raise
 

@@ -58,9 +58,8 @@ def _as_it_stands(rows: Rows, row: Row) -> JobResult[Any]:
     """Return the result of a row that a run would buy, or wait for."""
     saved = row.earlier or Saved()
     if row.earlier is None or row.waits:
-        error = JobStopped(
-            "the row waits for a batch" if row.waits else "the row has no answer yet"
-        )
+        problem = "the row waits for a batch" if row.waits else "the row has no answer yet"
+        error = JobStopped(problem)
         error.rows_waiting = int(row.waits)
         saved = saved._replace(answered=False, error=error)
     return rows.judge(row, saved, reused=saved.answered)

@@ -52,8 +52,8 @@ def test_failed_attempts_count_against_the_cap(gemini, client, journal):
 
 def test_what_has_no_price_is_never_free(gemini, client):
     gemini.answer_with(lambda request: events(chunk("An answer with no counts.", "STOP")))
-    job = client.map("my-alias", ["a"])
-    assert all(result.ok for result in job) and not job.cost().complete
+    job = client.map("my-alias", ["a", "b"], concurrency=1)
+    assert outcomes(job) == "++" and not job.cost().complete
     results, stopped = until_stopped(client.map(FLASH, prompts(9), max_cost=1, concurrency=1))
     assert len(results) == 1 and "cannot be kept" in str(stopped) and stopped.option == "max_cost"
 

@@ -66,7 +66,7 @@ def test_closing_the_client_or_ctrl_c_ends_every_wait(gemini, client, journal, w
     elif not options:
         gemini.error(429 if wait == "a pause" else 503, retry_after=50)
     job = client.map(FLASH, ["a", "b"], journal=journal, concurrency=1, **options)
-    sent, ended = len(gemini.requests), []
+    sent, ended, results = len(gemini.requests), [], []
 
     def end():
         until(lambda: len(gemini.requests) > sent)
@@ -76,8 +76,9 @@ def test_closing_the_client_or_ctrl_c_ends_every_wait(gemini, client, journal, w
     thread = threading.Thread(target=end)
     with pytest.raises(g.JobStopped if how == "close" else KeyboardInterrupt) as caught:
         thread.start()
-        list(job)
+        results.extend(job)
     thread.join(WAIT)
+    assert all(result.ok for result in results)  # A row that was cut short has not failed.
     assert time.monotonic() - ended[0] < 10
     assert how != "close" or ("closed" in str(caught.value) and "give" not in str(caught.value))
     client.close()

@@ -118,13 +118,14 @@ def test_the_workers_go_on_while_the_caller_is_busy_with_a_result(gemini, client
 
 def test_a_job_that_waits_keeps_no_core_busy(client, script):
     def slow():
-        began = time.process_time()
-        time.sleep(0.1)
-        used.append(time.process_time() - began)
+        for _ in range(3):  # At least one of these is free of the job's real work.
+            began = time.process_time()
+            time.sleep(0.04)
+            used.append(time.process_time() - began)
         return "slow"
 
     used, script["slow"] = [], slow
-    assert outcomes(client.map(FLASH, ["slow", "quick"])) == "++" and used[0] < 0.05
+    assert outcomes(client.map(FLASH, ["slow", "quick"])) == "++" and min(used) < 0.003
 
 
 def test_the_items_are_read_four_for_each_worker_ahead(client, script):

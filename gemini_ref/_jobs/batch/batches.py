@@ -178,7 +178,7 @@ class Batches(Job[Any]):
             if self._journal.closed:
                 self._rows.journal = self._take_journal(self._journal.path)
             count = len(self._journal.batches(ended=False))
-            see_out = functools.partial(self._see_out, deadline=time.monotonic() + _CANCEL_SECONDS)
+            see_out = functools.partial(self._see_out, began=time.monotonic())
             try:
                 # All are asked before any is waited for.
                 self._for_each_batch(self._ask_to_cancel, see_out)
@@ -201,15 +201,14 @@ class Batches(Job[Any]):
                         return
                 raise refusal
 
-    def _see_out(self, batch: Batch, deadline: float) -> None:
+    def _see_out(self, batch: Batch, began: float) -> None:
         """Collect a cancelled batch. One that is slow to end stays in the journal."""
         assert batch.name is not None
-        pause = _SHORTEST_POLL
-        while not (status := self._service.get(batch.name)).ended and time.monotonic() < deadline:
-            self._session.scope.sleep(pause)
-            pause = min(2 * pause, 3)
-        if status.ended:
-            self._collect(batch, status)
+        while not (status := self._service.get(batch.name)).ended:
+            if (waited := time.monotonic() - began) >= _CANCEL_SECONDS:
+                return
+            self._session.scope.sleep(self._pause(waited))
+        self._collect(batch, status)
 
     def _close(self, *, interrupted: bool = False) -> None:
         """Let go of the journal. The batches go on at Google."""

@@ -71,12 +71,11 @@ def test_results_may_be_named_ten_minutes_late(google, batches, clock, start):
 
 @pytest.mark.parametrize(("takes", "waiting"), [(25, 0), (40, 1)])
 def test_cancel_waits_half_a_minute_for_the_end(google, batches, clock, start, takes, waiting):
-    job = start("a")
+    job = start("a", backoff=1)
+    clock.now = 1000
     google.on["cancel"] = lambda: document({})
-    google.on["look"] = lambda: setattr(batches.faults, "hold", clock.now < takes)
-    assert job.cancel() == 1 and min(takes, 30) <= clock.now < min(takes, 30) + 3
-    pauses = [after - before for before, after in itertools.pairwise(google.times["look"])]
-    assert len(pauses) < 20 and max(pauses) == pytest.approx(3)
+    google.on["look"] = lambda: setattr(batches.faults, "hold", clock.now < 1000 + takes)
+    assert job.cancel() == 1 and google.times["look"][-2] < 1000 + min(takes, 30) <= clock.now
     assert start("").cancel() == waiting
 
 
