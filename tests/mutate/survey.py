@@ -86,11 +86,12 @@ class Survey:
                 lines[line].update(map(names.get, contexts))
 
     def _running(self, fault):
-        """The tests that run the fault's line, or else the nearest line around it."""
+        """The tests that run the fault's line, or else the nearest one of its statement."""
         lines = self.tests[fault.path]
-        statement = next(node for node in fault.parents[::-1] if hasattr(node, "body"))
-        around = fault.parents[fault.parents.index(statement) + 1 :]
-        numbers = [fault.line, *(node.lineno for node in around[::-1] if hasattr(node, "lineno"))]
+        block = next(node for node in fault.parents[::-1] if hasattr(node, "body"))
+        around = fault.parents[fault.parents.index(block) + 1 :]
+        nodes = [fault.holder[fault.key], *(n for n in around[::-1] if hasattr(n, "lineno"))]
+        numbers = [n for node in nodes for n in range(node.lineno, node.end_lineno + 1)]
         return next((lines[number] for number in numbers if lines[number]), set())
 
     def runs_on_import(self, fault):
