@@ -2,12 +2,10 @@
 
 import datetime
 import enum
-import functools
-import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -155,6 +153,8 @@ def union(converters: Sequence[Converter]) -> Converter:
         problems: list[Misfit] = []
         numbers: list[Any] = []
         for converter in converters:
+            if numbers and converter.schema.get("type") not in ("integer", "number", None):
+                continue  # It cannot keep the number better, and a `Mismatch` is slow to raise.
             try:
                 converted = converter.convert(value)
             except Mismatch as mismatch:
@@ -185,12 +185,12 @@ def _change(written: Any, number: Any) -> tuple[bool, bool]:
     return other_value, (type(written) is int) != (type(number) is int)
 
 
-def _items(converts: Iterable[Callable[[Any], Any]], value: Any) -> list[Any]:
+def _items(convert: Callable[[Any], Any], value: Any) -> list[Any]:
     if type(value) is not list:
         raise Mismatch("must be a list")
     items: list[Any] = []
     try:
-        for convert, each in zip(converts, value):  # noqa: B905
+        for each in value:
             items.append(convert(each))
     except Mismatch as mismatch:
         mismatch.inside(len(items))
@@ -200,8 +200,8 @@ def _items(converts: Iterable[Callable[[Any], Any]], value: Any) -> list[Any]:
 
 def array(item: Converter) -> Converter:
     """A list of any length."""
-    convert = functools.partial(_items, itertools.repeat(item.convert))
-    return Converter({"type": "array", "items": item.schema}, convert)
+    schema = {"type": "array", "items": item.schema}
+    return Converter(schema, lambda value: _items(item.convert, value))
 
 
 def fixed(converters: Sequence[Converter]) -> Converter:
@@ -210,7 +210,8 @@ def fixed(converters: Sequence[Converter]) -> Converter:
     def convert(value: Any) -> Any:
         if type(value) is not list or len(value) != len(converters):
             raise Mismatch(f"must be a list of {len(converters)} items")
-        return tuple(_items([each.convert for each in converters], value))
+        places = iter(converters)
+        return tuple(_items(lambda each: next(places).convert(each), value))
 
     schema: Json = {"type": "array"}
     if converters:

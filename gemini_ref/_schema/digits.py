@@ -137,7 +137,7 @@ def to_decimal(value: Any) -> Decimal:
     if type(value) not in NUMBERS:
         raise Mismatch("must be of type number")
     try:
-        number = Decimal(value if type(value) is int else getattr(value, "digits", repr(value)))
+        number = Decimal(value.digits if type(value) is WrittenNumber else repr(value))
     except ArithmeticError:
         raise Mismatch("is out of range") from None
     if not number.is_finite() or abs(number.adjusted()) > _MAX_EXPONENT:

@@ -31,7 +31,6 @@ class Mismatch(ValueError):
     """
 
     def __init__(self, *problems: Misfit | str) -> None:
-        super().__init__(*problems)
         self.problems = [Misfit(each) if isinstance(each, str) else each for each in problems]
 
     def inside(self, step: str | int) -> None:
