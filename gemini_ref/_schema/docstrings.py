@@ -6,10 +6,10 @@ import textwrap
 
 # A parameter's entry in a docstring, with its indented run-on lines, in each of three styles.
 _GOOGLE_SECTION = r"(?m)^(?:Keyword )?(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?|\n)*)"
-_GOOGLE_ENTRY = r"(?m)^([ \t]+)(\w+)(?: ?\(.*?\))?:(.*(?:\n\1[ \t]+.*)*)"
-_SPHINX_ENTRY = r"(?m)^:param (?:[^:\n]+ )?(\w+):(.*(?:\n[ \t]+.*)*)\n?"
+_GOOGLE_ENTRY = r"(?m)^([ \t]+)(\w+)(?: ?\(.*?\))?:(.*(?:\n+\1[ \t]+.*)*)"
+_SPHINX_ENTRY = r"(?m)^:param (?:[^:\n]+ )?(\w+):(.*(?:\n+[ \t]+.*)*)\n?"
 _NUMPY_SECTION = r"(?m)^Parameters\n-{3,}\n((?:(?!.*\n-{3,}$).*\n?)*)"
-_NUMPY_ENTRY = r"(?m)^(\w+)(?: *:.*)?((?:\n[ \t]+.*)+)"
+_NUMPY_ENTRY = r"(?m)^(\w+(?:, \w+)*)(?: *:.*)?((?:\n+[ \t]+.*)+)"
 
 
 def read(docstring: str) -> tuple[str, dict[str, str]]:
@@ -26,4 +26,5 @@ def read(docstring: str) -> tuple[str, dict[str, str]]:
     if entries:
         for pattern in (_SPHINX_ENTRY, _GOOGLE_SECTION, _NUMPY_SECTION):
             text = re.sub(pattern, "", text)
-    return text.strip(), {name: " ".join(note.split()) for name, note in entries}
+    notes = {name: " ".join(note.split()) for names, note in entries for name in names.split(", ")}
+    return text.strip(), notes
