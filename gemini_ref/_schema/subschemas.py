@@ -19,7 +19,7 @@ HOLDS_ONE = (
     *("additionalProperties", "propertyNames", "contentSchema"),
 )
 HOLDS_LIST = ("allOf", "anyOf", "oneOf", "prefixItems")
-HOLDS_NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+HOLDS_NAMED = "properties", "patternProperties", "dependentSchemas", "$defs", "defs", "definitions"
 
 
 def children(schema: Json) -> Iterator[tuple[Path, Any]]:
