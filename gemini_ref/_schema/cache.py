@@ -105,8 +105,8 @@ def _key(annotation: Any, named: list[Any]) -> Any:
     """Return a key, and list the objects in it. Unlike a type, it tells `A | B` from `B | A`."""
     if type(annotation) in _PLAIN:
         return type(annotation), annotation
-    origin = typing.get_origin(annotation)
-    if origin is None:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if not arguments:
         named.append(annotation)
         return annotation
     if origin is typing.Annotated:  # Its extras can be anything, so it hosts its own entries.
@@ -114,7 +114,7 @@ def _key(annotation: Any, named: list[Any]) -> Any:
         return id(annotation)
     if origin not in (typing.Union, types.UnionType, typing.Literal):
         named.append(origin)
-    return origin, *[_key(each, named) for each in typing.get_args(annotation)]
+    return origin, *[_key(each, named) for each in arguments]
 
 
 def _is_defined_by_a_module(thing: Any) -> bool:
