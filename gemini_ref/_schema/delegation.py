@@ -71,11 +71,10 @@ def has_validator(field: hints.Field, sources: Sources) -> bool:
 
 def dumper_for(kind: type) -> Callable[[Any], Any] | None:
     """RESULT-4: return the function by which pydantic dumps a class, if it has a say in it."""
-    if serializer := getattr(kind, "__pydantic_serializer__", None):
-        if hasattr(kind, "model_dump"):  # A model may have overridden it, to hide more.
-            return lambda model: model.model_dump(mode="json")
-        return functools.partial(serializer.to_python, mode="json")
-    if _is_from_pydantic(kind) or (dataclasses.is_dataclass(kind) and _hides_a_field(kind)):
+    is_pydantics = hasattr(kind, "__pydantic_serializer__") or _is_from_pydantic(kind)
+    if is_pydantics and hasattr(kind, "model_dump"):  # A model may override it, to hide more.
+        return lambda model: model.model_dump(mode="json")
+    if is_pydantics or (dataclasses.is_dataclass(kind) and _hides_a_field(kind)):
         return functools.partial(sys.modules["pydantic"].TypeAdapter(kind).dump_python, mode="json")
     return None
 

@@ -75,7 +75,7 @@ class Describer:
         if hints.is_postponed(annotation):  # It may name an alias that holds this very text.
             resolved = hints.resolve(annotation, site, self.sources)
             if typing.get_origin(resolved) is None:
-                return self.converter(resolved, site._replace(variables={}))
+                return self.converter(resolved, site)
             return self._named(resolved, (), lambda: self.converter(resolved, site))
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
 

@@ -51,7 +51,7 @@ def converter(annotation: Any, sources: Sources) -> Converter:
         try:
             return adapter.validate_json(text)
         except pydantic.ValidationError as error:
-            raise Mismatch(*map(_problem, error.errors(include_url=False))) from error
+            raise Mismatch(*map(_problem, error.errors())) from error
         except Exception as error:  # Pydantic wraps only a ValueError or an AssertionError.
             raise Mismatch(refusal(error)) from error
 
