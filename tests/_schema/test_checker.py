@@ -1,6 +1,9 @@
 """The checker of plain schemas, against the jsonschema package."""
 
+import json
+import math
 import random
+from decimal import Decimal
 
 import jsonschema
 import pytest
@@ -103,6 +106,8 @@ def test_a_value_that_fits_no_choice_is_held_to_the_nearest():
 def test_decimal_steps_and_googles_spellings():
     assert not Checker({"multipleOf": 0.01}).problems(19.99)
     assert Checker({"multipleOf": 0.01}).problems(19.995)
+    assert Checker({"multipleOf": 0.01}).problems(math.inf)
+    assert not Checker({"multipleOf": Decimal("0.01")}).problems(19.99)
     checker = Checker({"type": "STRING", "nullable": True})
     assert checker.problems(None) == checker.problems("a") == [] and checker.problems(1)
     schema = {"items": {"ref": "#/defs/n"}, "defs": {"n": {"type": "INTEGER", "enum": ["7"]}}}
@@ -152,11 +157,25 @@ def test_each_part_of_a_value_is_checked_once_for_each_choice(keyword, leaf):
         {"patternProperties": {"(": True}},
         {"required": "a"},
         {"anyOf": {}},
+        {"properties": ["a"]},
+        {"dependentRequired": {"a": "b"}},
+        {"type": str},
     ],
 )
 def test_what_cannot_be_checked_is_refused(bad):
-    with pytest.raises(g.InvalidRequest, match="cannot be checked"):
+    with pytest.raises(g.InvalidRequest, match="cannot be checked") as refused:
         Checker(bad)
+    assert refused.value.option == "response_schema"
+
+
+def test_a_type_may_list_every_type():
+    assert not Checker({"type": TYPES}).problems(1)
+
+
+def test_a_problem_quotes_only_the_start_of_a_long_value():
+    for length, shown in ((198, json.dumps("a" * 198)), (199, '"' + "a" * 196 + "...")):
+        [problem] = Checker({"type": "null"}).problems("a" * length)
+        assert problem.text == f"must be of type null, not {shown}"
 
 
 def test_a_reference_may_point_outside_the_keywords():

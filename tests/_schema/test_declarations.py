@@ -7,12 +7,15 @@ import pytest
 from support import FLASH
 
 import gemini_ref as g
+from gemini_ref._schema.functions import Function
+from gemini_ref._schema.mismatch import Mismatch
 
 SCHEMA = {
     "type": "object",
     "properties": {"order": {"type": "integer", "minimum": 1}, "why-not": {"type": "string"}},
     "required": ["order"],
 }
+COUNTS = {"additionalProperties": {"type": "integer"}}
 REFUND = {"name": "refund", "description": "Refund an order.", "parametersJsonSchema": SCHEMA}
 
 
@@ -82,6 +85,39 @@ def test_parameters_in_openapi_are_sent_as_they_are_and_checked(gemini, call):
     assert call(tool, {"a_b": None}) == {"output": "{'a_b': None}"}
     assert "at most 1 items" in call(tool, {"a_b": [1, 2]})["error"]
     assert "cannot be 3" in call(tool, {"a_b": [3]})["error"]
+
+
+def test_openapi_is_respelt_inside_its_definitions_too():
+    ids = {"type": "ARRAY", "max_items": "1", "enum": None, "items": {"any_of": [{"pattern": "7"}]}}
+    parameters = {"properties": {"ids": {"ref": "#/defs/ids"}}, "defs": {"ids": ids}}
+    tool = g.tools.from_schema({"name": "refund", "parameters": parameters}, echo)
+    assert Function(tool).bind({"ids": ["7"]})() == "{'ids': ['7']}"
+    for ids, cause in ((["7", "7"], "at most 1 items"), (["8"], "must match 7")):
+        with pytest.raises(Mismatch, match=cause):
+            Function(tool).bind({"ids": ids})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {**SCHEMA, "anyOf": [{"required": ["order"]}]},
+        {"anyOf": [{"type": "null"}, {"properties": SCHEMA["properties"]}]},
+        {"anyOf": [{"type": "null"}, {"type": "object", **COUNTS}]},
+        {"anyOf": [SCHEMA, {"properties": {"n": True}}]},
+        {"$ref": "#/$defs/all", "$defs": {"all": COUNTS}},
+    ],
+)
+def test_an_integer_arrives_as_one_wherever_the_schema_says_so(call, schema):
+    tool = g.tools.from_schema({"name": "refund", "inputSchema": schema}, echo)
+    assert call(tool, {"order": 7.0, "n": 1}) == {"output": "{'order': 7, 'n': 1}"}
+
+
+def test_a_recursive_union_is_walked_once_and_not_once_for_each_way_through_it():
+    choices = [{"properties": {"next": {"$ref": "#"}}} for _ in range(2)]
+    schema = {"anyOf": [*choices, {"type": "integer"}]}
+    tool = g.tools.from_schema({"name": "follow", "inputSchema": schema}, echo)
+    args = functools.reduce(lambda inner, _: {"next": inner}, range(40), 7.0)
+    assert Function(tool).bind(args)() == "{'next': " * 40 + "7" + "}" * 40
 
 
 def test_a_name_that_is_only_required_is_allowed(call):

@@ -8,6 +8,8 @@ import gc
 import inspect
 import subprocess
 import sys
+import types
+import typing
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal, NamedTuple
@@ -217,6 +219,32 @@ def test_validate_call_gets_its_aliases_and_changes_a_value_once():
         run(pay, amounts=["many"], on="2027-01-31")
 
 
+def test_validate_call_supplies_a_fields_default_itself():
+    cents = Annotated[int, pydantic.AfterValidator(lambda dollars: dollars * 100)]
+
+    @pydantic.validate_call
+    def pay(tip: cents = Field(default=5)):  # noqa: B008
+        return tip
+
+    assert run(pay) == pay() == 5
+
+
+def test_an_ordinary_default_beside_a_field_is_the_object_itself():
+    log = []
+
+    def note(into: Annotated[list[str], Field(max_length=9)] = log):
+        return into
+
+    assert run(note) is log
+
+
+def test_a_partial_is_described_by_its_own_docstring_or_else_by_its_functions():
+    tool = functools.partial(query, "db")
+    assert g.tools.declaration(g.tools.manual(tool))["description"] == "Query a table."
+    tool.__doc__ = "Query the shop."
+    assert g.tools.declaration(tool)["description"] == "Query the shop."
+
+
 def test_a_default_inside_annotated_counts():
     def page(size: Annotated[int, Field(default=4, le=9)]):
         return size
@@ -276,6 +304,9 @@ def test_manual_survives_decorators_partials_and_methods_and_leaves_the_function
             "Look.\n\nNotes\n---\nNone.",
         ),
         ("Args:\n        city: A town.\n    ", None),
+        ("Look.\n\nArgs:\n    city: A\n\n        town.\n    other: More.", "Look."),
+        ("Look.\n\n:param city: A\n\n    town.\n:return: It.", "Look.\n\n:return: It."),
+        ("Look.\n\nParameters\n---\nother, city : str\n    A\n\n    town.", "Look."),
     ],
 )
 def test_other_styles_of_docstring(docstring, description):
@@ -349,9 +380,50 @@ def test_a_changed_class_is_described_anew():
     assert describe(Literal[1]).schema != describe(Literal[True]).schema
 
 
+def test_each_thing_that_a_declaration_was_read_from_is_watched():
+    names = {"Literal": Literal, "CITIES": ["Oslo"]}
+    exec("def visit(city: 'Literal[tuple(CITIES)]'): ...", names)
+    row = dataclasses.make_dataclass("Row", [("n", int)])
+    model = pydantic.create_model("Order", n=(int, ...))
+    signed = Table()
+    signed.__signature__ = inspect.signature(lambda a=1: None)
+
+    def proxy(**args): ...
+    def page(*, size: int = 1): ...
+
+    proxy.__wrapped__ = signed
+
+    for tool, change in [
+        (names["visit"], lambda: names["CITIES"].append("Rome")),
+        (row, lambda: setattr(row, "__annotations__", {"n": str})),
+        (model, lambda: model.model_config.update(title="Sale")),
+        (proxy, lambda: setattr(signed, "__signature__", inspect.signature(lambda b=1: None))),
+        (page, lambda: page.__kwdefaults__.update(size=2)),
+    ]:
+        before = g.tools.declaration(tool)
+        change()
+        assert g.tools.declaration(tool) != before, tool
+
+
+def test_a_tuple_of_anything_is_not_taken_for_the_empty_one():
+    assert read("[1]", typing.Tuple) == (1,)  # noqa: UP006
+    with pytest.raises(Mismatch, match="0 items"):
+        read("[1]", tuple[()])
+
+
+def test_the_cache_does_not_grow_without_end():
+    def tool(): ...
+
+    for number in range(400):
+        tool.__name__ = f"tool{number}"
+        assert g.tools.declaration(tool)["name"] == tool.__name__
+    assert len(tool.__gemini_ref_cache__) < 400
+
+
 def test_the_work_is_done_once():
     assert Function(Table().find).declaration is Function(Table().find).declaration
-    for kind in (Model, list[Data], Model | Data, list[str], Annotated[list[Model], Field()]):
+    kinds = [Model, list[Data], Model | Data, list[str], tuple[Literal["a"], ...]]
+    for kind in (*kinds, Annotated[list[Model], Field()]):
         assert describe(kind) is describe(kind)
 
 
@@ -375,10 +447,14 @@ def test_the_cache_keeps_nothing_alive():
         row, secret = Row(1), Table()
         for each in (tool, simple, row.merge, functools.partial(query, secret), Row):
             g.tools.declaration(each)
-        for kind in (Row, list[Order], Data | Row, dict[str, Order | Row]):
+        for kind in (Row, list[Order], Data | Row, dict[str, Order | Row], tuple[kept, Row]):
             describe(kind)
+        # Written like this, these two stay out of the cache that `typing` has of its own.
+        describe(Annotated[Row, []])
+        describe(types.GenericAlias(Row, int))
         return [weakref.ref(each) for each in (simple, secret, row, tool, Row, Order)]
 
+    kept = dataclasses.make_dataclass("Kept", [])
     references = use()
     gc.collect()
     assert [each() for each in references] == [None] * 6
@@ -448,3 +524,9 @@ def test_an_object_may_state_its_own_signature():
             return args
 
     assert run(Proxy(), where="w") == {"where": "w"} and list(properties(Proxy())) == ["where"]
+
+
+def test_a_program_may_look_for_any_attribute_of_the_loaded_modules():
+    # As `doctest` and `unittest` do. Some of our files are imported only when they are asked for.
+    ours = [module for name, module in sys.modules.copy().items() if "gemini_ref" in name]
+    assert ours and not any(hasattr(module, "__wrapped__") for module in ours)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NewType, Optional, TypedDict
 
 import jsonschema
+import pydantic
 import pytest
 from support import FLASH
 
@@ -251,6 +252,35 @@ def test_results_take_their_obvious_json_form():
     assert g.tool_result(CALL, ValueError("no"))["functionResponse"]["response"] == {
         "error": "ValueError"
     }
+
+
+class Account(pydantic.BaseModel):
+    name: str
+    password: str
+
+    def model_dump(self, **options):
+        return super().model_dump(exclude={"password"}, **options)
+
+
+@pydantic.dataclasses.dataclass
+class Card:
+    number: str
+    valid_for: datetime.timedelta
+
+    @pydantic.field_serializer("number")
+    def last_digits(self, number):
+        return number[-2:]
+
+
+@dataclasses.dataclass
+class Checked:
+    n: Annotated[int, pydantic.AfterValidator(abs)]
+
+
+def test_what_pydantic_would_hide_of_a_result_stays_hidden():
+    value = [Account(name="a", password="b"), Card("1234", datetime.timedelta(1)), Checked(1)]
+    output = [{"name": "a"}, {"number": "34", "valid_for": "P1D"}, {"n": 1}]
+    assert g.tool_result(CALL, value)["functionResponse"]["response"] == {"output": output}
 
 
 def test_a_ref_and_media_arrive_intact(tmp_path):

@@ -10,12 +10,13 @@ import enum
 import functools
 import itertools
 import json
+import os
 import subprocess
 import sys
 import typing
 import uuid
 from decimal import Decimal
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Generic, Literal, NamedTuple, Optional, TypeVar, Union
 
 import annotated_types as at
@@ -205,6 +206,12 @@ UTC = dt.timezone.utc
 KINDS = [
     (uuid.UUID, f'"{ID}"', uuid.UUID(ID), '"12"'),
     (Path, '"a/b"', Path("a/b"), "1"),
+    (os.PathLike, '"a/b"', Path("a/b"), "1"),
+    (PurePosixPath, '"a/b"', PurePosixPath("a/b"), "1"),
+    (list[None], "[null]", [None], "[0]"),
+    (Point, '{"x": 1, "y": 2}', Point(1, 2), '{"x": 1, "y": null}'),
+    (pydantic.JsonValue, '{"a": [1]}', {"a": [1]}, "NaN"),
+    (Annotated[int, at.Le(3), pydantic.AfterValidator(lambda n: n * 100)], "3", 300, "4"),
     (dt.time, '"09:30:00.5Z"', dt.time(9, 30, 0, 500000, UTC), '"25:00"'),
     (dt.timedelta, '"-P1DT2.5S"', -dt.timedelta(1, 2.5), '"P1M"'),
     (Annotated[dt.datetime, at.Timezone(...)], '"2027-01-01t00:00:00z"', dt.datetime(2027, 1, 1, tzinfo=UTC), '"2027-01-01T00:00:00"'),
@@ -307,13 +314,17 @@ NUMBERS = [
     (Decimal, "100.0", Decimal("100.0")),
     (Decimal, "1e-400", Decimal("1e-400")),
     (Decimal, "99999999999999.99", Decimal("99999999999999.99")),
-    (Decimal, "1e999", Decimal("1e999")),
+    (Decimal, "1e4300", Decimal("1e4300")),
+    (Decimal, "1e4301", Mismatch),  # Python would not write out an integer that long.
+    (Decimal, "1e-4301", Mismatch),
     (float | int, str(BIG), BIG),
     (float | int, "3", 3),
     (int | float, "3.0", 3.0),
     (float | Decimal, "0.12345678901234567890", Decimal("0.12345678901234567890")),
     (list[float] | list[int], f"[{BIG}]", [BIG]),
     (tuple[str, Decimal | None], '["a", 1.10]', ("a", Decimal("1.10"))),
+    (tuple[float, int], f"[{BIG}, 1]", Mismatch),
+    (int | None | Decimal, "3.0", Decimal("3.0")),
 ]
 
 
@@ -354,6 +365,40 @@ def test_a_tag_says_which_rule_a_number_follows():
     assert (cat.weight, dog.weight) == (Decimal("1.3112233445566779e+18"), 2)
     with pytest.raises(Mismatch, match=r"\[0\]\.weight is too large"):
         read(text.replace("cat", "dog"), list[Cat | Dog])
+
+
+class Invoice(BaseModel):
+    amount: Decimal
+    vat: bool
+
+
+class Transfer(BaseModel):
+    amount: int
+
+
+def test_the_keys_of_an_object_say_which_rule_its_number_follows():
+    rounded = "1.3112233445566779e+18"
+    assert read(f'{{"amount": {rounded}, "vat": true}}', Transfer | Invoice).vat
+    for kind in (Invoice | Transfer, with_pydantic(Invoice | dict[str, int])):
+        with pytest.raises(Mismatch, match="amount is too large"):
+            read(f'{{"amount": {rounded}}}', kind)
+
+
+def test_pydantic_chooses_among_its_own_models():
+    class Quoted(BaseModel):
+        amount: str
+
+    # Alone, the first would take "1" for 1.
+    assert read('[{"amount": "1"}]', list[Transfer | Quoted | None]) == [Quoted(amount="1")]
+
+
+def test_a_model_with_a_schema_of_its_own_is_still_read_as_json():
+    class Own(Strict):
+        @classmethod
+        def model_json_schema(cls):
+            return {"type": "object"}
+
+    assert read('{"size": "s", "due": "2027-02-03"}', Own).due == dt.date(2027, 2, 3)
 
 
 def test_digits_reach_a_tool_over_the_wire(gemini, client):
@@ -402,8 +447,9 @@ def test_the_keywords_are_those_that_google_lists(schema_folder):
 
 
 def test_a_string_is_never_evaluated_as_a_type():
-    with pytest.raises(g.InvalidRequest, match="string is not a type"):
+    with pytest.raises(g.InvalidRequest, match="string is not a type") as refused:
         read("1", "int")
+    assert refused.value.option == "response_schema"
 
 
 def test_a_callers_own_schema_is_sent_unaltered(gemini, client):
@@ -470,6 +516,7 @@ class Meta:
         (Endless[int], "without end"),
         (list["Nowhere"], "Nowhere"),  # noqa: F821
         (bytes, "bytes is not"),
+        (type("Version", (tuple,), {}), "Version is not"),
         (te.Self, "Self is not"),
         (with_pydantic(list["Nowhere"]), "Nowhere.* cannot be resolved"),  # noqa: F821
         (Literal[float("inf")], "must be strings or numbers"),
@@ -500,7 +547,7 @@ def test_the_type_statement_and_its_generics():
 def test_pydantic_is_not_needed():
     program = """
 import sys, typing, annotated_types, gemini_ref as g
-def tool(x: typing.Annotated[int, annotated_types.Le(3)]): ...
+def tool(x: typing.Annotated[int, annotated_types.Le(3)], y: typing.Literal[1]): ...
 assert g.tools.declaration(tool)["parametersJsonSchema"]["properties"]["x"]["maximum"] == 3
 g.tool_result(g.ToolCall("tool", {}), {"a": (1,)})
 assert not [name for name in sys.modules if "pydantic" in name]
@@ -794,9 +841,28 @@ def test_a_decimal_with_many_digits_is_not_taken_for_the_string_beside_it():
         read("0.12345678901234567890", with_pydantic(Decimal | str))
 
 
-def test_only_the_first_few_problems_are_told():
-    with pytest.raises(Mismatch, match=r"unknown 'k6'; and more$"):
-        read(json.dumps({f"k{n}": n for n in range(99)}), Point)
+@pytest.mark.parametrize("kind", [te.TypedDict("Empty", {}), {"additionalProperties": False}])
+@pytest.mark.parametrize(("count", "rest"), [(8, []), (9, ["and more"]), (99, ["and more"])])
+def test_only_the_first_eight_problems_are_told(kind, count, rest):
+    with pytest.raises(Mismatch) as raised:
+        read(json.dumps({f"k{n}": n for n in range(count)}), kind)
+    told = str(raised.value).split("; ")
+    assert "k7" in told[7] and told[8:] == rest
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "problem"),
+    [
+        (dict[str, tuple[int, Decimal]], '{"a b": [1, "2"]}', "['a b'][1] must be of type number"),
+        (Literal["é", "ö"], '"e"', ' must be one of ["é", "ö"]'),
+        (Literal[tuple(range(20))], "-1", f" must be one of {[*range(20)]}"),
+        (Literal[tuple(range(23))], "-1", f" must be one of {[*range(20)]} or the 3 others"),
+    ],
+)
+def test_a_problem_says_where_it_is_and_what_would_fit(annotation, text, problem):
+    with pytest.raises(Mismatch) as raised:
+        read(text, annotation)
+    assert str(raised.value) == f"the answer{problem}"
 
 
 def test_the_numbers_in_a_models_dict_are_kept():
