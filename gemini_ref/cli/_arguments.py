@@ -41,8 +41,6 @@ def add_prompt(parser: argparse.ArgumentParser) -> None:
         "--attach-as",
         nargs=2,
         action=_AttachAs,
-        dest="attach",
-        default=[],
         metavar=("FILE", "TYPE"),
         help="attach with a MIME type, such as image/png",
     )

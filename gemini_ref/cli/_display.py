@@ -89,7 +89,7 @@ def follow(
     show: Callable[[str], None],
     at_checkpoint: Callable[[str, str, bool], None] | None = None,
     *,
-    with_thoughts: bool = False,
+    with_thoughts: bool,
 ) -> None:
     """Run a stream to its end, and close it however that comes.
 

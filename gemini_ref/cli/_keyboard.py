@@ -74,7 +74,7 @@ class Keyboard:
         return None
 
     def _message(self, lines: list[str]) -> Iterator[Typed]:
-        if len(lines) > 1 and lines[0] == lines[-1] == FENCE:
+        if lines[:1] == lines[-1:] == [FENCE]:
             lines = lines[1:-1]
         elif self._interactive and len(lines) == 1 and _COMMAND.fullmatch(lines[0]):
             yield lines[0], ""  # A mistyped command is not worth a request.

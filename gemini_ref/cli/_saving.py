@@ -234,7 +234,6 @@ class SavedAnswer:
 
     def end(self, earlier_text: str, reply: Reply, entries: list[Json]) -> None:
         """Save an answer that needs no further request: `earlier_text`, and then `reply`."""
-        self.is_current = False
         self.request = {**self.request, "contents": [], "options": {}, "reply": reply.to_dict()}
         self.replace(earlier_text, None, entries)
 

@@ -75,13 +75,11 @@ class _Talk:
         self._args, self._client = args, client
         self._options = inputs.options(args)
         self._chats: list[Chat] = []  # /undo starts another. The earlier ones hold their costs.
-        inputs.check(args, client, self._options)
+        inputs.check(args, client, self._options)  # So what the chat refuses next is its history.
         self._check = AnswerCheck(self._options)
         try:
             self._start_chat(history)
         except InvalidRequest as error:
-            if not history:
-                raise
             raise InvalidRequest(f"{args.file} is not a chat that can go on: {error}") from None
         self._waiting: list[Json] = []
         self._file_is_behind = False
@@ -193,7 +191,6 @@ class _Talk:
         """Save and show what came, whole or not. If Ctrl-C cuts this short, it can run again."""
         reply = display.outcome(stream)
         if reply is None:
-            printer.finish("")
             return
         is_saved = False
         if reply.ok:
