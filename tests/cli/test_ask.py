@@ -53,6 +53,14 @@ def test_a_refused_request_shows_no_bill(gemini, run):
     assert run("ask", "Hi") == (1, "", "gemini-ref: 400 INVALID_ARGUMENT: No.\n")
 
 
+def test_json_tells_an_error_from_an_answer_that_is_not_whole(gemini, run):
+    gemini.error(400, "No.")
+    gemini.reply("Half", finish_reason="MAX_TOKENS")
+    failed, cut_off = (json.loads(run("ask", "Hi", "--json", "-m", ARGON)[1]) for _ in range(2))
+    assert (failed["model"], failed["stop"], failed["error"]["code"]) == (ARGON, "error", 400)
+    assert (cut_off["ok"], cut_off["stop"], cut_off["error"]) == (False, "length", None)
+
+
 def test_a_refusal_gives_its_reason(gemini, run):
     gemini.reply(finish_reason="SAFETY")
     status, _, errors = run("ask", "Hi", "-q")
@@ -98,7 +106,7 @@ def test_json_and_an_unpriced_model(gemini, run):
             "not complete (length)",
         ),
         (lambda gemini: gemini.reply(), "", "(empty)"),
-        (lambda gemini: gemini.cut("One"), "One\n", "closed in the middle"),
+        (lambda gemini: gemini.cut("One"), "One\n", "gemini-ref: the connection to"),
         (
             lambda gemini: gemini.error(403, f"Bad\n\x1b[2J{DUMMY_KEY}"),
             "",
@@ -124,6 +132,7 @@ def test_a_failure_is_one_line_and_a_status(gemini, run, script, output, said):
         (["Hi", "--schema", "missing.json"], b"", "cannot read"),
         (["Hi", "--schema", "bad"], b"", "not valid JSON"),
         (["Hi", "--schema", "list"], b"", "JSON Schema"),
+        (["Hi", "--schema", "-"], b"null", "JSON Schema"),
         (["Hi", "--system-file", "bad"], b"", "save it as UTF-8"),
         (["Hi", "--system-file", "missing"], b"", "cannot read"),
         (["Hi", "-t", "lots"], b"", "minimal, low"),

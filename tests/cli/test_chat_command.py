@@ -68,6 +68,7 @@ def saved():
         (["\n  if x:\n    y\n"], ["  if x:\n    y"]),
         (["One\nTwo\n/cost\nThree"], ["One\nTwo", "Three"]),
         (["/usr\n/var"], ["/usr\n/var"]),
+        (['"""\nOne\n/exit\n"""'], ["One\n/exit"]),
         (['"""\nOne\n"""\n/exit', "Not sent"], ["One"]),
         (['"""', "One", '/exit\n"""', "Two"], ["One\n/exit", "Two"]),
         (['"""\n"""', '"""', '"""', "One"], ["One"]),
@@ -82,8 +83,21 @@ def test_what_is_typed_or_pasted_becomes_these_messages(gemini, typed, entries, 
 
 
 def test_piped_lines_are_each_a_message_whatever_they_look_like(gemini, run):
-    status, _, errors = run("chat", "-q", stdin=b"/usr\n\x1b[1mBold\rOld Mac\n")
+    status, _, errors = run(
+        "chat", "-q", stdin=b"\xef\xbb\xbf/attach gs://b/a.png\n/usr\n\x1b[1mBold\rOld Mac\n"
+    )
     assert (status, errors, asked(gemini)) == (0, "", ["/usr", "\x1b[1mBold", "Old Mac"])
+
+
+def test_the_encoding_of_files_is_not_the_keyboards(gemini, typed):
+    assert (typed(["café"], "--encoding", "cp1252")[0], asked(gemini)) == (0, ["café"])
+
+
+def test_a_terminal_works_where_python_has_no_readline(gemini, typed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "readline", None)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    gemini.reply("Yes")
+    assert typed(["One"], "-q") == (0, "Yes\n", "> > ")
 
 
 def test_a_person_is_told_the_model_and_the_file_and_is_prompted(gemini, typed):
@@ -219,15 +233,25 @@ def test_ctrl_c_stops_an_answer_for_a_person_and_the_run_for_a_pipe(
     assert (status, asked(gemini)) == (0, ["One", "Two", "Three"]) and "stopped" in errors
 
 
-def test_an_exchange_that_had_ended_before_ctrl_c_is_in_the_file(gemini, run, monkeypatch):
-    def replace_but_for_the_first_time(*paths, replace=os.replace):
+def interrupt_the_next_save(monkeypatch):
+    def interrupt(*paths, replace=os.replace):
         monkeypatch.setattr(os, "replace", replace)
         ctrl_c()
 
+    monkeypatch.setattr(os, "replace", interrupt)
+
+
+def test_an_exchange_that_had_ended_before_ctrl_c_is_in_the_file(gemini, run, monkeypatch):
     gemini.reply("Whole")
-    monkeypatch.setattr(os, "replace", replace_but_for_the_first_time)
+    interrupt_the_next_save(monkeypatch)
     assert run("chat", "c.json", stdin=b"One\n")[:2] == (130, "Whole\n")
     assert saved() == ["One", "Whole"]
+
+
+def test_an_undo_whose_saving_was_interrupted_is_saved_at_the_end(gemini, typed, monkeypatch):
+    Path("c.json").write_text(json.dumps([user("Hi"), model("Yes")]))
+    interrupt_the_next_save(monkeypatch)
+    assert (typed(["/undo"], "c.json")[0], saved()) == (0, [])
 
 
 def test_sigterm_ends_even_a_persons_chat_and_is_handed_back(gemini, typed, monkeypatch):

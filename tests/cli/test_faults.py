@@ -11,9 +11,10 @@ import wave
 from pathlib import Path
 
 import pytest
-from support import ARGON, FLASH, chunk, counts, events
+from support import ARGON, FLASH, chunk, counts, document, events
 
 from gemini_ref import _files
+from gemini_ref._http import stream
 from gemini_ref.cli import _saving, ask, main
 
 PICTURE = {"inlineData": {"mimeType": "image/png", "data": base64.b64encode(b"PICTURE").decode()}}
@@ -51,9 +52,9 @@ def text_in(output, flags):
 class AtEachLine:
     """Calls `visit` before each line of the code that saves and delivers an answer."""
 
-    def __init__(self, visit):
+    def __init__(self, visit, modules=(ask, ask.display, _saving, _files)):
         self.visit = visit
-        self.files = {ask.__file__, ask.display.__file__, _saving.__file__, _files.__file__}
+        self.files = {module.__file__ for module in modules}
 
     def trace(self, frame, event, argument):
         if frame.f_code.co_filename not in self.files:
@@ -129,6 +130,35 @@ def test_an_interrupt_at_any_line_loses_nothing_that_had_come(gemini, run, flags
         assert pictures and {path.read_bytes() for path in pictures} == {b"PICTURE"}, place
         for path in pictures:
             path.unlink()
+
+
+def test_a_chats_file_has_what_the_chat_remembers_wherever_ctrl_c_lands(gemini, run, monkeypatch):
+    monkeypatch.setattr("gemini_ref.cli._keyboard.is_interactive", lambda: True)
+    monkeypatch.setattr("gemini_ref.cli._keyboard._more_is_waiting", lambda: False)
+
+    def handle(request):
+        return events(chunk("Yes", "STOP")) if request.prompt == "One" else document({}, 400)
+
+    monkeypatch.setattr(gemini, "_handler", handle)
+
+    def chat(visit):
+        """Send a message and then two that fail, and return the history that went with the last."""
+        Path("c.json").write_text("[]")
+        answered = len(gemini.requests) + 1
+        with AtEachLine(lambda f: len(gemini.requests) == answered and visit(f), [stream]):
+            assert run("chat", "c.json", stdin=b"One\nTwo\nThree\n")[0] == 0
+        return gemini.requests[-1].body["contents"][:-1]
+
+    lines = set()
+    chat(lambda frame: frame.f_code.co_name == "_until_reply" and lines.add(frame.f_lineno))
+    assert len(lines) > 5
+    for line in lines:
+
+        def interrupt(frame, line=line):
+            if frame.f_lineno == line:
+                raise KeyboardInterrupt
+
+        assert chat(interrupt) == json.loads(Path("c.json").read_bytes()), line
 
 
 class Failing(io.StringIO):

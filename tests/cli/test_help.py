@@ -3,17 +3,17 @@
 import argparse
 import re
 import shlex
+import sys
 
 import pytest
-from support import ROOT
+from support import FLASH, ROOT
 
 import gemini_ref as g
+from gemini_ref.cli import main
 from gemini_ref.cli._parser import build_parser
 
 MANUAL = (ROOT / "docs" / "command.md").read_text("utf-8")
 COMMANDS = sorted(re.findall(r"^\| `([a-z][a-z-]+).* \| (?:yes|no) \|$", MANUAL, re.MULTILINE))
-PARSER = build_parser()
-[SUBPARSERS] = [each for each in PARSER._actions if isinstance(each, argparse._SubParsersAction)]
 # A placeholder says what kind of value goes there, in the same word for every command.
 PLACEHOLDERS = {
     *("COMMAND", "DATE", "DOLLARS", "ENCODING", "FILE", "FOLDER", "LEVEL", "LOCATION", "MODEL"),
@@ -57,17 +57,27 @@ def test_a_commands_help_says_what_it_does_and_has_examples_that_it_accepts(run,
     status, output, errors = run(name, "--help")
     _, about, *_, examples = output.strip().split("\n\n")
     assert (status, errors) == (0, "")
-    assert about[0].isupper() and f" {about[0].lower()}{about[1:-1]}\n" in PARSER.format_help()
+    assert about[0].isupper() and f" {about[0].lower()}{about[1:-1]}\n" in run("--help")[1]
     title, *lines = examples.splitlines()
     assert title == "examples:" and lines
     for line in lines:
         words = shlex.split(line.rpartition("gemini-ref ")[2])
-        assert words[0] == name and PARSER.parse_args(words)
+        assert words[0] == name and build_parser(name).parse_args(words)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_argument_is_explained(name):
-    for argument in SUBPARSERS.choices[name]._actions:
-        assert argument.help or (name, argument.dest) in SPEAK_FOR_THEMSELVES, argument.dest
-    usage = SUBPARSERS.choices[name].format_usage()
-    assert set(re.findall(r"\b[A-Z][A-Z_]*\b", usage)) <= PLACEHOLDERS
+def test_every_argument_is_explained():
+    [commands] = [a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction)]
+    for name, parser in commands.choices.items():
+        unexplained = {(name, argument.dest) for argument in parser._actions if not argument.help}
+        assert unexplained <= SPEAK_FOR_THEMSELVES
+        assert set(re.findall(r"\b[A-Z][A-Z_]*\b", parser.format_usage())) <= PLACEHOLDERS, name
+
+
+def test_a_command_starts_without_loading_the_others(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gemini_ref.cli.conform", None)  # To import it now fails.
+    assert run("count", "--help")[0] == 0
+
+
+def test_with_no_words_main_reads_the_command_line(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["gemini-ref", "models", FLASH])
+    assert main() == 0 and FLASH in capsys.readouterr().out

@@ -145,9 +145,10 @@ def test_nothing_is_uploaded_on_vertex(gemini, run, sources, monkeypatch, back_e
         assert sent(gemini)[1] == ("text/x-python", b"a.py")
 
 
-def test_a_slip_in_an_option_costs_no_upload(gemini, run, sources, monkeypatch):
+@pytest.mark.parametrize("slip", ["-t lots", "--at b.py python"])
+def test_a_slip_costs_no_upload(gemini, run, sources, monkeypatch, slip):
     monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 1)
-    assert (run("ask", "-a", "a.py", "-t", "lots")[0], gemini.requests) == (2, [])
+    assert (run("ask", "-a", "a.py", *slip.split())[0], gemini.requests) == (2, [])
 
 
 def test_an_unknown_extension_is_text_and_an_empty_file_among_others_is_named(gemini, run, sources):
@@ -304,6 +305,8 @@ def test_text_that_is_uploaded_has_that_rule_too(gemini, run, monkeypatch):
     for result in (run("ask", "-a", "good.txt"), run("ask", "-a", "-", stdin=b"a\r\nb")):
         assert result[0] == 0
     assert [request.data for request in gemini.requests].count(b"a\nb") == 2
+    names = [file["displayName"] for file in gemini.store.files.values()]
+    assert names == ["good.txt", "standard input"]
 
 
 def test_any_option_an_inline_schema_and_code(gemini, run):
@@ -404,6 +407,7 @@ def test_express_mode(gemini, run, monkeypatch):
         ("-o response_schema {}", "with --schema"),
         ("--system Terse --system-file blob", "not allowed with"),
         ("--express --vertex p", "drop --vertex"),
+        ("--timeout 5 -o timeout 6", "--timeout is given twice"),
         ("--base-url=", "--base-url: it is empty"),
         ("-t lots", "minimal, low"),
         ("--max-tokens 999999", "--max-tokens"),
@@ -499,3 +503,19 @@ def test_piped_input_is_refused_over_the_limit_and_never_cut(gemini, run, monkey
     monkeypatch.setattr("gemini_ref._request.media.MAX_REQUEST_BYTES", 10)
     assert run("ask", stdin=b"x" * 11)[0] == 2 and not gemini.requests
     assert run("ask", stdin=b"x" * 10)[0] == 0 and gemini.requests[0].prompt == "x" * 10
+
+
+def test_a_text_file_has_that_limit_too_but_media_does_not(gemini, run, monkeypatch):
+    monkeypatch.setattr("gemini_ref._request.media.MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr("gemini_ref.cli._attachments._UPLOAD_ABOVE", 1)
+    for name, size, status in (("a.txt", 1001, 2), ("b.txt", 1000, 0), ("c.mp4", 1001, 0)):
+        Path(name).write_bytes(b"x" * size)
+        assert run("ask", "-a", name)[0] == status
+    assert [file["sizeBytes"] for file in gemini.store.files.values()] == ["1000", "1001"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there a backslash separates folders")
+def test_a_name_that_a_terminal_has_escaped_is_attached(gemini, run):
+    Path("my notes.txt").write_text("a")
+    assert run("chat", stdin=b"/attach my\\ notes.txt\nGo\n")[0] == 0
+    assert sent(gemini)[::2] == ["File: my notes.txt\n", "Go"]

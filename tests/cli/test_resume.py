@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import wave
@@ -82,12 +83,13 @@ CLOSED = OSError(errno.EPIPE, "Broken pipe")
 
 
 def test_the_command_to_resume_repeats_what_the_file_does_not_hold(gemini, run):
-    Path("my tables").mkdir()
-    Path("my tables/models.json").write_bytes((ROOT / "spec/tables/models.json").read_bytes())
+    Path("my $tables").mkdir()
+    Path("my $tables/models.json").write_bytes((ROOT / "spec/tables/models.json").read_bytes())
     fails_after_a_checkpoint(gemini)
-    flags = ["--base-url", gemini.url, "--tables", "my tables", "--json", "-o", "timeout", "9.5"]
-    status, output, errors = run("ask", "Hi", "-m", ARGON, "-s", "Count", *flags)
-    assert (status, advice(errors)) == (1, ("finish", flags))
+    flags = ["--base-url", gemini.url, "--tables", "my $tables", "--json"]
+    status, output, errors = run("ask", "Hi", "-m", ARGON, "-s", "Count", "--timeout", 9.5, *flags)
+    assert (status, advice(errors)) == (1, ("finish", [*flags, "-o", "timeout", "9.5"]))
+    assert ('"my $tables"' if sys.platform == "win32" else "'my $tables'") in errors
     shown = json.loads(output)
     assert (shown["text"], shown["model"], [shown["resume_file"]]) == ("A", ARGON, saved_files())
 
@@ -147,6 +149,14 @@ def test_a_resumed_answer_that_fails_again_keeps_its_file_and_its_text(gemini, r
     gemini.raw(events(chunk("C", "STOP")))
     assert run("ask", "--resume", name)[:2] == (0, "ABC\n")
     assert gemini.requests[-1].body["continuationToken"] == "VDI="
+
+
+def test_what_the_file_already_holds_is_not_repeated_on_standard_error(gemini, run, run_with):
+    fails_after_a_checkpoint(gemini, "Paid for")
+    run("ask", "Hi", "-m", ARGON)
+    gemini.raw(events(chunk("Held back"), end="drop"))
+    status, errors = run_with(FULL, "ask", "--resume", *saved_files(), "-o", "max_retries", "0")
+    assert (status, advice(errors)[0]) == (1, "finish") and "Paid for" not in errors
 
 
 def test_an_answer_that_was_saved_whole_is_printed_with_no_key(gemini, run, run_with, monkeypatch):
@@ -218,6 +228,17 @@ def test_held_text_that_may_not_fit_in_a_pipe_is_saved_before_it_is_written(
     assert (seen, saved_files()) == ([is_saved] * 2, [])  # The text, and its newline.
 
 
+def test_a_model_that_only_ones_own_table_knows_is_saved_before_it_is_shown(
+    gemini, run, monkeypatch
+):
+    row = {"id": "mine", "hop_limit": {"streamed": 100, "unary": 100}}
+    Path("models.json").write_text(json.dumps({"format": 1, "extends": "bundled", "rows": [row]}))
+    seen = []
+    monkeypatch.setattr(sys, "stdout", Output(lambda text: seen.append(bool(saved_files()))))
+    gemini.raw(events(chunk("A", token="VDE="), chunk("", "STOP")))
+    assert (run("ask", "Hi", "-m", "mine", "--tables", ".")[0], seen) == (0, [True, True])
+
+
 def test_old_tokens_do_not_pile_up_in_the_file(gemini, run, monkeypatch):
     monkeypatch.setattr("gemini_ref.cli._saving._SLACK", 4000)
     sizes = []
@@ -229,22 +250,47 @@ def test_old_tokens_do_not_pile_up_in_the_file(gemini, run, monkeypatch):
     assert len(sizes) > 30 and max(sizes) < 8000
 
 
-def test_a_file_that_was_removed_meanwhile_is_written_anew(gemini, run, monkeypatch):
-    checkpoints = [chunk(text, token=f"VD{text}=") for text in "ABC"]
-    gemini.raw(events(*checkpoints, end="drop"))
-    gemini.raw(document({}, 402))
-    gemini.raw(events(chunk("D", "STOP")))
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", Output(lambda text: text == "A" and os.remove(*saved_files())))
-        run("ask", "Hi", "-m", ARGON)
-    assert run("ask", "--resume", *saved_files())[:2] == (0, "ABCD\n")
-
-
 def refuse(monkeypatch, owner, name):
     def fail(path, *more):
         raise OSError(errno.EIO, "Disk fault", str(path))
 
     monkeypatch.setattr(owner, name, fail)
+
+
+@pytest.mark.parametrize("mishap", ["none", "removed", "unwritable"])
+def test_the_file_holds_all_that_came_before_its_last_checkpoint(gemini, run, monkeypatch, mishap):
+    def before(text):
+        if text == "A" and mishap != "none":
+            os.remove(*saved_files())
+        if text == "A" and mishap == "unwritable":
+            refuse(disk, os, "replace")
+        if text == "B":
+            disk.undo()
+        if text == "C":  # This is what a kill would leave.
+            shutil.copy(*saved_files(), "left.json")
+
+    picture = [media("image/png", b"PNG"), {"text": "C"}]
+    checkpoints = [chunk(parts, token=f"VD{n}=") for n, parts in enumerate(["A", "B", picture])]
+    gemini.raw(events(*checkpoints, chunk("", "STOP")))
+    gemini.raw(events(chunk("D", "STOP")))
+    with monkeypatch.context() as patch, monkeypatch.context() as disk:
+        patch.setattr(sys, "stdout", Output(before))
+        run("ask", "Hi", "-m", ARGON)
+    shown = json.loads(run("ask", "--resume", "left.json", "--json")[1])
+    assert (shown["text"], gemini.requests[-1].body["continuationToken"]) == ("ABCD", "VD2=")
+    assert [Path(entry["path"]).read_bytes() for entry in shown["media"]] == [b"PNG"]
+
+
+def test_a_checkpoint_whose_saving_was_interrupted_is_saved_at_the_end(gemini, run, monkeypatch):
+    def interrupt(*paths, replace=os.replace):
+        monkeypatch.setattr(os, "replace", replace)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupt)
+    gemini.raw(events(chunk("A", token="VDE="), end="hang"))
+    gemini.raw(events(chunk("B", "STOP")))
+    assert run("ask", "Hi", "-m", ARGON)[:2] == (130, "A\n")
+    assert run("ask", "--resume", *saved_files())[:2] == (0, "AB\n")
 
 
 def test_a_file_that_cannot_be_saved_is_reported_once_and_never_offered(gemini, run, monkeypatch):

@@ -1,5 +1,6 @@
 """What a person at a terminal sees: the answer, the notes, and the status line between them."""
 
+import _thread
 import io
 import re
 import sys
@@ -26,6 +27,7 @@ class Screen:
     def __init__(self):
         self.rows, self.row, self.column = [""], 0, 0
         self.frames = []  # What it has shown, after each write.
+        self.ctrl_c_at = None  # The user presses Ctrl-C on seeing this.
 
     @property
     def text(self):
@@ -55,6 +57,9 @@ class Screen:
                 self.column += 1
         if self.frames[-1:] != [self.text]:
             self.frames.append(self.text)
+        if self.ctrl_c_at and self.ctrl_c_at in self.text:
+            self.ctrl_c_at = None
+            _thread.interrupt_main()
 
 
 class Wire(io.RawIOBase):
@@ -220,6 +225,28 @@ def test_an_upload_shows_a_bar_that_a_note_replaces(gemini, watch, screen):
     assert note.startswith("uploaded a.mp4 as files/") and rest == ["Yes", BILL]
 
 
+@pytest.mark.parametrize("sight", ["100% a.mp4", "retry 2"])
+def test_ctrl_c_leaves_no_status_line_behind(gemini, watch, screen, sight):
+    with open("a.mp4", "wb") as file:
+        file.truncate(2**24)
+    gemini.answer_with(lambda request: gemini.error(503))
+    screen.ctrl_c_at = sight
+    status = watch(*ASK, *(["-a", "a.mp4"] if "mp4" in sight else ["Hi"]))[0]
+    assert (status, screen.text) == (130, "")
+
+
+def test_a_note_takes_the_place_of_the_status_line(gemini, watch, screen):
+    gemini.error(503)
+    gemini.raw(events(chunk([CODE]), last("Yes")))
+    watch(*ASK, "Hi")
+    assert screen.text == f"code:\n    1\nYes\n{BILL}"
+
+
+def test_a_command_with_no_quiet_flag_shows_its_bar(watch, screen):
+    assert watch("conform", "--case", "request-text")[0] == 0
+    assert "[####################] 100% 1/1 request-text" in screen.frames
+
+
 def test_a_note_starts_its_own_line_only_where_it_shares_the_screen(gemini, watch, screen):
     answer = [chunk("Let me see."), chunk([CODE, CODE]), chunk("One\n"), chunk([CODE])]
     for _ in range(2):
@@ -245,7 +272,8 @@ def test_a_terminal_keeps_its_encoding_and_no_character_stops_the_answer(
     assert (watch(*ASK, "Hi", encoding=encoding)[0], screen.text) == (0, f"{shown}\n{BILL}")
 
 
-def test_json_on_a_terminal_is_indented_and_readable(gemini, watch, screen):
-    gemini.reply("é\x7f")
+@pytest.mark.parametrize(("text", "shown"), [("é", "é"), ("\x7f", "\\u007f")])
+def test_json_on_a_terminal_is_indented_readable_and_harmless(gemini, watch, screen, text, shown):
+    gemini.reply(text)
     watch(*ASK, "Hi", "--json", "-q")
-    assert '\n  "text": "é\\u007f",\n' in screen.text
+    assert f'\n  "text": "{shown}",\n' in screen.text

@@ -1,11 +1,13 @@
 """The streams and signals as a parent process may leave them, and as it gets them back."""
 
+import errno
 import io
 import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import chunk, events
@@ -18,13 +20,54 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's descri
 def test_a_pipe_gets_utf_8_and_bare_newlines_whatever_the_system_prefers(gemini, run, monkeypatch):
     for name in ("stdout", "stderr"):
         monkeypatch.setattr(sys, name, io.TextIOWrapper(io.BytesIO(), "cp1252", newline="\r\n"))
-    answer = chunk("€\n\udc80", "STOP")
+    answer = chunk("€\x1b\r\n\udc80", "STOP")
     gemini.raw(events(b"data: %b\n\n" % json.dumps(answer).encode()))
     assert run("ask", "Hi", "-q")[0] == 0
     gemini.error(400, "é")
     assert run("ask", "Hi")[0] == 1
-    assert sys.stdout.buffer.getvalue() == "€\n\\udc80\n".encode()
+    assert sys.stdout.buffer.getvalue() == "€\x1b\r\n\\udc80\n".encode()
     assert sys.stderr.buffer.getvalue() == "gemini-ref: 400 INVALID_ARGUMENT: é\n".encode()
+
+
+def test_an_output_that_works_is_left_working(gemini, run, monkeypatch):
+    with open("out", "w") as output:
+        monkeypatch.setattr(sys, "stdout", output)
+        run("count", "1234")
+        print("More")
+    assert Path("out").read_text() == "1\nMore\n"
+
+
+def test_an_output_that_failed_gets_nothing_more_and_does_not_fail_again_at_exit(
+    gemini, run, monkeypatch
+):
+    gemini.answer_with(lambda request: "Yes")
+    for command in ("ask", "count"):
+        reading, writing = os.pipe()
+        os.close(reading)
+        with open(writing, "w") as output:  # To close it is to flush it.
+            monkeypatch.setattr(sys, "stdout", output)
+            assert run(command, "Hi", "--json")[0] == 141
+
+
+def test_no_second_object_follows_one_that_was_interrupted(gemini, run, monkeypatch):
+    class Output(io.StringIO):
+        def flush(self):
+            if self.getvalue().count("{") == 1:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(sys, "stdout", Output())
+    assert run("count", "1234", "--json")[0] == 130
+    assert json.loads(sys.stdout.getvalue())["total_tokens"] == 1
+
+
+def test_input_that_cannot_be_read_is_one_line(gemini, capsys, monkeypatch):
+    class Input(io.BytesIO):
+        def read(self, size):
+            raise OSError(errno.EIO, "Disk fault")
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Input()))
+    assert main(["ask"]) == 1
+    assert capsys.readouterr() == ("", f"gemini-ref: [Errno {errno.EIO}] Disk fault\n")
 
 
 @posix

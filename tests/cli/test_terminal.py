@@ -88,7 +88,7 @@ def test_json_in_a_pipe_is_ascii_on_windows_alone(gemini):
 @posix
 def test_a_terminal_gets_control_characters_escaped(gemini):
     gemini.reply(CONTROLS)
-    assert "a\\x1b]0;title\\x07\\x9b\\u202eb\\rc\td" in on_a_terminal("ask", "Hi")
+    assert on_a_terminal("ask", "Hi").startswith("a\\x1b]0;title\\x07\\x9b\\u202eb\\rc\td")
 
 
 def test_a_closed_pipe_ends_quietly(gemini):
@@ -190,15 +190,15 @@ def test_pipes_that_do_not_block_lose_nothing(gemini):
 class Typist:
     """Runs `chat` on a pseudo-terminal, and types only when it shows its prompt."""
 
-    def __init__(self, *arguments, **streams):
+    def __init__(self, *arguments, inputrc=os.devnull, **streams):
         self.terminal, theirs = os.openpty()
-        env = {**os.environ, "TERM": "xterm", "INPUTRC": os.devnull, "LC_ALL": "C.UTF-8"}
+        env = {**os.environ, "TERM": "xterm", "INPUTRC": inputrc, "LC_ALL": "C.UTF-8"}
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, **streams}
         self.process = start("chat", *arguments, env=env, **streams)
         os.close(theirs)
 
     def __enter__(self):
-        self.wait_for("> ")
+        self.opening = self.wait_for("> ")
         return self
 
     def __exit__(self, *error):
@@ -229,9 +229,12 @@ def needs_gnu_readline():
 
 
 @posix
-def test_chat_edits_lines_and_takes_a_paste_as_one_message(gemini):
+def test_chat_edits_lines_and_takes_a_paste_as_one_message(gemini, tmp_path):
     needs_gnu_readline()
-    with Typist() as typist:
+    (tmp_path / "inputrc").write_text("TAB: menu-complete\n")
+    with Typist(inputrc=str(tmp_path / "inputrc")) as typist:
+        assert typist.opening.startswith(f"{FLASH}, not saved")
+        assert "\x1b[?2004h" in typist.opening  # The terminal is asked to mark pastes.
         typist.type("ac\x1b[Db\r")  # Left.
         typist.type("\x1b[A é\r")  # Up.
         typist.type("\x1b[200~  if x:\r/exit\r\ty\x1b[201~\r")  # A paste that is marked.
@@ -261,6 +264,14 @@ def test_chat_edits_lines_while_its_output_is_piped(gemini):
         typist.type("\x1b[A\r")
         typist.type("/exit\r", until="in all")
         assert typist.process.stdout.read() == b"ONE\nONE\n"
+
+
+@posix
+def test_chat_prompts_on_the_terminal_while_its_errors_are_piped(gemini):
+    needs_gnu_readline()
+    gemini.reply("Yes")
+    with Typist(stderr=PIPE) as typist:
+        assert "Yes" in typist.type("one\r")
 
 
 @posix

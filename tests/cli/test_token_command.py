@@ -1,6 +1,7 @@
 """--token-command: when it runs, and what it may not do."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -55,6 +56,19 @@ def test_rows_that_are_refused_together_renew_it_once(gemini, run, vertex):
     status, output, _ = run("map", "{text}", "rows.txt", *vertex(COUNTING))
     assert (status, Path("runs").read_text()) == (0, "++")
     assert [json.loads(line)["ok"] for line in output.splitlines()] == [True] * 20
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's descriptors")
+def test_it_cannot_take_the_piped_input(gemini, run, vertex):
+    Path("piped").write_text("The prompt")
+    original = os.dup(0)
+    try:
+        with open("piped") as piped:
+            os.dup2(piped.fileno(), 0)
+        assert run("ask", "Hi", *vertex(COUNTING))[0] == 0
+    finally:
+        os.dup2(original, 0)
+        os.close(original)
 
 
 def test_no_shell_reads_it(gemini, run, vertex):
