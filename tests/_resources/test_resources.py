@@ -13,6 +13,7 @@ from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY, Response, Simulator
 
 MIB = 2**20
+NOON = datetime.datetime(2030, 1, 1, 13, tzinfo=datetime.timezone(datetime.timedelta(hours=1)))
 
 
 @pytest.fixture(params=["client", "vertex_client"])
@@ -23,10 +24,10 @@ def either(request, gemini):
 
 def test_a_caches_life(gemini, either):
     cache = either.caches.create(FLASH, "x" * 400, system="s", ttl=1.5, display_name="n")
+    assert gemini.requests[0].body["displayName"] == "n"
     assert gemini.requests[0].body["ttl"] == "1.5s" and either.caches.get(cache["name"]) == cache
     assert either.generate(FLASH, "Hi", cached_content=cache).usage.cached_tokens == 101
-    noon = datetime.datetime(2030, 1, 1, 13, tzinfo=datetime.timezone(datetime.timedelta(hours=1)))
-    assert either.caches.update(cache, expire_time=noon)["expireTime"] == "2030-01-01T12:00:00Z"
+    assert either.caches.update(cache, expire_time=NOON)["expireTime"] == "2030-01-01T12:00:00Z"
     either.caches.update(cache["name"].rpartition("/")[2], ttl=datetime.timedelta(minutes=5))
     assert (gemini.requests[-1].body, gemini.requests[-1].query) == (
         {"ttl": "300s"},
@@ -50,6 +51,56 @@ def test_the_with_form_always_deletes(gemini, either):
         gemini.store.caches.clear()  # It expires.
 
 
+def test_a_temporary_cache_that_could_not_be_deleted_is_an_error():
+    def respond(request):
+        return document({"name": "cachedContents/a"}, 200 if request.method == "POST" else 400)
+
+    with (
+        Server(respond) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+        pytest.raises(g.APIError, match="400"),
+        client.caches.temporary(FLASH, "a"),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("ttl", "sent"), [("3600s", "3600s"), ("0.25s", "0.25s"), (0.001, "0.001s")]
+)
+def test_a_ttl_is_sent_as_google_writes_it(gemini, client, ttl, sent):
+    client.caches.create(FLASH, "a", ttl=ttl)
+    assert gemini.requests[0].body["ttl"] == sent
+
+
+def test_the_clients_own_table_says_where_a_model_has_no_caches(gemini):
+    rows = [{"id": FLASH, "by_backend": {"vertex": {"explicit_cache": False}}}]
+    tables = g.Tables(models={"format": 1, "extends": "bundled", "rows": rows})
+    with gemini.client(tables=tables) as developer, gemini.vertex_client(tables=tables) as vertex:
+        developer.caches.create(FLASH, "a")
+        with pytest.raises(g.InvalidRequest, match="implicitly only") as refused:
+            vertex.caches.create(FLASH, "a")
+    assert refused.value.option == "strict" and len(gemini.requests) == 1
+
+
+def test_a_page_token_stays_text_in_the_url():
+    pages = [{"nextPageToken": "a/b+c&d=#"}, {"nextPageToken": "\ud800"}, {}]
+    with (
+        Server(lambda request: document(pages.pop(0))) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+    ):
+        assert client.files.list() == []
+    assert server.requests[1].target.endswith("&pageToken=a%2Fb%2Bc%26d%3D%23") and not pages
+
+
+def test_files_that_the_client_did_not_upload_are_told_apart_by_their_uris(client, tmp_path):
+    def is_reused(name):
+        row = g.part(f"https://example.com/{name}.pdf")
+        (result,) = client.map(FLASH, [row], journal=tmp_path / "journal")
+        return result.reused
+
+    assert [is_reused(name) for name in "aba"] == [False, False, True]
+
+
 def test_lists_follow_their_pages(either):
     made = [either.caches.create(FLASH, "a") for _ in range(21)]
     assert either.caches.list() == made
@@ -64,7 +115,8 @@ def test_mistakes_are_refused_before_sending(gemini, client, tmp_path):
         lambda: client.caches.create(FLASH),
         lambda: client.caches.create(ARGON, "a"),
         lambda: client.caches.create(FLASH, "a", ttl="5m"),
-        lambda: client.caches.create(FLASH, "a", ttl=1, expire_time=datetime.datetime.max),
+        lambda: client.caches.create(FLASH, "a", ttl=1, expire_time=NOON),
+        lambda: client.caches.create(FLASH, "a", ttl=0),
         lambda: client.caches.update("a", expire_time=datetime.datetime.max),
         lambda: client.caches.update("a"),
         lambda: client.caches.delete(""),
@@ -249,6 +301,19 @@ def test_vertexs_list_of_models_names_a_quota_project(own, is_denied):
     assert server.requests[0].path == "/v1beta1/publishers/google/models"
 
 
+@pytest.mark.parametrize(("code", "reason"), [(403, "OTHER"), (400, "USER_PROJECT_DENIED")])
+def test_no_other_refusal_of_vertexs_list_is_tried_again(code, reason):
+    with (
+        Server(
+            lambda request: document({"error": {"details": [{"reason": reason}]}}, code)
+        ) as server,
+        g.Client.vertex("token", "mine", base_url=server.url) as vertex,
+        pytest.raises(g.APIError),
+    ):
+        vertex.models.list()
+    assert len(server.requests) == 1
+
+
 @pytest.mark.parametrize(
     ("state", "error", "cause"),
     [
@@ -266,6 +331,9 @@ def test_a_file_that_does_not_become_ready(small_file, state, error, cause):
     with (
         Server(respond) as server,
         g.Client(DUMMY_KEY, server.url) as client,
-        pytest.raises(error, match=cause),
+        pytest.raises(error, match=cause) as raised,
     ):
-        client.files.upload(small_file, wait=0.15)
+        client.files.upload(small_file, wait=0.25)
+    assert not raised.value.retryable  # The file is there, and a retry would upload it again.
+    assert state == "FAILED" or raised.value.timed_out
+    assert sum(request.method == "GET" for request in server.requests) <= 4  # The pauses grow.
