@@ -42,7 +42,7 @@ def read_model(model: object) -> ModelName:
     return _read_model(model)
 
 
-@functools.lru_cache(maxsize=256)  # Every request asks.
+@functools.lru_cache  # Every request asks.
 def _read_model(model: str) -> ModelName:
     parent, rest = _split_parent(model.strip().removeprefix("google:"))
     collection = None

@@ -215,7 +215,7 @@ def _unknown(name: str) -> InvalidRequest:
     if snake == "stream":
         problem += "; answers always stream underneath"
         return InvalidRequest(problem, advice="for their pieces, write client.stream(...)")
-    if close := difflib.get_close_matches(snake, OPTIONS, n=1, cutoff=0.75):
+    if close := difflib.get_close_matches(snake, OPTIONS, cutoff=0.75):
         problem += f"; did you mean {close[0]}?"
         return InvalidRequest(problem)
     return InvalidRequest(problem, option="generation_config", advice=_NATIVE)

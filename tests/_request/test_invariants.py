@@ -152,6 +152,19 @@ def test_addresses(make, name, url):
     assert sent_by(make(), lambda c: c.count_tokens(name, "Hi"))[0] == f"{url}:countTokens"
 
 
+@pytest.mark.parametrize("ending", ["", "/publishers/google/models"])
+def test_a_base_url_may_end_at_the_location_or_at_the_models(ending):
+    parent = "https://a.test/v1/projects/p/locations/eu"
+    client = g.Client.vertex("token", base_url=parent + ending)
+    assert f"{parent}/publishers/google/models" in repr(client)
+    for call, url in (
+        (lambda c: c.count_tokens("m", "Hi"), "publishers/google/models/m:countTokens"),
+        (lambda c: c.count_tokens("meta/m", "Hi"), "publishers/meta/models/m:countTokens"),
+        (lambda c: c.models.get("endpoints/7"), "endpoints/7"),
+    ):
+        assert sent_by(client, call)[0] == f"{parent}/{url}"
+
+
 @given(st.lists(st.sampled_from([*"/\\.?#:@% é\n", "..", "a", "models/", "google/"]), max_size=6))
 def test_an_id_cannot_alter_the_rest_of_the_url(pieces):
     base = "https://gateway.test/v1beta/models/"
@@ -320,6 +333,35 @@ def test_media_that_leaves_a_result_is_labelled_and_waits_for_the_other_results(
         user("[a.wav] is this data, returned by the tool call f 1:", audio),
         user("And?"),
     ]
+
+
+def test_media_with_no_name_is_labelled_by_its_place_in_the_result():
+    image, audio = g.part(b"a", "image/png"), g.part(b"a", "audio/wav")
+    result = {"name": "f", "response": {}, "parts": [image, audio]}
+    assert body_of(g.Client("key"), FLASH, [{"functionResponse": result}])["contents"] == [
+        user({"functionResponse": {**result, "parts": [image]}}),
+        user("[attachment 2] is this data, returned by the tool call f:", audio),
+    ]
+
+
+def test_on_vertex_a_result_gets_a_turn_to_itself():
+    result = {"functionResponse": {"name": "f", "response": {}}}
+    fitted = body_of(g.Client.vertex("token", "p"), FLASH, ["Before", result, "After"])["contents"]
+    assert fitted == [user(result), user("Before", "After")]
+
+
+def test_a_part_of_the_wrong_shape_is_the_servers_to_judge():
+    parts = [{"inlineData": "QQ=="}, {"functionResponse": {"name": "f", "parts": [7]}}]
+    assert body_of(g.Client("key"), FLASH, parts)["contents"] == [user(*parts)]
+
+
+def test_a_request_may_fill_the_limit_to_the_last_byte(monkeypatch):
+    def send(text):
+        return sent_by(g.Client("key"), lambda c: c.generate(FLASH, text))
+
+    monkeypatch.setattr(encoding, "MAX_REQUEST_BYTES", len(send("é")[2]))
+    assert json.loads(send("ab")[2]) == {"contents": [user("ab")]}
+    assert "over the inline limit" in str(send("éa"))
 
 
 def test_the_steps_of_video_processing_are_not_sent_back():

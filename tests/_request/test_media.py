@@ -38,7 +38,10 @@ def test_a_file_of_unknown_type_is_text_if_it_reads_as_text(tmp_path, name):
     assert g.part(tmp_path / name) == g.part("é\n".encode(), "text/plain")
 
 
-def test_large_media_takes_no_more_memory_than_writing_it_once(gemini, client, monkeypatch):
+@pytest.mark.parametrize("in_a_result", [False, True])
+def test_large_media_takes_no_more_memory_than_writing_it_once(
+    gemini, client, monkeypatch, in_a_result
+):
     def peak_of(action):
         tracemalloc.start()
         action()
@@ -56,9 +59,12 @@ def test_large_media_takes_no_more_memory_than_writing_it_once(gemini, client, m
     for token in ("QQ==", "Qg=="):
         gemini.raw(events(chunk("a", "CONTINUATION", token=token)))
     gemini.raw(events(chunk("a", "STOP")))
-    contents = ["What is this? 😀", g.part(bytes(12_000_000), "video/mp4")]
+    media = g.part(bytes(6_000_000), "image/png")
+    if in_a_result:
+        media = g.tool_result(g.ToolCall("f", {}), media)
+    contents = ["What is this? 😀", media]
     ours = peak_of(lambda: client.generate(ARGON, contents))
-    assert len(sizes) == 3 and min(sizes) > 16_000_000
+    assert len(sizes) == 3 and min(sizes) > 8_000_000
     assert ours < 0.75 * peak_of(lambda: json.dumps(contents).encode())
 
 
@@ -85,6 +91,16 @@ def test_a_uri(uri, given, expected):
     assert g.part(uri, given) == {"fileData": {"fileUri": uri, **typed}}
 
 
+def test_an_uploaded_file_keeps_its_type_unless_it_is_given_another():
+    file = {"name": "files/a", "uri": "https://example.com/a", "mimeType": "audio/wav"}
+    for given, sent in ((None, "audio/wav"), ("audio/l16", "audio/l16")):
+        assert g.part(file, given) == {"fileData": {"fileUri": file["uri"], "mimeType": sent}}
+
+
+def test_a_pdf_of_just_50_mb_goes_inline():
+    assert "inlineData" in g.part(bytes(50_000_000), "application/pdf")
+
+
 def test_what_cannot_be_sent_says_why(gemini, client, tmp_path):
     def file(name, data=b"", size=None):
         with open(tmp_path / name, "wb") as out:
@@ -100,9 +116,9 @@ def test_what_cannot_be_sent_says_why(gemini, client, tmp_path):
         (file("bom.txt", b"\xef\xbb\xbf"), "is empty"),
         (file("empty.png"), "is empty"),
         (file("utf16.txt", "a".encode("utf-16")), "save it as UTF-8"),
-        (file("big.pdf", size=50_000_001), "files.upload"),
-        (file("big.mp4", size=75_000_001), "files.upload"),
-        ("x" * 100_000_000, "files.upload"),
+        (file("big.pdf", size=50_000_001), "limit of 50,000,000; .*files.upload"),
+        (file("big.mp4", size=75_000_001), "limit of 75,000,000; .*files.upload"),
+        ("x" * 100_000_000, "limit of 100,000,000; .*files.upload"),
     ):
         with pytest.raises(g.InvalidRequest, match=advice):
             client.generate(FLASH, source)

@@ -12,6 +12,7 @@ from support import ARGON, FLASH, LITE, model, user
 import gemini_ref as g
 from gemini_ref._request.options import OPTIONS, To
 from gemini_ref._request.policy import Policy
+from gemini_ref.testing import Simulator
 
 VERTEX_PATH = "/v1/projects/test-project/locations/global/publishers/google/models"
 
@@ -28,7 +29,9 @@ def test_the_key_comes_from_the_argument_and_then_the_variables(gemini, monkeypa
     monkeypatch.setenv("GEMINI_API_KEY", "")
     assert sent() == "google"
     monkeypatch.delenv("GOOGLE_API_KEY")
-    with pytest.raises(g.InvalidRequest, match=r"GEMINI_API_KEY.*GOOGLE_API_KEY.*aistudio"):
+    with pytest.raises(
+        g.InvalidRequest, match=r"GEMINI_API_KEY.*GOOGLE_API_KEY.*aistudio.*api_key="
+    ):
         g.Client(base_url=gemini.url)
 
 
@@ -290,6 +293,47 @@ def test_a_tier_in_any_spelling(gemini, client, tier):
     assert vertex.headers["x-vertex-ai-llm-shared-request-type"] == "priority"
 
 
+def test_the_standard_tier_needs_no_header_on_vertex(gemini):
+    with gemini.vertex_client() as vertex:
+        vertex.generate(FLASH, "Hi", service_tier="standard")
+    [request] = gemini.requests
+    assert list(request.body) == ["contents"] and "vertex" not in "".join(request.headers)
+
+
+def test_a_users_tables_decide_the_budget_and_the_thinking(gemini):
+    def extended(row):
+        return {"format": 1, "extends": "bundled", "rows": [row]}
+
+    models = extended({"id": FLASH, "hop_limit": {"streamed": 777, "unary": 555}})
+    tables = g.Tables(models=models, thinking=extended({"pattern": "flash", "scale": "budget"}))
+    with gemini.client(tables=tables) as client, gemini.vertex_client(tables=tables) as vertex:
+        client.generate("gemini-3.7-flash", "Hi", thinking_level="low")  # 3.8 Flash serves it,
+        vertex.generate("gemini-3.7-flash", "Hi")  # but not here.
+    assert [request.body.get("generationConfig") for request in gemini.requests] == [
+        {"maxOutputTokens": 777, "thinkingConfig": {"thinkingBudget": 1024}},
+        None,
+    ]
+
+
+@pytest.mark.parametrize(("options", "tries"), [({}, 3), ({"max_retries": 0}, 1)])
+def test_a_long_answer_gets_as_many_retries_as_any_other(gemini, client, options, tries):
+    gemini.answer_with(lambda request: gemini.error(503))
+    with pytest.raises(g.APIError):
+        client.generate(ARGON, "Hi", **options)
+    assert len(gemini.requests) == tries
+
+
+def test_the_first_retry_waits_up_to_a_second_but_not_under_the_fixture(gemini):
+    def first_wait(server, client):
+        server.error(503)
+        with client, client.stream(FLASH, "Hi") as stream:
+            return next(event.wait for event in stream if getattr(event, "error", None))
+
+    with Simulator() as own:
+        assert 0.5 <= first_wait(own, g.Client("dummy", own.url)) <= 1
+    assert first_wait(gemini, g.Client()) == 0
+
+
 def test_a_history_that_ends_with_the_model_can_be_counted_and_cached(client):
     history = [user("Hi"), model("Hello")]
     with pytest.raises(g.InvalidRequest, match="end with a user message"):
@@ -312,6 +356,7 @@ def test_every_option_has_a_place_at_its_destination():
     def names(place):
         return {name for name, each in OPTIONS.items() if each.to is place and not each.alias_of}
 
+    assert not g.Options.__required_keys__
     assert names(To.POLICY) == set(Policy._fields) - {"long_decode"}
     taken = set(inspect.signature(g.wire.encode_options).parameters)
     assert names(To.BODY) == taken - {"convert", "thinking_config"}
