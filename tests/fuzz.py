@@ -48,7 +48,8 @@ def reader(data):
     policy = Policy(
         unary=bool(flags & 1), delivery="live" if flags & 2 else "committed", max_retries=1
     )
-    turn = Turn(policy, TERMS, retries=Retries(policy, lambda: 0, lambda: 0), redactor=Redactor())
+    retries = Retries(policy, lambda: 0, lambda: 0)
+    turn = Turn(policy, TERMS, retries=retries, redactor=Redactor(), delivers=True)
     while not turn.over:
         turn.begin()
         turn.accept()

@@ -24,7 +24,7 @@ from .connection import BLOCK, Trip
 from .waiting import Allowance
 
 _FAULTS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
-_NO_RETRIES = urllib3.Retry(False, redirect=False)
+_NO_RETRIES = urllib3.Retry(False)
 _CONNECT_SECONDS = 10  # For each address of a host, and again for a tunnel and for TLS.
 
 
@@ -86,7 +86,7 @@ class Transport:
                 connection.current.reset(previous)
             # If the server closed a kept connection just as we wrote, another try risks nothing.
             was_stale = trip.reused and not trip.sent
-            if not was_stale or not error.retryable or getattr(error, "timed_out", False):
+            if not was_stale or not error.retryable or error.timed_out:
                 raise error  # Out here it has no chained cause, which could hold a credential.
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ def _new_route(origin: str) -> _Route:
     host = str(address.hostname)
     port = address.port or urllib3.connection.port_by_scheme[address.scheme]
     proxy = environment.proxy_for(address.scheme, host, port)
-    settings: dict[str, Any] = {"retries": _NO_RETRIES, "timeout": _CONNECT_SECONDS}
+    settings: dict[str, Any] = {"timeout": _CONNECT_SECONDS}
     if origin.startswith("https:") or (proxy and proxy.url.startswith("https:")):
         settings["ssl_context"] = environment.tls_context()
 
@@ -161,8 +161,11 @@ class Response:
         """Return whatever has arrived, waiting only if nothing has. At the end, return b""."""
         if self._encoding not in ("identity", "gzip"):  # Only gzip is asked for and known bounded.
             raise ProtocolError("the response has a Content-Encoding that was not asked for")
+        error: GeminiError
         try:
             data = self._raw.read1(BLOCK, decode_content=self._encoding == "gzip")
+        except urllib3.exceptions.DecodeError:
+            error = ProtocolError("the response is labelled gzip but is not valid gzip")
         except _FAULTS as cause:
             error = _explain(cause, self._trip, self._peer, self._redactor)
         else:
@@ -183,10 +186,8 @@ class Response:
         self._unread.discard(self._trip)
 
 
-def _explain(cause: BaseException, trip: Trip, peer: str, redactor: Redactor) -> GeminiError:
+def _explain(cause: BaseException, trip: Trip, peer: str, redactor: Redactor) -> NetworkError:
     """Return our error for a fault of the socket, of TLS or of HTTP."""
-    if isinstance(cause, urllib3.exceptions.DecodeError):
-        return ProtocolError("the response is labelled gzip but is not valid gzip")
     cause = _unwrapped(cause)
     # A malformed line is left out: http.client may have cut it in the middle of a credential.
     detail = type(cause).__name__

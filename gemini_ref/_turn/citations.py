@@ -57,8 +57,6 @@ def sources(grounding_metadata: Json | None) -> list[Source]:
 def located(text: str, candidate: Json) -> list[Citation]:
     """Return the grounding supports and then the recitation sources of a merged candidate."""
     spans = _spans(candidate)
-    if not spans:
-        return []
     offsets = [_offset(span, key) for span, _ in spans for key in ("startIndex", "endIndex")]
     position = _positions(text, offsets)
     found = []

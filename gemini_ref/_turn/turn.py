@@ -100,7 +100,7 @@ class Turn:
         redactor: Redactor,
         token: str | None = None,
         head: Sequence[Json] = (),
-        delivers: bool = True,
+        delivers: bool,
     ) -> None:
         self.wait = 0.0  # Seconds to sleep before the next attempt.
         self.retries = retries
