@@ -26,7 +26,7 @@ def test_a_urllib3_that_would_fail_is_named(monkeypatch, version, said):
         g.Client("key")
 
 
-@pytest.mark.parametrize("version", ["2.6.0", "2.10", "2.11.1.dev912+g1234"])
+@pytest.mark.parametrize("version", ["2.6", "2.6.0", "2.10", "2.11.1.dev912+g1234"])
 def test_a_urllib3_that_is_new_enough_is_taken(gemini, monkeypatch, version):
     monkeypatch.setattr(urllib3, "__version__", version)
     with gemini.client() as client:
@@ -51,7 +51,7 @@ client.generate({FLASH!r}, "This loads the tables.")
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 try:
     client._session.check_descriptors(200)
-    client._session.check_descriptors(300)
+    client._session.check_descriptors(255)
 except g.InvalidRequest as error:
     print(error.option, error)
 client = g.Client(max_retries=0)
@@ -67,7 +67,7 @@ except g.NetworkError as error:
         [sys.executable, "-c", program], capture_output=True, text=True, timeout=60
     )
     before, during = done.stdout.splitlines()
-    assert before.startswith("concurrency this process may open 256 files") and "for 300" in before
+    assert before.startswith("concurrency this process may open 256 files") and "for 255" in before
     assert "Too many open files" in during and "ulimit -n" in during
     assert len(gemini.requests) == 1
 

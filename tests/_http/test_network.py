@@ -95,7 +95,7 @@ def test_a_private_authority_is_trusted_only_when_named(secure, authority, monke
 
 @pytest.mark.parametrize("scheme", ["", "https://"])
 def test_tls_through_a_connect_proxy(secure, authority, monkeypatch, scheme):
-    monkeypatch.setenv("SSL_CERT_FILE", authority[1])
+    monkeypatch.setenv("CURL_CA_BUNDLE", authority[1])  # OpenSSL would find SSL_CERT_FILE itself.
     with proxy_to(secure.port, authority[0] if scheme else None) as (address, heads):
         monkeypatch.setenv("HTTPS_PROXY", f"{scheme}me:p%40ss%20word@{address}")
         with g.Client(DUMMY_KEY, "https://gemini.test") as client:
@@ -178,6 +178,7 @@ PROXY, DIRECT = ("proxy.test", 80), None
             (origin, {"ALL_PROXY": "proxy.test", "no_proxy": exempt}, peer)
             for origin, exempt, peer in [
                 ("http://192.0.2.7", "a.test, 192.0.2.0/24", DIRECT),
+                ("http://192.0.2.7", "192.0.2.1/24", DIRECT),
                 ("http://192.0.2.7", "192.0.2.8/29,::/0", PROXY),
                 ("http://[2001:db8::1]", "2001:db8::/32", DIRECT),
                 ("http://[2001:db8::1]", "[2001:db8::1]:80", DIRECT),
@@ -220,6 +221,35 @@ def test_the_next_address_of_a_host_is_tried(monkeypatch):
         patch.setattr(socket, "getaddrinfo", lambda *args: found)
         with gemini.client(max_retries=0) as client:
             assert client.generate(FLASH, "Hi").ok
+
+
+@pytest.mark.parametrize("proxy", ["", "proxy.test"])
+def test_an_address_gets_ten_seconds_to_connect(anywhere, monkeypatch, proxy):
+    def silent(sock, address):
+        waited.append(sock.gettimeout())
+        raise TimeoutError
+
+    waited = []
+    monkeypatch.setenv("HTTP_PROXY", proxy)
+    with monkeypatch.context() as patch, pytest.raises(g.NetworkError) as caught:
+        patch.setattr(socket.socket, "connect", silent)
+        g.Client(DUMMY_KEY, "http://gemini.test").generate(FLASH, "Hi", max_retries=0)
+    assert waited == [10] and caught.value.timed_out and not caught.value.sent
+
+
+def test_the_systems_authorities_count_unless_others_are_named(
+    secure, authority, monkeypatch, tmp_path
+):
+    def load_the_systems(context, *purpose):
+        context.load_verify_locations(authority[1])
+
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", load_the_systems)
+    with secure.client() as client:
+        assert client.generate(FLASH, "Hi").ok
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(tmp_path / "other.pem"))
+    with secure.client() as client, pytest.raises(g.NetworkError, match="CERTIFICATE"):
+        client.generate(FLASH, "Hi")
 
 
 def test_a_folder_of_authorities_counts_beside_a_file(secure, authority, monkeypatch, tmp_path):

@@ -7,7 +7,8 @@ from support import FLASH, chunk, counts, document, events
 
 import gemini_ref as g
 from gemini_ref._http.waiting import Scope
-from gemini_ref.testing import Response
+from gemini_ref._kit.simulator.server import Server
+from gemini_ref.testing import DUMMY_KEY, Response
 
 
 @pytest.fixture
@@ -66,11 +67,76 @@ def test_the_servers_wait_is_read_in_each_form(gemini, client, waits):
     assert caught.value.retry_after == 61 and len(waits) == 3
 
 
+@pytest.fixture
+def far_from_greenwich():
+    reread = getattr(time, "tzset", lambda: None)  # Windows stays in its own zone.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        reread()
+        yield
+    reread()
+
+
+@pytest.mark.parametrize(
+    ("date", "seconds"),
+    [
+        ("Fri, 01 Jan 2100 00:00:00 GMT", 4_102_444_800),
+        ("Fri Jan  1 00:00:00 2100", 4_102_444_800),
+        ("Fri, 01 Jan 2100 02:00:00 +0200", 4_102_444_800),
+        ("Sat, 01 Jan 2000 00:00:00 GMT", None),
+    ],
+)
+def test_a_date_in_retry_after_is_utc_unless_it_says(
+    gemini, client, far_from_greenwich, date, seconds
+):
+    gemini.raw(document({}, 503, retry_after=date))
+    with pytest.raises(g.APIError) as caught:
+        client.generate(FLASH, "Hi", max_retries=0)
+    left = pytest.approx(seconds - time.time(), abs=600) if seconds else 0
+    assert caught.value.retry_after == left
+
+
+def test_a_simple_call_waits_and_warns_before_it_is_retried(waits, caplog):
+    busy = document({"error": {"message": "Busy"}}, 503, retry_after="3")
+    responses = iter([busy, document({"totalTokens": 7})])
+    with (
+        Server(lambda request: next(responses)) as server,
+        g.Client(DUMMY_KEY, server.url, backoff=0) as client,
+    ):
+        assert client.count_tokens(FLASH, "Hi") == 7 and waits == [3]
+    warning = ("gemini_ref", logging.WARNING, "retry 1 in 3.0 s after: 503: Busy")
+    assert caplog.record_tuples == [warning]
+
+
+def test_a_batch_whose_receipt_is_unreadable_is_looked_for_and_not_made_again(gemini, tmp_path):
+    def gateway(request):
+        response = gemini.handle(request)
+        if request.path.endswith(":batchGenerateContent"):
+            return Response([b"<html>"])
+        return response
+
+    with Server(gateway) as server, g.Client(DUMMY_KEY, server.url, backoff=0) as client:
+        [result] = client.map(FLASH, ["Hi"], batch=True, journal=tmp_path / "job.db")
+    assert result.ok
+    assert sum(request.path.endswith(":batchGenerateContent") for request in server.requests) == 1
+
+
+def test_with_no_retries_even_a_get_is_sent_once():
+    with (
+        Server(lambda request: Response(status=0, end="drop")) as server,
+        g.Client(DUMMY_KEY, server.url, max_retries=0) as client,
+        pytest.raises(g.NetworkError, match=r"the connection to \S+ failed") as caught,
+    ):
+        client.files.get("files/a")
+    assert len(server.requests) == 1 and caught.value.sent
+
+
 @pytest.mark.parametrize(
     ("body", "named"),
     [
         (limited({"violations": [{"quotaId": "RequestsPerDay"}]}), "RequestsPerDay"),
         (limited({"violations": [{"quotaId": "PerMinute", "quotaValue": "0"}]}), "PerMinute"),
+        (limited({"violations": [{"quotaId": "PerMinute", "quotaValue": 0}]}), "PerMinute"),
         (limited({"metadata": {"quota_limit": "Calls", "quota_limit_value": "0"}}), "Calls"),
         (limited(message="Quota exceeded, limit: 0, model: x"), "limit: 0"),
         (limited(message="Your project has exceeded its monthly spending cap."), "spending cap"),

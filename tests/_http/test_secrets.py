@@ -7,8 +7,9 @@ import pytest
 from support import FLASH, chunk, document, events
 
 import gemini_ref as g
+from gemini_ref._http.session import diverted
 from gemini_ref._kit.simulator.server import Server
-from gemini_ref.testing import Response
+from gemini_ref.testing import Response, Simulator
 
 KEY = "AIzaSy-secret/0123456789"
 RAW = KEY.encode()
@@ -28,6 +29,8 @@ ECHOES = {
     "redirect": Response([RAW], 307, {"location": f"/?key={KEY}"}),
     "status line": Response([RAW + b"\r\n\r\n"], 0),
     "header": Response([OK + RAW + b"\r\n\r\n"], 0),
+    "folded header": Response([OK + b" " + RAW + b"\r\n\r\n?"], 0),
+    "two lengths": Response([OK + b"content-length: 1, 2\r\n\r\n" + RAW], 0),
     "chunk size": Response([OK + b"transfer-encoding: chunked\r\n\r\n" + RAW + b"\r\n"], 0),
 }
 
@@ -85,12 +88,22 @@ def test_a_malformed_credential_is_not_quoted(make):
     assert KEY[:10] not in everything_about(caught.value)
 
 
-def test_a_redirect_is_not_followed(gemini, client):
+@pytest.mark.parametrize("status", [300, 301, 307])
+def test_a_redirect_is_not_followed(gemini, client, status):
     with Server(lambda request: Response()) as other:
-        gemini.raw(Response(status=307, headers={"location": other.url}))
+        gemini.raw(Response(status=status, headers={"location": other.url}))
         with pytest.raises(g.APIError, match="redirects are not followed"):
             client.generate(FLASH, "Hi")
     assert not other.requests
+
+
+def test_a_call_that_was_prepared_for_one_server_takes_no_key_to_another(gemini):
+    with Simulator() as other, g.Client(KEY) as client:
+        with diverted(other.url, "other-key"):
+            stream = client.stream(FLASH, "Hi")
+        with pytest.raises(g.InvalidRequest, match="inside a test"):
+            stream.read()
+    assert not other.requests and not gemini.requests
 
 
 def test_the_secrets_of_cookies_and_mcp_servers_are_removed_too():
@@ -113,3 +126,14 @@ def test_the_address_of_an_upload_reaches_no_log(caplog):
     with Server(respond) as server, g.Client(KEY, server.url) as client:
         client.files.upload(b"%PDF", mime_type="application/pdf")
     assert server.requests[1].query == {"id": "secret"} and "secret" not in caplog.text
+
+
+def test_the_key_is_removed_from_the_reason_why_a_file_failed():
+    def respond(request):
+        file = {"name": "files/a", "state": "FAILED", "error": {"message": f"Saw {KEY}"}}
+        return document({"file": file}, x_goog_upload_url=server.url)
+
+    with Server(respond) as server, g.Client(KEY, server.url) as client:
+        with pytest.raises(g.APIError, match=r"Saw \[redacted\]") as caught:
+            client.files.upload(b"%PDF", mime_type="application/pdf")
+        assert KEY[:10] not in everything_about(caught.value)

@@ -25,9 +25,13 @@ EMPTY_DEFLATE_BLOCK = b"\x00\x00\x00\xff\xff"
 class Clock:
     """Stands in for the module `time` where the client waits."""
 
-    sleep = staticmethod(time.sleep)
-    ahead = 0
-    jumps = 0
+    def __init__(self):
+        self.ahead = self.jumps = 0
+        self.sleeps = []
+
+    def sleep(self, seconds):
+        self.sleeps.append(seconds)
+        self.ahead += seconds
 
     def monotonic(self):
         if self.jumps:
@@ -150,3 +154,11 @@ def test_a_timeout_after_a_checkpoint_resumes(gemini, client, silent_after):
     gemini.raw(events(chunk("B", "STOP", token="VDI=")))
     reply = client.generate(ARGON, "Hi", timeout=MINUTE)
     assert (reply.text, reply.continuation_token) == ("AB", None)
+
+
+def test_a_retry_comes_no_sooner_than_asked_and_sleeps_in_short_naps(gemini, client, clock):
+    gemini.error(503, retry_after=50)
+    start = clock.monotonic()
+    assert client.generate(FLASH, "Hi").ok
+    assert clock.monotonic() - start >= 50
+    assert 0 < max(clock.sleeps) < 1  # On Windows, Ctrl-C is noticed only between two.

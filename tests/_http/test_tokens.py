@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl
@@ -70,6 +71,26 @@ def test_a_function_is_never_in_two_threads_although_clients_share_it(gemini):
     ):
         assert all(pool.map(lambda client: client.generate(FLASH, "Hi").ok, [one, other] * 16))
     assert source.most == 1
+
+
+def test_a_call_times_out_unsent_while_another_thread_is_getting_a_token(gemini):
+    inside, released = threading.Event(), threading.Event()
+
+    def token():
+        inside.set()
+        assert released.wait(60)
+        return "token"
+
+    with vertex(gemini, token) as client, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(client.generate, FLASH, "Hi")
+        try:
+            assert inside.wait(60)
+            with pytest.raises(g.NetworkError, match="another thread") as caught:
+                client.generate(FLASH, "Hi", timeout=0.01, max_retries=0)
+        finally:
+            released.set()
+        assert first.result(60).ok
+    assert caught.value.timed_out and caught.value.retryable and not caught.value.sent
 
 
 def test_a_function_can_learn_which_token_was_refused(gemini):

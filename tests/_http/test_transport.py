@@ -14,6 +14,7 @@ import sys
 import threading
 import tracemalloc
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,14 +86,26 @@ def test_the_size_limits(gemini, client):
         (FLASH, 1, {"max_response_bytes": 44}),
         (ARGON, 6_000_000, {"unary": True, "automatic_continuation": False}),
     ]:
-        with pytest.raises(g.ProtocolError, match="max_response_bytes"):
+        with pytest.raises(g.ProtocolError, match="max_response_bytes") as caught:
             answer(model, size, **options)
+        assert caught.value.option == "max_response_bytes"
+
+
+def test_a_simple_call_may_get_five_megabytes():
+    sizes = iter([5_000_000, 5_000_001])
+    with (
+        Server(lambda request: Response([b'{"totalTokens": 7}'.ljust(next(sizes))])) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+    ):
+        assert client.count_tokens(FLASH, "Hi") == 7
+        with pytest.raises(g.ProtocolError, match="5,000,000 bytes"):
+            client.count_tokens(FLASH, "Hi")
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "deflate"])
 def test_a_wrong_encoding_is_a_protocol_error(gemini, client, encoding):
     gemini.raw(Response([b"plain text"], headers={"content-encoding": encoding}))
-    with pytest.raises(g.ProtocolError):
+    with pytest.raises(g.ProtocolError, match=r"labelled gzip|Content-Encoding"):
         client.generate(FLASH, "Hi")
 
 
@@ -122,13 +135,50 @@ def test_a_kept_connection_that_closes_as_we_write_costs_no_retry(gemini, client
     assert len(gemini.requests) == 2
 
 
-def test_keepalive_is_on(gemini, client):
+def test_a_kept_connection_has_keepalive_and_closes_with_its_client(gemini, client):
     client.generate(FLASH, "Hi")
     ours = []
     for sock in (item for item in gc.get_objects() if type(item) is socket.socket):
         with contextlib.suppress(OSError):
             ours += [sock] if sock.getpeername()[1] == gemini.port else []
-    assert [bool(s.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)) for s in ours] == [True]
+    [sock] = ours
+    assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    if sys.platform == "linux":  # Its own two hours are far longer than a NAT remembers.
+        assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) <= 120
+    client.close()
+    assert sock.fileno() == -1
+
+
+def test_a_client_holds_nothing_of_the_streams_that_were_left(gemini, client, monkeypatch):
+    def connect(sock, address):
+        sockets.add(sock)
+        return usual(sock, address)
+
+    sockets, usual = weakref.WeakSet(), socket.socket.connect
+    monkeypatch.setattr(socket.socket, "connect", connect)
+    gemini.stall("a")
+    by_break(client)
+    until(lambda: not sockets or (gc.collect() and not sockets))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there, a reset destroys what had arrived")
+def test_a_request_counts_as_sent_if_it_was_accepted_before_its_end():
+    def accept_early():
+        with server.accept()[0] as sock:
+            sock.settimeout(20)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.recv(1)
+            sock.sendall(CHUNKED)
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
+        server.settimeout(20)
+        pool.submit(accept_early)
+        with (
+            g.Client(DUMMY_KEY, f"http://127.0.0.1:{server.getsockname()[1]}") as client,
+            pytest.raises(g.NetworkError) as caught,
+        ):
+            client.generate(FLASH, "x" * 10_000_000, max_retries=0)
+    assert caught.value.sent
 
 
 def by_break(client):
@@ -232,13 +282,17 @@ def test_close_ends_a_call_that_waits_for_its_answer(gemini, client):
 
 
 def test_a_program_that_never_closes_its_client_exits_in_silence(gemini):
+    gemini.error(503)  # Its warning is for programs that have set up logging.
     program = f"""
-import gemini_ref as g
-client = g.Client({DUMMY_KEY!r}, {gemini.url!r})
+import contextlib, socket, time, gemini_ref as g
+client = g.Client({DUMMY_KEY!r}, {gemini.url!r}, backoff=0)
 client.itself = client
 left = client.stream({FLASH!r}, "Hi").iter_text()
 next(left)
 client.generate({FLASH!r}, "Hi")
+socket.getaddrinfo = lambda *arguments: time.sleep(600)  # A look-up does not hold up the exit.
+with contextlib.suppress(g.NetworkError):
+    g.Client({DUMMY_KEY!r}, {gemini.url!r}).generate({FLASH!r}, "Hi", timeout=0.01, max_retries=0)
 """
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, timeout=60
@@ -286,7 +340,17 @@ def test_32_threads_with_random_drops_get_their_own_whole_answers():
 
 
 @posix
-def test_a_child_after_fork_uses_its_own_connection(gemini, client):
+@pytest.mark.parametrize("calls", [0, 2])
+def test_a_child_after_fork_leaves_its_parents_connections_alone(gemini, client, calls):
+    def steps():
+        yield event(chunk("a"))
+        assert child_has_ended.wait(60)
+        yield event(chunk("b", "STOP"))
+
+    child_has_ended = threading.Event()
+    gemini.raw(Response(steps()))
+    half_read = client.stream(FLASH, "Hi").iter_text()
+    assert next(half_read) == "a"
     client.generate(FLASH, "Hi")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # The simulator's threads.
@@ -295,13 +359,16 @@ def test_a_child_after_fork_uses_its_own_connection(gemini, client):
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(20)  # The parent must not wait for ever.
-            client.generate(FLASH, "Hi")
+            for _ in range(calls):
+                client.generate(FLASH, "Hi")
             client.close()
         finally:
             os._exit(0)
     os.waitpid(child, 0)
+    child_has_ended.set()
     client.generate(FLASH, "Hi", max_retries=0)
-    assert [request.connection for request in gemini.requests] == [1, 2, 1]
+    assert list(half_read) == ["b"]
+    assert [request.connection for request in gemini.requests] == [1, 2, *[3] * calls, 2]
 
 
 def test_the_suite_notices_an_attempt_to_leave_loopback(loopback_only):

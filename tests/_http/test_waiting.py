@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ARGON, FLASH, chunk, counts, document, event, until
+from support import ARGON, FLASH, chunk, counts, document, event, model, until, user
 
 import gemini_ref as g
 from gemini_ref._http import waiting
@@ -169,6 +169,19 @@ def test_the_wait_for_an_upload_to_be_ready_can_be_ended(ending):
     assert "closed" in str(error) if ending == "client" else type(error) is KeyboardInterrupt
 
 
+def test_closing_a_chats_stream_ends_its_search_for_a_file_that_is_gone(caplog):
+    def respond(request):
+        if request.path.endswith(":countTokens"):
+            return document({}, 503, retry_after="50")
+        return document({"error": {"code": 403, "status": "PERMISSION_DENIED"}}, 403)
+
+    with Server(respond) as server, g.Client(DUMMY_KEY, server.url) as client:
+        file = {"fileData": {"fileUri": f"{server.url}/v1beta/files/a", "mimeType": "image/png"}}
+        stream = client.chat(FLASH, history=[user(file), model("Seen.")]).stream("Hi")
+        outcome_of(stream.read, lambda: until(lambda: "retry 1" in caplog.text), stream.close)
+    assert len(server.requests) == 2
+
+
 STEPS = st.lists(st.sampled_from(["text", "text", "pause", "checkpoint", "hop", "503"]), max_size=8)
 
 
@@ -289,6 +302,23 @@ def test_a_stream_that_is_closed_while_its_tool_runs_asks_nothing_more(gemini, c
     with pytest.raises(g.NetworkError, match="the stream was closed"):
         stream.read()
     assert len(gemini.requests) == 1
+
+
+@settings(max_examples=50)
+@given(st.lists(st.tuples(st.sampled_from(["open", "close"]), st.integers(0, 9)), max_size=12))
+def test_a_scope_is_closed_exactly_if_it_or_one_around_it_was(steps):
+    scopes, around, closed = [waiting.Scope("0")], [{"0"}], []
+    for action, number in steps:
+        number %= len(scopes)
+        if action == "open":
+            name = str(len(scopes))
+            scopes.append(waiting.Scope(name, scopes[number]))
+            around.append({name, *around[number]})
+        else:
+            scopes[number].close()
+            closed.append(str(number))
+        for scope, names in zip(scopes, around, strict=True):
+            assert scope.closed == next((name for name in closed if name in names), None)
 
 
 def test_a_slow_exchange_loses_nothing_between_naps(gemini, client):

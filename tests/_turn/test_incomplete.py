@@ -23,6 +23,29 @@ def test_iter_text_raises_after_the_last_piece(gemini, client, reason, in_a_chat
     with pytest.raises(g.StopError, match=reason) as caught:
         pieces.extend(stream.iter_text())
     assert pieces == ["half ", "an"] and caught.value.partial is stream.reply
+    assert stream.partial is stream.reply
+
+
+def test_a_whole_answer_is_partial_until_the_loop_has_had_all_of_it(gemini, client):
+    gemini.raw(events(chunk("All", "STOP")))
+    stream = client.stream(ARGON, "Hi")
+    texts = stream.iter_text()
+    assert next(texts) == stream.partial.text == "All" and not stream.partial.ok
+    assert list(texts) == [] and stream.partial is None
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "joined"),
+    [("a", "b c", "a\n\nb c"), ("a ", "b", "a b"), ("a", " b", "a b")],
+)
+def test_the_texts_of_two_rounds_do_not_run_together(gemini, client, first, second, joined):
+    def look():
+        """Look."""
+
+    call = {"functionCall": {"name": "look"}, "thoughtSignature": "QQ=="}
+    gemini.raw(events(chunk([{"text": first}, call], "STOP")))
+    gemini.raw(events(chunk(second, "STOP")))
+    assert "".join(client.chat(FLASH, tools=[look]).stream("Hi").iter_text()) == joined
 
 
 def test_iter_text_lets_a_pause_that_was_asked_for_pass(gemini, client):
@@ -149,7 +172,7 @@ def test_generated_media_comes_as_bytes(gemini, client):
     )
     media = client.generate(FLASH, "Draw").media
     assert media == [g.Media(picture, "image/png")] * 2 and "7 bytes" in repr(media[0])
-    gemini.reply(parts=[inline("not base64!")])
+    gemini.reply(parts=[inline("AAAA!!!!")])
     with pytest.raises(g.ProtocolError, match="base64"):
         _ = client.generate(FLASH, "Draw").media
 
@@ -194,6 +217,24 @@ def test_a_saved_reply_loses_nothing(gemini):
     day = datetime.date(2027, 1, 1)
     assert g.Reply.from_dict(data, tables=g.Tables(prices=prices)).cost(day) == reply.cost(day)
     assert g.Reply.from_dict(data).cost(day) != reply.cost(day)
+
+
+@pytest.mark.parametrize(
+    ("terms", "total"), [({}, "0.75"), ({"location": "eu"}, "0.825"), ({"tier": "batch"}, "0.375")]
+)
+def test_a_saved_reply_is_priced_anew_on_its_own_terms(gemini, terms, total):
+    gemini.raw(events(chunk("a", "STOP", counts(1_000_000))))
+    with gemini.vertex_client() as client:
+        data = client.generate(FLASH, "Hi").to_dict()
+    data["billing"].update(terms)
+    assert f"{g.Reply.from_dict(data).cost(datetime.date(2026, 12, 31)).total}" == total
+
+
+def test_a_rows_cost_includes_its_failed_attempts(gemini, client):
+    gemini.raw(events(chunk("a", usage=counts(100, 1)), end="drop"))
+    gemini.raw(events(chunk("a", "STOP", counts(100, 2))))
+    [result] = client.map(FLASH, ["Hi"])
+    assert result.cost == g.cost(FLASH, counts(200, 3))
 
 
 def test_a_reply_with_no_price_can_be_saved(gemini, client):

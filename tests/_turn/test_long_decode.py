@@ -26,6 +26,7 @@ def test_googles_worked_example(gemini, client, caplog):
     assert caplog.messages[-1] == "starting hop 4 after 196608 tokens"
     first, *later = (request.data for request in gemini.requests)
     assert all(data.startswith(first[:-1] + b',"continuationToken":') for data in later)
+    assert all(r.headers["content-length"] == str(len(r.data)) for r in gemini.requests)
 
 
 def test_each_hop_is_priced_as_its_own_request(gemini, client):
@@ -145,6 +146,17 @@ def test_leaving_closes_the_connection_and_keeps_the_checkpoint(gemini, client):
     partial = stream.partial
     assert (partial.text, partial.continuation_token, partial.ok) == ("A", T1, False)
     assert len(gemini.requests) == 1
+
+
+def test_a_loop_that_outlives_its_with_block_raises_with_the_checkpoint(gemini, client):
+    gemini.raw(events(chunk("A", token=T1), chunk("B"), end="hang"))
+    with client.stream(ARGON, "Hi") as stream:
+        texts = stream.iter_text()
+        assert next(texts) == "A"
+    assert gemini.requests[0].abandoned.wait(20)
+    with pytest.raises(g.InvalidRequest, match="closed") as caught:
+        next(texts)
+    assert (caught.value.partial.text, caught.value.continuation_token) == ("A", T1)
 
 
 def test_leaving_at_the_very_end_still_gives_no_reply(gemini, client):

@@ -8,6 +8,8 @@ import pytest
 from support import FLASH, chunk, counts, document, events, table
 
 import gemini_ref as g
+from gemini_ref._kit.simulator.server import Server
+from gemini_ref.testing import DUMMY_KEY
 
 REASONS = {
     "stop": "STOP",
@@ -73,6 +75,14 @@ def test_the_table_says_which_statuses_are_retried(gemini, client):
     own["retried"] = [{**own["retried"][0], "code": 418}]
     with gemini.client(tables=g.Tables(outcomes=own)) as other:
         assert retried(gemini, other, [418, 503]) == {418}
+        gemini.raw(events({"error": {"code": 418}}))
+        assert other.generate(FLASH, "Hi").ok
+    responses = iter([document({"error": {"code": 418}}), document({"totalTokens": 7})])
+    with (
+        Server(lambda request: next(responses)) as server,
+        g.Client(DUMMY_KEY, server.url, backoff=0, tables=g.Tables(outcomes=own)) as other,
+    ):
+        assert other.count_tokens(FLASH, "Hi") == 7
     del own["retried"]
     with gemini.client(tables=g.Tables(outcomes=own)) as other:
         assert retried(gemini, other, [418, 503]) == {503}
@@ -87,6 +97,7 @@ def test_the_table_says_which_statuses_are_retried(gemini, client):
         ({"status": "RESOURCE_EXHAUSTED"}, 429, False),
         ({"status": "INVALID_ARGUMENT", "code": 3}, 3, False),
         ({}, None, False),
+        ({"status": 503}, None, False),
     ],
 )
 def test_an_error_in_a_stream_may_name_only_its_status(gemini, client, error, code, retryable):
@@ -94,6 +105,7 @@ def test_an_error_in_a_stream_may_name_only_its_status(gemini, client, error, co
     with pytest.raises(g.APIError) as caught:
         client.generate(FLASH, "Hi", max_retries=0)
     assert (caught.value.code, caught.value.retryable) == (code, retryable)
+    assert caught.value.status is None or isinstance(caught.value.status, str)
 
 
 def test_the_table_says_which_reason_continues(gemini):

@@ -227,6 +227,21 @@ def test_a_page_of_html_is_quoted(read, unary):
         read(b"<html>\nSign in\xff</html>", unary=unary, framing="close")
 
 
+def test_a_stream_may_open_with_a_field_that_is_not_known(read):
+    assert read(b"x-gateway: 1\n", chunk("a", "STOP")).text == "a"
+
+
+@pytest.mark.parametrize("unary", [False, True])
+def test_an_error_may_come_in_a_list(gemini, client, unary):
+    listed = b'[{"error": {"code": 403, "status": "DENIED", "message": "No"}}]'
+    for status in (200, 403):
+        as_event = status == 200 and not unary
+        gemini.raw(Response([b"data: %b\n\n" % listed if as_event else listed], status))
+        with pytest.raises(g.APIError) as caught:
+            client.generate(FLASH, "Hi", unary=unary)
+        assert str(caught.value) == "403 DENIED: No"
+
+
 KEYS = """candidates content parts text thought functionCall name args partialArgs jsonPath error
     finishReason usageMetadata promptTokenCount promptTokensDetails promptFeedback blockReason code
     details groundingMetadata groundingSupports groundingChunks segment endIndex web uri toolCall
@@ -273,6 +288,20 @@ def test_json(read):
         assert caught.value.partial.text == text and not caught.value.partial.ok
 
 
+def test_a_reply_that_calls_a_tool_says_so_when_json_is_expected(read):
+    with pytest.raises(g.SchemaError, match="calls a tool"):
+        read(chunk([CALL], "STOP")).json()
+
+
+def test_usages_add_up_their_charges_but_not_their_sizes(read):
+    more = {"cachedContentTokenCount": 4, "thoughtsTokenCount": 30, "toolUsePromptTokenCount": 500}
+    first = read(chunk("a", "STOP", counts(10, 2, **more))).usage
+    later = read(chunk("a", "STOP", {"promptTokenCount": 70})).usage
+    assert first == g.Usage(10, 4, 2, 30, 500, 542, 10, 42)
+    assert first + later == g.Usage(80, 4, 2, 30, 500, 612, 10, 70)
+    assert g.Usage() + first + g.Usage() == first
+
+
 def test_replies_and_errors_cross_process_boundaries(read):
     with pytest.raises(g.APIError) as caught:
         read(chunk("a", usage=counts(1)), {"error": {"code": 400, "message": "No"}})
@@ -292,6 +321,7 @@ def test_an_error_survives_its_json_form(read):
         assert (type(back), str(back), vars(back)) == (type(error), str(error), vars(error))
     shown = {"type": "NetworkError", "message": "late", "code": None, "status": None}
     assert saved.error_as_json(late) == {**shown, "retryable": True}
+    assert saved.error_as_json(KeyError())["retryable"] is False
     foreign = saved.error_from_json({"type": "Redactor", "text": "a", "fields": {}}, None)
     assert (type(foreign), str(foreign)) == (g.GeminiError, "a")
 
@@ -353,6 +383,55 @@ def test_each_hop_numbers_its_own_sources(gemini, read):
     )
     reply = read(chunk("two", "STOP", groundingMetadata=grounded("two", "b")))
     assert [(c.start, c.sources[0].uri) for c in reply.citations] == [(0, "a"), (4, "b")]
+
+
+@pytest.fixture
+def cited(read):
+    """Give the places in a text at which some segments are found."""
+
+    def cited(text, *segments):
+        grounding = {"groundingSupports": [{"segment": segment} for segment in segments]}
+        reply = read(chunk(text, "STOP", groundingMetadata=grounding))
+        return [(citation.start, citation.end) for citation in reply.citations]
+
+    return cited
+
+
+def quoted(text, start):
+    return {"startIndex": start, "endIndex": start + len(text), "text": text}
+
+
+GAP = "." * 96
+
+
+@pytest.mark.parametrize(
+    ("text", "segments", "places"),
+    [
+        ("abcd", [{"endIndex": 2}, {"startIndex": 1, "endIndex": 3}], [(0, 2), (1, 3)]),
+        ("abcd", [{"startIndex": -3, "endIndex": 1}, {"startIndex": 2, "endIndex": 2}], [(0, 1)]),
+        ("abcd", [quoted("ab", 2)], [(0, 2)]),
+        ("ab ab", [quoted("ab", 1)], [(0, 2)]),
+        (f"Yes.{GAP}Yes.{GAP}Yes.", [quoted("Yes.", 105)], [(100, 104)]),
+        (f"Yes.{GAP}Yes.{GAP}Yes.", [quoted("Yes.", 95)], [(100, 104)]),
+        (f"Yes.{GAP}", [quoted("Yes.", 90)], [(0, 4)]),
+        # As in the rest of a resumed answer, every offset is too high by the same amount.
+        (
+            f"{GAP}One.Yes.{GAP}Yes.{GAP}Yes.{GAP * 3}",
+            [quoted("One.", 96 + 150), quoted("Yes.", 200 + 150), quoted("Yes.", 300 + 150)],
+            [(96, 100), (200, 204), (300, 304)],
+        ),
+    ],
+    ids=lambda value: "",
+)
+def test_a_quote_is_believed_and_the_offsets_say_which_repeat_of_it(cited, text, segments, places):
+    assert cited(text, *segments) == places
+
+
+@pytest.mark.parametrize(("absent", "far"), [(20, [(0, 3)]), (100, [])])
+def test_after_many_absent_quotes_only_the_neighbourhood_is_searched(cited, absent, far):
+    long = "Long " * 60
+    segments = [*[quoted("Absent", 0)] * absent, quoted(long, 950), quoted("Far", 900)]
+    assert cited(f"Far{GAP * 10}{long}", *segments) == [(963, 1263), *far]
 
 
 SEARCHED = {"groundingMetadata": {"webSearchQueries": ["q"]}}

@@ -15,6 +15,7 @@ from gemini_ref._request.policy import Policy
 from gemini_ref._rules.bills import Terms
 from gemini_ref._turn import turn as turns
 from gemini_ref._turn.batch_row import reply_from_response
+from gemini_ref._turn.reply import as_finished
 from gemini_ref._turn.retries import Retries
 
 PROMPT = 7
@@ -23,7 +24,9 @@ TERMS = Terms(ARGON, datetime.datetime(2026, 12, 31, tzinfo=datetime.timezone.ut
 Written = collections.namedtuple("Written", "end position usage token finish")
 
 
-def new_turn(clock=lambda: 0, jitter=lambda: 0, token=None, live=True, delivers=True, **policy):
+def new_turn(
+    clock=lambda: 0, jitter=lambda: 0, token=None, head=(), live=True, delivers=True, **policy
+):
     policy = Policy(delivery="live" if live else "committed", **policy)
     return turns.Turn(
         policy,
@@ -31,6 +34,7 @@ def new_turn(clock=lambda: 0, jitter=lambda: 0, token=None, live=True, delivers=
         retries=Retries(policy, clock, jitter),
         redactor=Redactor(),
         token=token,
+        head=head,
         delivers=delivers,
     )
 
@@ -269,7 +273,7 @@ def test_progress_counts_the_tokens_of_all_hops():
     turn = new_turn(live=False)
     first = hop(turn, chunk("A", "CONTINUATION", counts(1, 5, thoughtsTokenCount=2), "T1"))
     assert first == [g.Text("A"), g.Checkpoint("T1"), g.Progress(1, 7), g.Progress(2, 7)]
-    assert turn.wait == 0
+    assert turn.wait == first[-1].wait == 0
     second = hop(turn, chunk("B", "CONTINUATION", counts(1, 3), "T2"))
     assert second[-2:] == [g.Progress(2, 10), g.Progress(3, 10)]
 
@@ -279,6 +283,7 @@ def test_each_hop_has_retries_of_its_own():
     for token in ("T1", "T2"):
         assert [fail(turn, api_error(503))[0].retry for _ in range(2)] == [1, 2]
         hop(turn, chunk("a", "CONTINUATION", token=token))
+        assert turn.wait == 0
     for _ in range(3):
         assert not (turn.over or turn.reading)
         fail(turn, api_error(503))
@@ -330,6 +335,7 @@ def test_what_a_cancelled_turn_keeps(policy, chunks, text, billed):
     assert (partial.text, partial.usage.input_tokens, turn.reading) == (text, billed, False)
     assert partial.discarded_usage.input_tokens == 5 - billed
     assert partial.finish_reason == ("STOP" if billed else None)
+    assert ("usageMetadata" in partial.raw) == bool(billed)
     assert turn.bills()[0].cost() == partial.cost() and turn.token == policy.get("token")
 
 
@@ -396,6 +402,7 @@ def test_cancelling_between_hops_keeps_the_token_for_the_next():
     turn.cancel()
     assert (turn.over, turn.partial.text, turn.partial.continuation_token) == (True, "a", "T")
     assert (turn.partial.ok, turn.partial.usage.input_tokens) == (False, 5)
+    assert turn.partial.finish_reason is None
 
 
 def test_an_error_after_a_hop_is_retried_from_its_token_or_raised_with_it():
@@ -403,6 +410,56 @@ def test_an_error_after_a_hop_is_retried_from_its_token_or_raised_with_it():
         turn = new_turn()
         hop(turn, chunk("a", "CONTINUATION", token="T"), {"error": {"code": code}})
         assert (turn.over, turn.token, turn.partial.text) == (over, "T", "a")
+
+
+def test_live_text_that_a_checkpoint_has_come_to_cover_does_not_bar_a_retry():
+    turn = new_turn()
+    turn.begin()
+    turn.accept()
+    assert turn.receive(event(chunk("a"))) == [g.Text("a")]
+    assert turn.receive(event(chunk(token="T"))) == [g.Checkpoint("T")]
+    turn.end(g.NetworkError())
+    assert (turn.over, turn.token) == (False, "T")
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_token_that_comes_again_covers_nothing_more(live):
+    turn = new_turn(live=live)
+    seen = hop(turn, chunk("a", token="T"), chunk("b", token="T"))
+    expected = [g.Text("a"), g.Checkpoint("T"), *[g.Text("b")] * live]
+    assert [each for each in seen if type(each) is not g.Progress] == expected
+    assert turn.over == live
+
+
+def test_the_token_of_a_finished_answer_is_no_checkpoint():
+    assert hop(new_turn(), chunk("a", "STOP", token="T")) == [g.Text("a")]
+
+
+@pytest.mark.parametrize("delivers", [False, True])
+def test_a_resumed_answer_holds_its_head_but_delivers_only_what_is_new(delivers):
+    turn = new_turn(token="T", head=[{"functionCall": {"name": "old"}}], delivers=delivers)
+    pieces = [{"functionCall": {"name": "new", "willContinue": True}}, {"functionCall": {}}]
+    assert hop(turn, chunk(pieces, "STOP")) == [g.ToolCall("new", {})] * delivers
+    assert [call.name for call in turn.reply.tool_calls] == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "resumed", "stop"),
+    [("STOP", False, "empty"), ("STOP", True, "stop"), ("MAX_TOKENS", True, "length")],
+)
+def test_a_turn_that_was_left_after_its_finish_reason_can_still_be_judged(reason, resumed, stop):
+    turn = new_turn()
+    turn.begin()
+    turn.receive(event(chunk("", reason)))
+    turn.cancel()
+    assert (turn.partial.stop, as_finished(turn.partial, resumed=resumed).stop) == ("error", stop)
+
+
+def test_an_error_never_carries_the_text_of_another_turn():
+    first, second = new_turn(), new_turn(max_retries=0)
+    hop(first, chunk("Theirs"))
+    fail(second, first.error)  # As from a token function that itself asks a model.
+    assert second.error.partial is None
 
 
 def test_a_whole_response_is_judged_as_a_unary_one():
