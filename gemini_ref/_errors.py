@@ -169,7 +169,7 @@ class Redactor:
             return {self.scrub(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
-        if isinstance(value, str) and len(value) >= _MIN_SECRET:
+        if isinstance(value, str):
             for secret in sorted(self._secrets, key=len, reverse=True):
                 for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/")):
                     value = value.replace(spelling, "[redacted]")
@@ -177,7 +177,6 @@ class Redactor:
 
     def excerpt(self, text: str) -> str:
         """Return the start of `text` as one printable line. Scrubbing comes before the cut."""
-        line = printable(" ".join(self.scrub(text)[: _MAX_EXCERPT + 1].split()))
-        if len(text) > _MAX_EXCERPT:
-            line += "..."
-        return line
+        text = self.scrub(text)
+        line = printable(" ".join(text[:_MAX_EXCERPT].split()))
+        return f"{line}..." if len(text) > _MAX_EXCERPT else line

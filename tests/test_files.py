@@ -49,6 +49,16 @@ def test_content_that_fails_halfway_leaves_the_old(tmp_path):
     assert (tmp_path / "file").read_text() == "old\n" and os.listdir(tmp_path) == ["file"]
 
 
+def test_all_of_the_content_is_on_the_disk_before_it_replaces_the_old(tmp_path, monkeypatch):
+    synced, file = [], tmp_path / "file"
+    file.write_text("old")
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: synced.append((os.fstat(fd).st_size, file.read_text()))
+    )
+    write_atomically(file, b"12345")
+    assert synced == [(5, "old")]
+
+
 def test_a_file_that_is_being_read_for_a_moment_is_replaced(tmp_path, monkeypatch):
     def replace_and_then_let_go(*names):
         try:
@@ -102,7 +112,7 @@ def test_what_may_not_be_replaced_is_refused_and_left_alone(tmp_path, monkeypatc
         os.mkfifo("fifo")
         os.symlink("fifo", "link")
     os.mkdir("folder")
-    os.close(os.open("read-only", os.O_CREAT, 0o444))
+    os.close(os.open("read-only", os.O_CREAT, 0o555))
     before = {entry: os.lstat(entry)[:2] for entry in os.listdir()}
     for attempt in (
         lambda: check_writable(name),
@@ -171,3 +181,22 @@ def test_of_many_who_want_a_lock_one_holds_it_and_no_marker_is_left(tmp_path):
     with lock(tmp_path / "file"):
         assert set(most) == {1}
     assert not os.listdir(tmp_path)
+
+
+@posix
+def test_a_lock_holds_though_its_marker_was_just_removed_and_leaves_nothing_open(
+    tmp_path, monkeypatch
+):
+    def open_as_the_last_holder_leaves(marker, *arguments):
+        handles.append(usual_open(marker, *arguments))
+        if len(handles) == 1:
+            os.remove(marker)
+        return handles[-1]
+
+    handles, usual_open, file = [], os.open, tmp_path / "file"
+    monkeypatch.setattr(os, "open", open_as_the_last_holder_leaves)
+    with lock(file), pytest.raises(InvalidRequest, match="in use"), lock(file):
+        pass
+    for handle in handles:
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            os.fstat(handle)
