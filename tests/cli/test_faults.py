@@ -4,6 +4,7 @@ import base64
 import errno
 import io
 import json
+import linecache
 import os
 import sys
 import tempfile
@@ -151,6 +152,10 @@ def test_a_chats_file_has_what_the_chat_remembers_wherever_ctrl_c_lands(gemini, 
 
     lines = set()
     chat(lambda frame: frame.f_code.co_name == "_until_reply" and lines.add(frame.f_lineno))
+    # A tracer can also raise between a `with` block and its `__exit__`, and leave a lock held.
+    lines = [
+        n for n in lines if not linecache.getline(stream.__file__, n).strip().startswith("with")
+    ]
     assert len(lines) > 5
     for line in lines:
 
