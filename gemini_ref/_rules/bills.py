@@ -34,13 +34,11 @@ class Bill(NamedTuple):
         """Return the list price, by default at the rates when the request was made."""
         if at is None and self.saved_cost is not None:
             return self.saved_cost
-        if not self.requests:
-            return pricing.Cost()
         terms = self.terms
         if at is None:
             at = terms.at
         model = self._priced_model(at)
-        costs = []
+        items: list[pricing.Item] = []
         options = self.pricing_options
         for usage in self.requests:  # COST-10: each hop is priced as its own request.
             cost = lookup.cost(
@@ -53,19 +51,18 @@ class Bill(NamedTuple):
                 tables=terms.tables,
                 **options,
             )
-            costs.append(cost)
+            items += cost.items
             options = {**options, "search_queries": 0, "maps_queries": 0}  # They are billed once.
-        return _added(costs)
+        return pricing.Cost(items)
 
     def _priced_model(self, at: date | datetime) -> str:
         """Return the id that was asked for or, if that is an alias, the one that answered."""
         terms = self.terms
-        if self.model_version in (None, terms.model):
-            return terms.model
-        try:
-            pricing.find_row(terms.tables["prices"], terms.model, at=at, backend=terms.backend)
-        except pricing.PricingError:
-            return self.model_version or terms.model  # COST-8
+        if self.model_version and self.model_version != terms.model:
+            try:
+                pricing.find_row(terms.tables["prices"], terms.model, at=at, backend=terms.backend)
+            except pricing.PricingError:
+                return self.model_version  # COST-8
         return terms.model
 
 
@@ -74,10 +71,5 @@ def total(bills: Sequence[Bill], at: date | datetime | None) -> pricing.Cost:
     # A request that failed early never learnt what an alias stands for, but another one may have.
     versions = (bill.model_version for bill in reversed(bills) if bill.model_version)
     latest = next(versions, None)
-    return _added([b._replace(model_version=b.model_version or latest).cost(at) for b in bills])
-
-
-def _added(costs: Sequence[pricing.Cost]) -> pricing.Cost:
-    if len(costs) == 1:
-        return costs[0]
-    return pricing.Cost(item for cost in costs for item in cost.items)
+    named = (bill._replace(model_version=bill.model_version or latest) for bill in bills)
+    return pricing.Cost(item for bill in named for item in bill.cost(at).items)

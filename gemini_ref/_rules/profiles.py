@@ -101,19 +101,15 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
 
 def confirmed(model: Profile) -> Profile:
     """Return a profile without its unconfirmed facts. A false refusal is a fault too (REQ-13)."""
-    if not model.unconfirmed:
-        return model
     return model._replace(**{fact: Profile._field_defaults[fact] for fact in model.unconfirmed})
 
 
-def check(model: Profile, body: Json, *, from_level: bool = False, generates: bool = True) -> None:
+def check(model: Profile, body: Json, *, from_level: bool, generates: bool) -> None:
     """REQ-13: refuse a body that the model would reject, or would silently ignore a part of.
 
     `from_level` says that the thinking table chose the body's level or budget, which then passes.
     `generates` is false for a body that is only counted or cached: it may end with a model turn.
     """
-    if not model.known:
-        return
     model = confirmed(model)
     config = field(body, "generationConfig")
     if config:

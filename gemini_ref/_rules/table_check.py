@@ -246,7 +246,7 @@ def _check_among(value: object, allowed: Collection[str], where: str) -> None:
 
 
 def _nearest(name: object, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(str(name), list(known), n=1)
+    close = difflib.get_close_matches(str(name), list(known))
     return f"; did you mean {close[0]!r}?" if close else ""
 
 

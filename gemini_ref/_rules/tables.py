@@ -33,9 +33,7 @@ def spec_files(*names: str) -> Traversable:
     found: Traversable = package / "spec"
     if not found.is_dir():
         found = package.parent / "spec"
-    for name in names:
-        found = found / name
-    return found
+    return found.joinpath(*names)
 
 
 class Tables:

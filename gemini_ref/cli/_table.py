@@ -16,7 +16,8 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\0"  # For a table of one column, in which a comma is text. No input holds a NUL.
 _HEADER_WITHIN = 100  # Lines.
 _NEEDS_QUOTES = re.compile(r'[",;]|^\s|\s$|^$')  # Why a spreadsheet would quote a cell.
-_UNDERLINE = re.compile(r"[-:+]{2,}")  # As Markdown and database shells draw one.
+
+Table = list["Record"]
 
 
 class BadLine(InvalidRequest):
@@ -41,9 +42,6 @@ class Record(NamedTuple):
     def lacking(self, names: Sequence[str]) -> list[str]:
         spellings = set(map(folded, self.cells))
         return [name for name in names if folded(name) not in spellings]
-
-
-Table = list[Record]
 
 
 def first_records(text: str) -> list[Record]:
@@ -103,7 +101,7 @@ def read_table(text: str, names: Sequence[str], kind: str) -> tuple[Record, Tabl
 
 def _refuse_doubtful_rows(header: Record, table: Table, names: Sequence[str]) -> None:
     """FILE-4: refuse a line that fits the table, but could be part of a header."""
-    if table and _UNDERLINE.fullmatch("".join(table[0].cells)):
+    if table and re.fullmatch(r"[-:+]{2,}", "".join(table[0].cells)):
         problem = "this could underline the header, as in Markdown, or be a row"
         raise BadLine(table[0].line, f"{problem}; remove it, or move it down")
     titles = set(map(str.lower, header.filled))

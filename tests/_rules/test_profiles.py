@@ -33,6 +33,7 @@ def is_sent(gemini, backend, name, options):
         ("vertex", "gemini-2.5-pro", {"thinking_budget": 0}, "thinking_budget of 0"),
         ("developer", "gemini-2.5-flash-lite", {"thinking_budget": 511}, "from 512 to 24,576"),
         ("vertex", "gemini-2.5-pro", {"thinking_budget": 32_769}, "from 128 to 32,768"),
+        ("vertex", "gemini-2.5-pro", {"thinking_budget": 1}, "from 128 to 32,768"),
         ("developer", GEMMA, {"thinking_budget": 0}, "no thinking_budget; use thinking_level"),
         ("developer", "gemini-3.5-flash-lite", {"thinking_budget": 0}, "thinking_budget of 0"),
         ("developer", HELIUM, PENALTY, "remove frequencyPenalty"),
@@ -121,6 +122,15 @@ def test_the_simulator_answers_an_alias_as_the_model_behind_it(client, alias):
     reply = client.generate(f"models/gemini-{alias}-latest", "Hi")
     behind = reply.raw["modelVersion"]
     assert g.profile(behind).known and reply.cost() == g.cost(behind, reply.usage_metadata[0])
+
+
+def test_a_refusal_says_that_a_budget_of_0_would_pass(gemini):
+    rows = [{"id": "next", "thinking_budget": False, "zero_budget": True}]
+    client = gemini.client(
+        tables=g.Tables(models={"format": 1, "extends": "bundled", "rows": rows})
+    )
+    with pytest.raises(g.InvalidRequest, match="no thinking_budget other than 0"):
+        client.generate("next", "Hi", thinking_budget=1)
 
 
 def test_a_history_that_ends_with_the_model_can_be_counted(gemini, client):
