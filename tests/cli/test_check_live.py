@@ -65,6 +65,7 @@ def error(code, status):
 STREAM = r'stream.*"parts":\[{"text":"Reply(?!.*noSuchField)'
 UNARY = r':generateContent .*"Reply(?!.*"tools")'
 BLOCKED, BAD = answer(finish="SAFETY"), error(400, "INVALID_ARGUMENT")
+SIGNED_CALL = {"functionCall": {"name": "get_time"}, "thoughtSignature": "QQ=="}
 CALLS = ["a function declared", "a tool's result", "a tool's audio"]
 
 
@@ -92,6 +93,7 @@ def a_count(plain, with_system):
         (r'stream.*"\$ref"', answer('{"kind": "bush"}'), ["the schema made"]),
         ("привет", answer('"Ã©"'), ["a body is read as UTF-8"]),
         ('stream.*"mode":"ANY"', answer(), CALLS),
+        ('stream.*"mode":"ANY"', answer([SIGNED_CALL], "MALFORMED_FUNCTION_CALL"), CALLS),
         ('stream.*"output":"12:00".*"tools"', BLOCKED, CALLS[:1]),
         ('stream.*"parts":.{"inlineData":{"mimeType":"image/png"', BAD, CALLS[1:2]),
         ('stream.*"audio/wav"', BAD, CALLS[2:]),
