@@ -24,7 +24,7 @@ from ..pricing import Cost, Item
 from . import identity, layout
 from .saved import NO_ROOM, Room, Saved, is_answer, priced_anew
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
 # A simulator's try at a row stands in for the real one, and includes its cost.
 _COSTS = """SELECT key, cost FROM rows WHERE key LIKE '%' || :here
     OR (key NOT LIKE '%@%' AND key || :here NOT IN (SELECT key FROM rows))"""

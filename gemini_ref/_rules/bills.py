@@ -38,7 +38,7 @@ class Bill(NamedTuple):
         if at is None:
             at = terms.at
         model = self._priced_model(at)
-        items: list[pricing.Item] = []
+        costs = []
         options = self.pricing_options
         for usage in self.requests:  # COST-10: each hop is priced as its own request.
             cost = lookup.cost(
@@ -51,9 +51,11 @@ class Bill(NamedTuple):
                 tables=terms.tables,
                 **options,
             )
-            items += cost.items
+            costs.append(cost)
             options = {**options, "search_queries": 0, "maps_queries": 0}  # They are billed once.
-        return pricing.Cost(items)
+        if len(costs) == 1:
+            return costs[0]
+        return pricing.Cost(item for cost in costs for item in cost.items)
 
     def _priced_model(self, at: date | datetime) -> str:
         """Return the id that was asked for or, if that is an alias, the one that answered."""

@@ -101,6 +101,8 @@ def _look_up(model: str, backend: str, tables: Tables) -> Profile:
 
 def confirmed(model: Profile) -> Profile:
     """Return a profile without its unconfirmed facts. A false refusal is a fault too (REQ-13)."""
+    if not model.unconfirmed:  # Every request asks, and nearly always this is so.
+        return model
     return model._replace(**{fact: Profile._field_defaults[fact] for fact in model.unconfirmed})
 
 
