@@ -44,9 +44,10 @@ class Ledger(NamedTuple):
             parts = parts[checkpoint.part_count :]
             if not counts and not parts:
                 return self
-        # COST-9: an empty report is unknown, and not zero. Text that the counts omit gets one too.
+        # COST-9: an empty report is unknown, and not zero. Output that the counts omit gets one.
         lost = [counts]
-        if counts and not counts.get("candidatesTokenCount") and response.answer_text(parts):
+        has_output = any(response.has_content(part) and not part.get("thought") for part in parts)
+        if counts and has_output and "candidatesTokenCount" not in last.usage_metadata:
             lost.append({})
         return self._replace(discarded=(*self.discarded, *lost))
 

@@ -41,7 +41,7 @@ from . import usage
 from .events import Checkpoint, Event, Progress, events_for
 from .ledger import Ledger
 from .reader import StreamReader, UnaryReader
-from .reply import Reply, Stop, as_failure, bills_of
+from .reply import Reply, Stop, bills_of
 from .retries import Retries
 from .status import translated
 
@@ -147,8 +147,6 @@ class Turn:
     def partial(self) -> Reply | None:
         """What the caller could keep if the turn ended now. It is never `ok`."""
         state = self._state
-        if state.reply is not None:
-            return as_failure(state.reply, _UNFINISHED)
         if state.error is not None:
             return state.error.partial
         if not self._sent_tokens:

@@ -11,6 +11,7 @@ import pytest
 from support import FLASH, ROOT, document
 
 import gemini_ref as g
+from gemini_ref._http.waiting import Allowance
 from gemini_ref._kit.simulator.server import Server
 
 
@@ -73,7 +74,8 @@ def test_a_function_is_never_in_two_threads_although_clients_share_it(gemini):
     assert source.most == 1
 
 
-def test_a_call_times_out_unsent_while_another_thread_is_getting_a_token(gemini):
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_call_can_end_unsent_while_another_thread_is_getting_a_token(gemini, monkeypatch, closed):
     inside, released = threading.Event(), threading.Event()
 
     def token():
@@ -81,16 +83,28 @@ def test_a_call_times_out_unsent_while_another_thread_is_getting_a_token(gemini)
         assert released.wait(60)
         return "token"
 
-    with vertex(gemini, token) as client, ThreadPoolExecutor(1) as pool:
-        first = pool.submit(client.generate, FLASH, "Hi")
+    def close_and_wait(*arguments):
+        second.close()
+        return wait(*arguments)
+
+    wait = Allowance.wait
+    with (
+        vertex(gemini, token) as first,
+        vertex(gemini, token, timeout=0.01, max_retries=0) as second,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        other_call = pool.submit(first.generate, FLASH, "Hi")
         try:
             assert inside.wait(60)
+            if closed:
+                monkeypatch.setattr(Allowance, "wait", close_and_wait)
             with pytest.raises(g.NetworkError, match="another thread") as caught:
-                client.generate(FLASH, "Hi", timeout=0.01, max_retries=0)
+                second.generate(FLASH, "Hi")
         finally:
             released.set()
-        assert first.result(60).ok
-    assert caught.value.timed_out and caught.value.retryable and not caught.value.sent
+        assert other_call.result(60).ok
+    error = caught.value
+    assert (error.timed_out, error.retryable, error.sent) == (not closed, not closed, False)
 
 
 def test_a_function_can_learn_which_token_was_refused(gemini):

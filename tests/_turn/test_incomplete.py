@@ -119,24 +119,36 @@ def test_a_cost_is_complete_only_if_every_accepted_request_was_counted():
     ("parts", "output", "thoughts", "complete"),
     [
         ("B", 2, 3, True),
-        ([{"text": "hm", "thought": True}], 0, 3, True),
-        ("B", 0, 3, False),
-        ("B", 0, 0, False),
+        ("B", 0, 3, True),
+        ([{"text": "hm", "thought": True}], None, 3, True),
+        ("B", None, 3, False),
+        ("B", None, 0, False),
+        ([{"inlineData": {"mimeType": "image/png", "data": "AA=="}}], None, 3, False),
     ],
 )
-def test_lost_text_that_was_not_counted_is_not_free(
+def test_lost_output_that_was_not_counted_is_not_free(
     gemini, client, checkpoint, parts, output, thoughts, complete
 ):
-    start = [chunk("A", None, counts(5, 1, thoughtsTokenCount=0), "VDE=")] * checkpoint
-    usage = counts(5, len(start) + output, thoughtsTokenCount=thoughts)
+    before = {"promptTokenCount": 5, "thoughtsTokenCount": 0, "totalTokenCount": 5}
+    start = [chunk("A", None, before, "VDE=")] * checkpoint
+    usage = {**before, "thoughtsTokenCount": thoughts, "totalTokenCount": 5 + thoughts}
+    if output is not None:
+        usage.update(candidatesTokenCount=output, totalTokenCount=5 + thoughts + output)
     gemini.raw(events(*start, chunk(parts, None, usage), end="drop"))
     gemini.raw(events(chunk("B", "STOP", counts(6, 1))))
     reply = client.generate(ARGON, "Hi")
     lost = reply.discarded_usage
-    assert (lost.output_tokens, lost.reasoning_tokens) == (output, thoughts)
+    assert (lost.output_tokens, lost.reasoning_tokens) == (output or 0, thoughts)
     assert lost.input_tokens == (0 if checkpoint else 5) and reply.cost().complete
     unknown = [item.quantity for item in reply.discarded_cost().items if item.amount is None]
     assert unknown == ([] if complete else [1])
+
+
+def test_thinking_that_moved_no_count_after_a_checkpoint_is_not_free(gemini, client):
+    thought = chunk([{"text": "hm", "thought": True}])
+    gemini.raw(events(chunk("A", None, counts(5, 1), "VDE="), thought, end="drop"))
+    gemini.raw(events(chunk("B", "STOP", counts(6, 1))))
+    assert not client.generate(ARGON, "Hi").discarded_cost().complete
 
 
 @pytest.mark.parametrize("details", [7, [7], [{"modality": "AUDIO", "tokenCount": "7"}]])

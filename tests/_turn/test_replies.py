@@ -180,6 +180,8 @@ def test_unary_endings(read):
         json.dumps(chunk("a", usage=counts(2))).encode(),
     )
     assert read(b"\xef\xbb\xbf", whole, end="drop", unary=True).ok
+    with pytest.raises(g.ProtocolError, match="not valid JSON"):  # Its length shows it whole.
+        read(whole[:-1], unary=True, framing="length")
     for how in ({"end": "drop"}, {"framing": "close"}):
         with pytest.raises(g.NetworkError):
             read(whole[:-1], unary=True, **how)
