@@ -359,7 +359,7 @@ def test_hosted_tools_join_those_of_the_option(gemini, run):
 @pytest.mark.parametrize(
     ("words", "low", "high"),
     [
-        ("cost --input", 0, 10**15),
+        ("ask --max-tokens", 0, 10**15),
         ("serve --port", 0, 65535),
         ("conform --repeat", 1, 3600),
     ],

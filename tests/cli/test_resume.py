@@ -260,12 +260,10 @@ def refuse(monkeypatch, owner, name):
 @pytest.mark.parametrize("mishap", ["none", "removed", "unwritable"])
 def test_the_file_holds_all_that_came_before_its_last_checkpoint(gemini, run, monkeypatch, mishap):
     def before(text):
-        if text == "A" and mishap != "none":
+        if text == "A" and mishap == "removed":
             os.remove(*saved_files())
-        if text == "A" and mishap == "unwritable":
-            refuse(disk, os, "replace")
-        if text == "B":
-            disk.undo()
+        if mishap == "unwritable" and text in ("A", "B"):
+            os.chmod(*saved_files(), 0o400 if text == "A" else 0o600)
         if text == "C":  # This is what a kill would leave.
             shutil.copy(*saved_files(), "left.json")
 
@@ -273,7 +271,7 @@ def test_the_file_holds_all_that_came_before_its_last_checkpoint(gemini, run, mo
     checkpoints = [chunk(parts, token=f"VD{n}=") for n, parts in enumerate(["A", "B", picture])]
     gemini.raw(events(*checkpoints, chunk("", "STOP")))
     gemini.raw(events(chunk("D", "STOP")))
-    with monkeypatch.context() as patch, monkeypatch.context() as disk:
+    with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", Output(before))
         run("ask", "Hi", "-m", ARGON)
     shown = json.loads(run("ask", "--resume", "left.json", "--json")[1])
@@ -327,16 +325,17 @@ def test_only_a_file_that_is_left_behind_is_reported(gemini, run, monkeypatch):
 
 
 @posix
-def test_prompts_are_saved_for_their_owner_alone_and_media_for_anyone(gemini, run):
+def test_prompts_are_saved_for_their_owner_alone_and_media_and_reports_for_anyone(gemini, run):
     fails_after_a_checkpoint(gemini, [media("image/png", b"PNG")])
     previous = os.umask(0o022)
     try:
         run("ask", "Hi", "-m", ARGON)
         run("chat", "talk", stdin=b"Hi\n")
+        run("conform", "--case", "request-text", "--junit", "report.xml")
     finally:
         os.umask(previous)
     modes = {path.suffix: path.stat().st_mode & 0o777 for path in Path().iterdir()}
-    assert modes == {".json": 0o600, "": 0o600, ".png": 0o644}
+    assert modes == {".json": 0o600, "": 0o600, ".png": 0o644, ".xml": 0o644}
 
 
 def test_media_is_saved_once_and_listed_whole_over_checkpoints_and_runs(gemini, run):

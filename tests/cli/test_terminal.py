@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import ARGON, FLASH, chunk, counts, events, user
+from support import ARGON, CODE, FLASH, chunk, counts, events, user
 
 import gemini_ref as g
 from gemini_ref.cli import main
@@ -87,8 +87,9 @@ def test_json_in_a_pipe_is_ascii_on_windows_alone(gemini):
 
 @posix
 def test_a_terminal_gets_control_characters_escaped(gemini):
-    gemini.reply(CONTROLS)
-    assert on_a_terminal("ask", "Hi").startswith("a\\x1b]0;title\\x07\\x9b\\u202eb\\rc\td")
+    gemini.reply(CONTROLS, parts=[CODE])
+    shown = on_a_terminal("ask", "Hi")
+    assert shown.startswith("code:\r\n    1\r\na\\x1b]0;title\\x07\\x9b\\u202eb\\rc\td")
 
 
 def test_a_closed_pipe_ends_quietly(gemini):
