@@ -148,6 +148,17 @@ def test_leaving_closes_the_connection_and_keeps_the_checkpoint(gemini, client):
     assert len(gemini.requests) == 1
 
 
+def test_what_was_left_beyond_a_checkpoint_is_no_part_of_the_streams_cost(gemini, client):
+    gemini.raw(
+        events(chunk("A", None, counts(5, 1), T1), chunk("B", None, counts(5, 9)), end="hang")
+    )
+    with client.stream(ARGON, "Hi", delivery="live") as stream:
+        texts = stream.iter_text()
+        assert [next(texts), next(texts)] == ["A", "B"]
+        assert stream.cost() == g.cost(ARGON, counts(5, 9))
+    assert stream.cost() == stream.partial.cost() == g.cost(ARGON, counts(5, 1))
+
+
 def test_a_loop_that_outlives_its_with_block_raises_with_the_checkpoint(gemini, client):
     gemini.raw(events(chunk("A", token=T1), chunk("B"), end="hang"))
     with client.stream(ARGON, "Hi") as stream:
