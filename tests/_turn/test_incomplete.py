@@ -8,7 +8,7 @@ import pickle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ARGON, FLASH, ROOT, chunk, counts, document, events, table
+from support import ARGON, FLASH, ROOT, chunk, counts, document, event, events, table
 
 import gemini_ref as g
 from gemini_ref.testing import Simulator
@@ -65,12 +65,12 @@ def test_a_checkpoint_event_comes_with_a_partial_that_resumes(gemini, client):
     saved, text = [], ""
     with client.stream(ARGON, "Count.", max_tokens=99_999) as stream:
         assert stream.partial is None
-        for event in stream:
-            if isinstance(event, g.Text):
-                text += event.text
-            elif isinstance(event, g.Checkpoint):
+        for each in stream:
+            if isinstance(each, g.Text):
+                text += each.text
+            elif isinstance(each, g.Checkpoint):
                 saved += [
-                    (text, event.token),
+                    (text, each.token),
                     (stream.partial.text, stream.partial.continuation_token),
                 ]
     assert len(saved) > 4
@@ -144,6 +144,17 @@ def test_lost_output_that_was_not_counted_is_not_free(
     assert unknown == ([] if complete else [1])
 
 
+@pytest.mark.parametrize("tier", [{"serviceTier": "flex"}, {"trafficType": "ON_DEMAND_FLEX"}])
+def test_what_is_lost_after_a_checkpoint_is_priced_at_its_tier_and_date(gemini, client, tier):
+    first, last = (counts(5, n, toolUsePromptTokenCount=10 * n, **tier) for n in (1, 3))
+    gemini.raw(events(chunk("A", None, first, "VDE="), chunk("B", None, last), end="drop"))
+    gemini.raw(events(chunk("B", "STOP", counts(6, 1))))
+    reply = client.generate(FLASH, "Hi")
+    lost = counts(0, 2, toolUsePromptTokenCount=20)
+    for day in (datetime.date(2026, 12, 31), datetime.date(2027, 1, 1)):
+        assert reply.discarded_cost(day) == g.cost(FLASH, lost, day, tier="flex")
+
+
 def test_thinking_that_moved_no_count_after_a_checkpoint_is_not_free(gemini, client):
     thought = chunk([{"text": "hm", "thought": True}])
     gemini.raw(events(chunk("A", None, counts(5, 1), "VDE="), thought, end="drop"))
@@ -162,8 +173,10 @@ def test_malformed_details_are_the_servers_fault(gemini, client, details):
 
 
 def test_what_gateways_add_is_skipped_but_not_their_errors(gemini, client):
-    pings = b"event: ping\ndata: keep-alive\n\nevent: ping\ndata: {oops\n\nevent: x\ndata: 7\n\n"
-    gemini.raw(events(pings, b"event: chunk\n", chunk("a", "STOP")))
+    names = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+    added = b"".join(b"event: %b\ndata: {oops\n\n" % name for name in names)
+    added += b"event: x\ndata: 7\n\nevent: x\ndata: [DONE]\n\n"
+    gemini.raw(events(added + b"event: chunk\n" + event(chunk("a", "STOP"))))
     assert client.generate(FLASH, "Hi").text == "a"
     gemini.raw(events(b"event: error\ndata: upstream is gone\n\n"))
     with pytest.raises(g.APIError, match="upstream is gone"):
@@ -184,6 +197,9 @@ def test_generated_media_comes_as_bytes(gemini, client):
     )
     media = client.generate(FLASH, "Draw").media
     assert media == [g.Media(picture, "image/png")] * 2 and "7 bytes" in repr(media[0])
+    gemini.reply(parts=[{"inlineData": {"data": "AAAX"}}, {"inlineData": {"mimeType": "a/b"}}])
+    sparse = [(b"\0\0\x17", "application/octet-stream"), (b"", "a/b")]
+    assert client.generate(FLASH, "Draw").media == sparse
     gemini.reply(parts=[inline("AAAA!!!!")])
     with pytest.raises(g.ProtocolError, match="base64"):
         _ = client.generate(FLASH, "Draw").media

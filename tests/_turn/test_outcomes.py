@@ -9,7 +9,7 @@ from support import FLASH, chunk, counts, document, events, table
 
 import gemini_ref as g
 from gemini_ref._kit.simulator.server import Server
-from gemini_ref.testing import DUMMY_KEY
+from gemini_ref.testing import DUMMY_KEY, Response
 
 REASONS = {
     "stop": "STOP",
@@ -105,7 +105,15 @@ def test_an_error_in_a_stream_may_name_only_its_status(gemini, client, error, co
     with pytest.raises(g.APIError) as caught:
         client.generate(FLASH, "Hi", max_retries=0)
     assert (caught.value.code, caught.value.retryable) == (code, retryable)
-    assert caught.value.status is None or isinstance(caught.value.status, str)
+    assert (caught.value.status, caught.value.message) == (code and error["status"], "")
+
+
+@pytest.mark.parametrize("body", [b'{"message": "No"}', b'{"error": "No"}', b"No"])
+def test_a_gateways_error_keeps_its_message(gemini, client, body):
+    gemini.raw(Response([body], 403))
+    with pytest.raises(g.APIError) as caught:
+        client.generate(FLASH, "Hi")
+    assert (str(caught.value), caught.value.message) == ("403: No", "No")
 
 
 def test_the_table_says_which_reason_continues(gemini):

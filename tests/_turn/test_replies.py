@@ -229,6 +229,19 @@ def test_a_page_of_html_is_quoted(read, unary):
         read(b"<html>\nSign in\xff</html>", unary=unary, framing="close")
 
 
+@pytest.mark.parametrize("lead", [b"", b"\xef\xbb\xbf\r\n"])
+def test_a_stream_that_is_cut_before_its_first_event_is_the_networks_fault(read, lead):
+    for opening in (b"dat", b'data: {"ca', b": hi", b"event: a", b"id: 1", b"retry: 9", b"{", b"["):
+        with pytest.raises(g.NetworkError):
+            read(lead + opening, end="drop")
+
+
+@pytest.mark.parametrize("opening", [b"\n", b'\n{"candi', b'[{"candi'])
+def test_so_is_a_unary_body_that_is_cut_at_its_start(read, opening):
+    with pytest.raises(g.NetworkError):
+        read(opening, end="drop", unary=True)
+
+
 def test_a_stream_may_open_with_a_field_that_is_not_known(read):
     assert read(b"x-gateway: 1\n", chunk("a", "STOP")).text == "a"
 
@@ -287,7 +300,8 @@ def test_json(read):
     for text, cause in (('{"y": 1}', "lacks 'x'"), ("Sure!", "not JSON"), ("NaN", "not JSON")):
         with pytest.raises(g.SchemaError, match=cause) as caught:
             read(chunk(text, "STOP")).json(Point)
-        assert caught.value.partial.text == text and not caught.value.partial.ok
+        partial = caught.value.partial
+        assert (partial.text, partial.ok, partial.error_message) == (text, False, str(caught.value))
 
 
 def test_a_reply_that_calls_a_tool_says_so_when_json_is_expected(read):
@@ -302,6 +316,16 @@ def test_usages_add_up_their_charges_but_not_their_sizes(read):
     assert first == g.Usage(10, 4, 2, 30, 500, 542, 10, 42)
     assert first + later == g.Usage(80, 4, 2, 30, 500, 612, 10, 70)
     assert g.Usage() + first + g.Usage() == first
+    with pytest.raises(TypeError):
+        sum([first], 5)
+
+
+@pytest.mark.parametrize(("reported", "prompt"), [({}, 7), ({"promptTokenCount": 4}, 4)])
+def test_reported_counts_are_believed_and_a_missing_prompt_is_worked_out(read, reported, prompt):
+    usage = {**reported, "candidatesTokenCount": 2, "totalTokenCount": 9}
+    assert read(chunk("a", "STOP", usage)).usage == g.Usage(
+        prompt, 0, 2, 0, 0, 9, prompt, prompt + 2
+    )
 
 
 def test_replies_and_errors_cross_process_boundaries(read):
@@ -323,7 +347,9 @@ def test_an_error_survives_its_json_form(read):
         assert (type(back), str(back), vars(back)) == (type(error), str(error), vars(error))
     shown = {"type": "NetworkError", "message": "late", "code": None, "status": None}
     assert saved.error_as_json(late) == {**shown, "retryable": True}
-    assert saved.error_as_json(KeyError())["retryable"] is False
+    refusal, other = saved.error_as_json(caught.value), saved.error_as_json(OSError("full"))
+    assert (refusal["code"], refusal["status"]) == (429, "X")
+    assert other == {**shown, "type": "OSError", "message": "full", "retryable": False}
     foreign = saved.error_from_json({"type": "Redactor", "text": "a", "fields": {}}, None)
     assert (type(foreign), str(foreign)) == (g.GeminiError, "a")
 
@@ -374,6 +400,16 @@ def test_citations_are_string_offsets_over_the_whole_stream(read):
         (3, 8, "日 end", (("c", None),)),
     ]
     assert reply.cost(DAY).total == Decimal("0.028")
+
+
+def test_sources_of_each_kind_and_of_the_wrong_shape(read):
+    consulted = [{"maps": {"sourceUri": "m", "title": 7}}, {"web": "no object"}]
+    grounding = {"groundingChunks": consulted, "groundingSupports": [support(0, 1, "a", -1, 0, 2)]}
+    on_vertex = {"citations": [{"startIndex": 2, "endIndex": 3, "uri": "v", "title": "V"}]}
+    last = chunk("a\ud800b", "STOP", groundingMetadata=grounding, citationMetadata=on_vertex)
+    reply = read(b"data: %b\n\n" % json.dumps(last).encode())
+    assert reply.sources == [("m", None), (None, None)]
+    assert reply.citations == [(0, 1, "a", (("m", None),)), (2, 3, "b", (("v", "V"),))]
 
 
 def test_each_hop_numbers_its_own_sources(gemini, read):
@@ -434,6 +470,8 @@ def test_after_many_absent_quotes_only_the_neighbourhood_is_searched(cited, abse
     long = "Long " * 60
     segments = [*[quoted("Absent", 0)] * absent, quoted(long, 950), quoted("Far", 900)]
     assert cited(f"Far{GAP * 10}{long}", *segments) == [(963, 1263), *far]
+    segments[absent:] = [quoted("Yes.", 5), quoted("Far", 5)]
+    assert cited(f"Yes.{GAP}Yes.{GAP * 10}Far", *segments) == [(0, 4), *[(1064, 1067)] * len(far)]
 
 
 SEARCHED = {"groundingMetadata": {"webSearchQueries": ["q"]}}
@@ -475,6 +513,9 @@ def test_a_reply_prices_what_really_served_it(gemini, client, read):
 
     gemini.raw(Response([event(million)], headers={"x-gemini-service-tier": "flex"}))
     assert client.generate(FLASH, "Hi", service_tier="priority").cost(DAY).total == Decimal("0.375")
+    stated = chunk("a", "STOP", counts(1_000_000, serviceTier="standard"))
+    gemini.raw(Response([event(stated)], headers={"x-gemini-service-tier": "flex"}))
+    assert client.generate(FLASH, "Hi").cost(DAY).total == Decimal("0.75")
     gemini.raw(events(million))
     with g.Client.vertex("dummy", base_url=gemini.vertex_url.replace("global", "eu")) as vertex:
         assert vertex.generate(FLASH, "Hi").cost(DAY).total == Decimal("0.825")

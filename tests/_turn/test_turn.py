@@ -408,8 +408,12 @@ def test_cancelling_between_hops_keeps_the_token_for_the_next():
 def test_an_error_after_a_hop_is_retried_from_its_token_or_raised_with_it():
     for code, over in ((503, False), (400, True)):
         turn = new_turn()
-        hop(turn, chunk("a", "CONTINUATION", token="T"), {"error": {"code": code}})
+        seen = hop(turn, chunk("a", "CONTINUATION", token="T"), {"error": {"code": code}})
         assert (turn.over, turn.token, turn.partial.text) == (over, "T", "a")
+        if over:
+            assert turn.partial.error_message == str(turn.error)
+        else:
+            assert (seen[-1].error.code, seen[-1].wait, turn.wait) == (503, 0.5, 0.5)
 
 
 def test_live_text_that_a_checkpoint_has_come_to_cover_does_not_bar_a_retry():
@@ -473,6 +477,7 @@ def test_a_whole_response_is_judged_as_a_unary_one():
     assert (paused.stop, paused.continuation_token) == ("provider_pause", "T")
     with pytest.raises(g.ProtocolError, match="no finish reason") as caught:
         read(chunk("a"))
-    assert caught.value.partial.text == "a"
+    partial = caught.value.partial
+    assert (partial.text, partial.error_message) == ("a", str(caught.value))
     with pytest.raises(g.ProtocolError, match="candidates"):
         read({"candidates": 1})
