@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..response import Json, objects
 
-_SLACK_BEFORE, _SLACK_AFTER = 16, 200  # Characters around its place where a quote is sought.
+_SLACK_BEFORE, _SLACK_AFTER = 16, 200  # Bytes around its place where a quote is sought.
 _MAX_FAILED_SEARCHES = 32  # Of the whole answer. Unbounded, they would take quadratic time.
 
 
@@ -56,34 +56,35 @@ def sources(grounding_metadata: Json | None) -> list[Source]:
 
 def located(text: str, candidate: Json) -> list[Citation]:
     """Return the grounding supports and then the recitation sources of a merged candidate."""
-    spans = _spans(candidate)
-    offsets = [_offset(span, key) for span, _ in spans for key in ("startIndex", "endIndex")]
-    position = _positions(text, offsets)
-    found = []
+    data = text.encode("utf-8", "replace")  # OUT-7: Google's offsets count bytes.
+    places = []
     drift = 0  # How far off the last quote was. The next is probably off by as much.
     misses = 0
-    for span, used in spans:
-        start, end = position[_offset(span, "startIndex")], position[_offset(span, "endIndex")]
-        quote = span.get("text") or None
+    for span, used in _spans(candidate):
+        start, end = _offset(span, "startIndex"), _offset(span, "endIndex")
+        quote = span["text"].encode("utf-8", "replace") if type(span.get("text")) is str else b""
         # Where the two disagree, as in the rest of a resumed answer, the quote is believed.
-        if isinstance(quote, str) and (end - start != len(quote) or text[start:end] != quote):
-            at = _find(text, quote, max(start + drift, 0), anywhere=misses < _MAX_FAILED_SEARCHES)
+        if quote and (end - start != len(quote) or data[start:end] != quote):
+            at = _find(data, quote, max(start + drift, 0), anywhere=misses < _MAX_FAILED_SEARCHES)
             if at < 0:
                 misses += 1
                 continue
             drift, start, end = at - start, at, at + len(quote)
-        if start < end:
-            found.append(Citation(start, end, text[start:end], used))
-    return found
+        places.append((start, end, used))
+    position = _positions(data, [offset for start, end, _ in places for offset in (start, end)])
+    places = [(position[start], position[end], used) for start, end, used in places]
+    return [
+        Citation(start, end, text[start:end], used) for start, end, used in places if start < end
+    ]
 
 
-def _find(text: str, quote: str, expected: int, *, anywhere: bool) -> int:
+def _find(data: bytes, quote: bytes, expected: int, *, anywhere: bool) -> int:
     """Return where a quote starts, or -1. The first from about its expected place is meant."""
     first = max(expected - _SLACK_BEFORE, 0)
     if not anywhere:
-        return text.find(quote, first, expected + len(quote) + _SLACK_AFTER)
-    start = text.find(quote, first)
-    return start if start >= 0 else text.find(quote)
+        return data.find(quote, first, expected + len(quote) + _SLACK_AFTER)
+    start = data.find(quote, first)
+    return start if start >= 0 else data.find(quote)
 
 
 def _spans(candidate: Json) -> list[tuple[Json, tuple[Source, ...]]]:
@@ -104,9 +105,8 @@ def _spans(candidate: Json) -> list[tuple[Json, tuple[Source, ...]]]:
     return spans
 
 
-def _positions(text: str, offsets: list[int]) -> dict[int, int]:
-    """Map offsets in UTF-8 bytes (OUT-7) to offsets in characters, in one pass over the text."""
-    data = text.encode("utf-8", "replace")
+def _positions(data: bytes, offsets: list[int]) -> dict[int, int]:
+    """Map offsets in UTF-8 bytes to offsets in characters, in one pass over the text."""
     positions = {}
     done = characters = 0
     for offset in sorted(set(offsets)):

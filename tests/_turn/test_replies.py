@@ -465,6 +465,16 @@ def test_a_quote_is_believed_and_the_offsets_say_which_repeat_of_it(cited, text,
     assert cited(text, *segments) == places
 
 
+@pytest.mark.parametrize("filler", [".", "日"])
+@pytest.mark.parametrize("head", [150, 100_000])
+def test_repeats_are_told_apart_although_the_offsets_pass_the_end(cited, head, filler):
+    """The offsets in the rest of a resumed answer count the bytes of its head too."""
+    text = (filler * 96).join(["One.", "Yes.", "Yes.", "Yes."])
+    places = [(0, 4), (200, 204), (300, 304)]
+    segments = [quoted(text[start:end], head + len(text[:start].encode())) for start, end in places]
+    assert cited(text, *segments) == places
+
+
 @pytest.mark.parametrize(("absent", "far"), [(20, [(0, 3)]), (100, [])])
 def test_after_many_absent_quotes_only_the_neighbourhood_is_searched(cited, absent, far):
     long = "Long " * 60
