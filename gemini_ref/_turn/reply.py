@@ -371,7 +371,7 @@ def bills_of(reply: Reply) -> tuple[Bill, Bill]:
 def _decoded(inline: Json) -> Media:
     try:
         # Google's JSON allows either alphabet of base64, with or without padding.
-        text = inline.get("data", "").rstrip("=").replace("-", "+").replace("_", "/")
+        text = inline.get("data", "").replace("-", "+").replace("_", "/")
         data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except (AttributeError, ValueError):
         raise ProtocolError("the response is not Gemini's: inlineData is not base64") from None

@@ -447,6 +447,12 @@ def test_a_resumed_answer_holds_its_head_but_delivers_only_what_is_new(delivers)
     assert [call.name for call in turn.reply.tool_calls] == ["old", "new"]
 
 
+def test_a_resumed_answer_that_is_cut_off_holds_its_head_too():
+    turn = new_turn(token="T", head=[{"text": "a"}])
+    hop(turn, chunk("b", "MAX_TOKENS"))
+    assert (turn.reply.stop, turn.reply.text) == ("length", "ab")
+
+
 @pytest.mark.parametrize(
     ("reason", "resumed", "stop"),
     [("STOP", False, "empty"), ("STOP", True, "stop"), ("MAX_TOKENS", True, "length")],
