@@ -44,15 +44,18 @@ class JsonLines:
 
     def __init__(self, schema: Json | None) -> None:
         self._has_schema = schema is not None
+        self._encode = terminal.json_encoder().encode
 
     def line(self, result: JobResult[Row]) -> str:
-        reply, answer = result.reply, _parsed(result) if self._has_schema else None
-        shown = {
+        reply = result.reply
+        first = {
             "index": result.index,
             "input": result.item,
             "ok": result.ok,
             "text": reply and reply.text,
-            "json": answer,
+            "json": _parsed(result) if self._has_schema else None,
+        }
+        rest = {
             "error": result.error and error_as_json(result.error),
             "reused": result.reused,
             "cost": result.cost.to_dict(),  # Of every try, and not of the last reply alone.
@@ -62,10 +65,11 @@ class JsonLines:
             ],
         }
         for name, value in failures.answer_json(reply, None if reply else result.error).items():
-            shown.setdefault(name, value)
-        if write_json([result.item, answer]) == json.dumps([result.item, answer]):
-            return terminal.json_text(shown, indent=None)  # No digits to keep, which is slow.
-        return write_json(shown, lambda plain: terminal.json_text(plain)[:-1]) + "\n"
+            if name not in first:
+                rest.setdefault(name, value)
+        # The two make one object. Only the first has numbers whose digits must be kept.
+        opening = write_json(first, self._encode).removesuffix("}")
+        return terminal.safe_json(f"{opening}, {self._encode(rest).removeprefix('{')}")
 
 
 class Csv:

@@ -108,14 +108,23 @@ def end_output() -> None:
         write("")
 
 
-def json_text(value: Any, indent: int | None = 2) -> str:
-    """Return JSON that is safe to show, with a final newline."""
+def json_encoder(indent: int | None = None) -> json.JSONEncoder:
+    """Return the encoder for JSON on standard output."""
     # PowerShell 5.1 reads what it redirects in the console's code page, so only ASCII survives.
     is_redirected_on_windows = os.name == "nt" and not _is_terminal(sys.stdout)
-    text = json.dumps(value, indent=indent, ensure_ascii=is_redirected_on_windows)
-    if text.isascii() and "\x7f" not in text:  # `dumps` has escaped every other control of ASCII.
+    return json.JSONEncoder(indent=indent, ensure_ascii=is_redirected_on_windows)
+
+
+def safe_json(text: str) -> str:
+    """Return the text of some JSON so that it is safe to show, with a final newline."""
+    if text.isascii() and "\x7f" not in text:  # `json` has escaped every other control of ASCII.
         return text + "\n"
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
+
+
+def json_text(value: Any) -> str:
+    """Return a value as indented JSON that is safe to show."""
+    return safe_json(json_encoder(indent=2).encode(value))
 
 
 def write_json(value: Any) -> None:
