@@ -159,6 +159,24 @@ def test_a_proxy_for_plain_http_gets_the_whole_url_and_its_password(anywhere, mo
     assert "proxy-authorization" not in direct.headers
 
 
+def test_a_proxy_with_tls_is_trusted_for_plain_http_too(secure, authority, monkeypatch):
+    monkeypatch.setenv("CURL_CA_BUNDLE", authority[1])
+    monkeypatch.setenv("HTTP_PROXY", secure.url)
+    with g.Client(DUMMY_KEY, "http://gemini.test", max_retries=0) as client:
+        assert client.generate(FLASH, "Hi").ok
+    assert secure.requests[0].target.startswith("http://gemini.test/")
+
+
+def test_a_proxys_password_is_not_quoted_even_if_it_holds_a_colon(monkeypatch):
+    with Server(lambda request: Response([b"Wrong: open:sesame"], 407)) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", f"http://me:open:sesame@127.0.0.1:{proxy.port}")
+        with (
+            g.Client(DUMMY_KEY, "http://gemini.test") as client,
+            pytest.raises(g.APIError, match=r"Wrong: \[redacted\]$"),
+        ):
+            client.generate(FLASH, "Hi")
+
+
 PROXY, DIRECT = ("proxy.test", 80), None
 
 
@@ -183,6 +201,7 @@ PROXY, DIRECT = ("proxy.test", 80), None
                 ("http://[2001:db8::1]", "2001:db8::/32", DIRECT),
                 ("http://[2001:db8::1]", "[2001:db8::1]:80", DIRECT),
                 ("http://a.gemini.test", "*.GEMINI.test", DIRECT),
+                ("http://gemini.test.", "gemini.test", DIRECT),
                 ("http://gemini.test", "a.test,*", DIRECT),
                 ("http://gemini.test", "gemini.test:80", DIRECT),
                 ("http://gemini.test", "gemini.test:81,ini.test,,10.0.0.0/8", PROXY),
@@ -263,7 +282,7 @@ def test_a_folder_of_authorities_counts_beside_a_file(secure, authority, monkeyp
     number = struct.unpack("<I", hashlib.sha1(encoded).digest()[:4])[0]
     (tmp_path / f"{number:08x}.0").write_bytes(pem)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "other.pem"))
-    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path / 'gone'}{os.pathsep}{tmp_path}")
     with secure.client() as client:
         assert client.generate(FLASH, "Hi").ok
 

@@ -50,8 +50,21 @@ def test_an_error_with_only_a_status_or_half_a_body_is_still_read(gemini, client
     gemini.raw(Response([b"not gzip"], 503, {"content-encoding": "gzip"}))
     assert client.generate(FLASH, "Hi", max_retries=3).ok
     gemini.raw(Response([b'{"error'], 400, end="drop"))
-    with pytest.raises(g.APIError, match="400"):
+    with pytest.raises(g.APIError, match="400") as caught:
         client.generate(FLASH, "Hi")
+    assert caught.value.message == ""
+    gemini.raw(Response(["Accès refusé".encode("latin-1")], 403))
+    with pytest.raises(g.APIError, match="403: Acc\ufffds refus\ufffd"):
+        client.generate(FLASH, "Hi")
+
+
+def test_an_error_with_a_200_fails_a_simple_call():
+    with (
+        Server(lambda request: document({"error": {"code": 403, "message": "No"}})) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+        pytest.raises(g.APIError, match="403: No"),
+    ):
+        client.files.delete("files/a")
 
 
 def test_the_servers_wait_is_read_in_each_form(gemini, client, waits):
@@ -160,7 +173,8 @@ def test_generate_retries_a_cut_answer_and_accounts_for_it(gemini, client, caplo
         12,
     )
     assert reply.discarded_cost() == g.cost(FLASH, counts(10, 2), tier="flex")
-    assert [record.getMessage()[:7] for record in caplog.records] == ["retry 1"]
+    why = f"the connection to 127.0.0.1:{gemini.port} closed in the middle of the response"
+    assert caplog.messages == [f"retry 1 in 0.0 s after: {why}"]
 
 
 def test_a_live_stream_raises_rather_than_repeat_itself(gemini, client):

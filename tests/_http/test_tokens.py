@@ -87,7 +87,7 @@ def test_a_call_can_end_unsent_while_another_thread_is_getting_a_token(gemini, m
         second.close()
         return wait(*arguments)
 
-    wait = Allowance.wait
+    wait, why = Allowance.wait, "the client was closed" if closed else "timed out"
     with (
         vertex(gemini, token) as first,
         vertex(gemini, token, timeout=0.01, max_retries=0) as second,
@@ -96,9 +96,11 @@ def test_a_call_can_end_unsent_while_another_thread_is_getting_a_token(gemini, m
         other_call = pool.submit(first.generate, FLASH, "Hi")
         try:
             assert inside.wait(60)
+            with vertex(gemini, lambda: "its-own", timeout=20, max_retries=0) as unrelated:
+                assert unrelated.generate(FLASH, "Hi").ok
             if closed:
                 monkeypatch.setattr(Allowance, "wait", close_and_wait)
-            with pytest.raises(g.NetworkError, match="another thread") as caught:
+            with pytest.raises(g.NetworkError, match=f"^{why} while another thread") as caught:
                 second.generate(FLASH, "Hi")
         finally:
             released.set()

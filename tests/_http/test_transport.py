@@ -29,6 +29,30 @@ CHUNKED = HEAD + b"transfer-encoding: chunked\r\n\r\n"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 
 
+def test_a_request_names_its_type_its_client_and_the_one_encoding_that_is_read(gemini, client):
+    client.generate(FLASH, "Hi")
+    expected = {
+        "content-type": "application/json",
+        "accept-encoding": "gzip",
+        "user-agent": f"gemini-ref/{g.__version__}",
+    }
+    assert {name: gemini.requests[0].headers.get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("sent", "said"),
+    [
+        (b"SSH-2.0\r\n", "BadStatusLine"),
+        (HEAD + b"content-length: 1, 2\r\n\r\n", "InvalidHeader"),
+    ],
+)
+def test_broken_http_is_named_with_its_peer(gemini, client, sent, said):
+    gemini.raw(Response([sent], status=0, end="drop"))
+    with pytest.raises(g.NetworkError) as caught:
+        client.generate(FLASH, "Hi", max_retries=0)
+    assert str(caught.value) == f"the connection to 127.0.0.1:{gemini.port} failed: {said}"
+
+
 def test_early_hints_are_not_the_answer(gemini, client):
     hints = b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\nHTTP/1.1 102 Processing\r\n\r\n"
     data = event(chunk("a", "STOP"))
@@ -133,6 +157,29 @@ def test_a_kept_connection_that_closes_as_we_write_costs_no_retry(gemini, client
     monkeypatch.setattr(http.client.HTTPConnection, "putrequest", close_first)
     assert client.generate(FLASH, "x" * 5_000_000, max_retries=0).ok
     assert len(gemini.requests) == 2
+
+
+def test_a_new_connection_that_closes_as_we_write_is_a_failed_attempt(gemini, client, monkeypatch):
+    def close_first(*args, **kwargs):
+        monkeypatch.undo()
+        http.client.HTTPConnection.putrequest(*args, **kwargs)
+        args[0].sock.shutdown(socket.SHUT_RDWR)
+
+    monkeypatch.setattr(http.client.HTTPConnection, "putrequest", close_first)
+    with pytest.raises(g.NetworkError) as caught:
+        client.generate(FLASH, "Hi", max_retries=0)
+    assert caught.value.retryable and not caught.value.sent and not gemini.requests
+
+
+def test_a_client_closes_although_the_server_has_hung_up_on_an_open_stream(gemini, client):
+    data = event(chunk("a"))
+    head = HEAD + b"connection: close\r\ncontent-length: %d\r\n\r\n" % len(data)
+    gemini.raw(Response([head + data], status=0, end="drop"))
+    texts = client.stream(FLASH, "Hi").iter_text()
+    assert next(texts) == "a"
+    client.close()
+    with pytest.raises(g.NetworkError):
+        next(texts)
 
 
 def test_a_kept_connection_has_keepalive_and_closes_with_its_client(gemini, client):

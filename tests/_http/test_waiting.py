@@ -7,6 +7,7 @@ import itertools
 import signal
 import socket
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -319,6 +320,17 @@ def test_a_scope_is_closed_exactly_if_it_or_one_around_it_was(steps):
             closed.append(str(number))
         for scope, names in zip(scopes, around, strict=True):
             assert scope.closed == next((name for name in closed if name in names), None)
+
+
+def test_a_scope_holds_nothing_of_those_inside_it_that_are_gone():
+    client = waiting.Scope("client")
+    tracemalloc.start()
+    for _ in range(2_000):
+        waiting.Scope("stream", client)
+    snapshot = tracemalloc.take_snapshot()
+    tracemalloc.stop()
+    held = snapshot.filter_traces([tracemalloc.Filter(True, waiting.__file__)]).traces
+    assert len(held) < 500
 
 
 def test_a_slow_exchange_loses_nothing_between_naps(gemini, client):

@@ -106,6 +106,7 @@ def test_progress_and_cost_flow_while_text_is_held_back(gemini, client):
     with client.stream(ARGON, "Hi") as stream:
         seen = iter(stream)
         assert next(seen) == g.Progress(1, 1_000_000)
+        assert stream.cost(datetime.date(2026, 11, 30)).total == 10
         assert stream.cost(datetime.date(2026, 12, 1)).total == 20
         assert [event.text for event in seen if isinstance(event, g.Text)] == ["A", "B"]
     assert stream.cost() == stream.reply.cost()
