@@ -89,7 +89,9 @@ def test_a_private_authority_is_trusted_only_when_named(secure, authority, monke
     monkeypatch.setenv(variable, authority[1])
     monkeypatch.setenv("HTTPS_PROXY", f"socks5://127.0.0.1:{secure.port}")  # Not for loopback.
     with secure.client() as client:
-        assert client.generate(FLASH, "Hi").ok and client.generate(FLASH, "Hi").ok
+        assert client.generate(FLASH, "Hi").ok
+        monkeypatch.setenv(variable, authority[1] + ".missing")  # A client reads them only once.
+        assert client.generate(FLASH, "Hi").ok
     assert len({request.connection for request in secure.requests}) == 1
 
 

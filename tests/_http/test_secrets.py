@@ -106,6 +106,14 @@ def test_a_call_that_was_prepared_for_one_server_takes_no_key_to_another(gemini)
     assert not other.requests and not gemini.requests
 
 
+def test_one_client_takes_each_key_to_its_own_server():
+    with Simulator() as one, Simulator() as other, g.Client(KEY) as client:
+        for server, key in ((one, "one-key"), (other, "other-key")):
+            with diverted(server.url, key):
+                client.generate(FLASH, "Hi")
+            assert [request.headers["x-goog-api-key"] for request in server.requests] == [key]
+
+
 def test_the_secrets_of_cookies_and_mcp_servers_are_removed_too():
     echo = document({"error": {"message": "Saw cookie-secret and mcp-secret"}}, 400)
     tools = [g.tools.mcp_server("m", "https://example.com", {"X-Any": "Bearer mcp-secret"})]
