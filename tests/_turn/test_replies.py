@@ -453,6 +453,7 @@ GAP = "." * 96
         (f"Yes.{GAP}Yes.{GAP}Yes.", [quoted("Yes.", 95)], [(100, 104)]),
         (f"Yes.{GAP}", [quoted("Yes.", 90)], [(0, 4)]),
         # As in the rest of a resumed answer, every offset is too high by the same amount.
+        (f"Yes.{GAP}Yes.", [quoted("Yes.", 900), quoted("Yes.", 1000)], [(0, 4), (100, 104)]),
         (
             f"{GAP}One.Yes.{GAP}Yes.{GAP}Yes.{GAP * 3}",
             [quoted("One.", 96 + 150), quoted("Yes.", 200 + 150), quoted("Yes.", 300 + 150)],
