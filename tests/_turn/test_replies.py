@@ -107,6 +107,7 @@ def test_the_events_of_a_stream(gemini, client):
         seen = list(stream)
     call = g.ToolCall("f", {"a": 1}, "k")
     assert seen == [g.Thought("t"), g.Text("a"), g.Part(CODE), call, g.Done(stream.reply)]
+    assert all(isinstance(each, g.Event) for each in seen)
     assert g.Text("a") != g.Thought("a") and repr(seen[1]) == "Text('a')"
     assert stream.partial is None
     with pytest.raises(g.InvalidRequest, match="only once"):
