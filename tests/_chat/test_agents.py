@@ -1,13 +1,15 @@
 """What a long-running agent needs: events, approval, caches and resumed answers."""
 
 import dataclasses
+import datetime
 import json
 import logging
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
-from support import ARGON, FLASH, LITE, chunk, counts, event, events, model, user
+from support import ARGON, FLASH, LITE, chunk, counts, event, events, model, until, user
 
 import gemini_ref as g
 
@@ -33,7 +35,12 @@ def test_a_stream_shows_what_came_of_each_call(gemini, client, caplog):
     assert errors == [type(None), RuntimeError, g.ToolError, g.ToolError, LookupError]
     sent = gemini.requests[-1].data.decode()
     assert "hunter2" not in sent and "RuntimeError" in sent and "The attic is locked." in sent
-    assert "hunter2" in caplog.text and "Traceback" in caplog.text
+    assert "hunter2" in caplog.text
+    logged = [(each.getMessage(), bool(each.exc_info)) for each in caplog.records]
+    assert logged == [  # A traceback is for what nobody expected.
+        ("the tool 'look' failed with RuntimeError", True),
+        *[("the tool 'look' failed with ToolError", False)] * 2,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +87,15 @@ def test_an_argument_keeps_every_digit(gemini, client):
     gemini.raw(events(event(chunk([call], "STOP")).replace(b"0.5", b"1.234567890123456789")))
     assert client.chat(FLASH, tools=[pay]).send("Go").ok
     assert paid == [Decimal("1.234567890123456789")]
+
+
+def test_an_argument_that_goes_back_in_a_result_keeps_every_digit(gemini, client):
+    call = {"functionCall": {"name": "echo", "args": {"value": 0.5}}, "thoughtSignature": "QQ=="}
+    gemini.raw(events(event(chunk([call], "STOP")).replace(b"0.5", b"1.234567890123456789")))
+    chat = client.chat(FLASH, tools=[{"name": "echo"}])
+    (call,) = chat.send("Go").tool_calls
+    told = g.tool_result(call, call.args)["functionResponse"]["response"]
+    assert told == {"output": {"value": "1.234567890123456789"}}
 
 
 def test_a_waiting_call_keeps_every_digit_in_a_new_chat(gemini, client):
@@ -239,3 +255,35 @@ def test_numpys_numbers_are_numbers(gemini, client):
     assert '{"n": 3, "mean": 0.5, "all": [0, 1], "ok": true}' in saved and '"row": 7}' in saved
     day = g.tool_result(g.ToolCall("day", {}), np.datetime64("2030-01-02T03:04:05", "ns"))
     assert day["functionResponse"]["response"] == {"output": "2030-01-02T03:04:05.000000000"}
+    masked = g.tool_result(g.ToolCall("f", {}), np.ma.array([1, 2], mask=[False, True]))
+    assert masked["functionResponse"]["response"] == {"output": [1, None]}
+
+
+def test_a_message_may_unset_the_tools(gemini, client):
+    chat = client.chat(FLASH, tools=[look])
+    gemini.answer_with(lambda request: "Fine.")
+    chat.stream("Without them", tools=None).read()
+    chat.send("With them")
+    assert ["tools" in request.body for request in gemini.requests] == [False, True]
+
+
+def test_a_chat_can_be_priced_at_the_rates_of_any_day(gemini, client):
+    gemini.raw(events(chunk(usage=counts(1000)), end="drop"))
+    gemini.raw(events(chunk("a", "STOP", counts(2000))))
+    chat = client.chat(ARGON)
+    chat.send("Hi")
+    for day, dollars in ((datetime.date(2026, 11, 30), 2), (datetime.date(2026, 12, 1), 4)):
+        assert chat.cost(day).total == Decimal("0.002") * dollars
+        assert chat.discarded_cost(day).total == Decimal("0.001") * dollars
+
+
+@pytest.mark.parametrize("closed", ["client", "stream"])
+def test_closing_ends_a_chat_that_waits_for_the_server(gemini, client, closed):
+    gemini.stall("a")
+    stream = client.chat(FLASH, timeout=10).stream("Go")
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(stream.read)
+        until(lambda: stream.partial and stream.partial.text)
+        (client if closed == "client" else stream).close()
+        with pytest.raises(g.NetworkError, match=f"{closed} was closed"):
+            reading.result(20)

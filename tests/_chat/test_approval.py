@@ -1,5 +1,6 @@
 """CHAT-3: a call that waits is run once, and each result answers its own call."""
 
+import copy
 import dataclasses
 import itertools
 import json
@@ -123,6 +124,19 @@ def test_an_edited_call_is_not_taken_for_its_twin(waiting, ran, source):
     ]
 
 
+@pytest.mark.skipif(not hasattr(copy, "replace"), reason="copy.replace came with Python 3.13")
+def test_a_call_that_is_edited_by_copy_replace_keeps_its_place(waiting):
+    chat, (a, b) = waiting("A", "B")
+    chat.send([chat.run(copy.replace(b, args={"order": "A"})), g.tool_result(a, error="No.")])
+    assert told(chat) == ["No.", "A"]
+
+
+def test_results_with_no_id_answer_the_calls_in_order(waiting):
+    chat, _ = waiting("A", "B")
+    chat.send([{"functionResponse": {"name": "refund", "response": {"a": n}}} for n in (1, 2)])
+    assert told(chat) == [1, 2]
+
+
 def test_a_call_that_is_edited_in_place_keeps_its_place(waiting):
     chat, _ = waiting("A", "B")
     first, second = chat.pending_calls
@@ -145,7 +159,7 @@ def test_a_call_that_was_built_anew_is_found_or_refused(waiting, ran):
 
 def test_one_result_does_not_answer_two_calls(waiting):
     chat, (a, _) = waiting("A", "B")
-    with pytest.raises(g.InvalidRequest, match="answers no call"):
+    with pytest.raises(g.InvalidRequest, match="for 'refund' answers no call"):
         chat.send([chat.run(a), chat.run(a)])
 
 
@@ -217,14 +231,30 @@ def test_results_that_went_through_json_still_find_their_calls(waiting):
     assert told(chat) == ["A", "B"]
 
 
-@pytest.mark.parametrize("answer", [{"name": "other", "id": "1"}, {"name": "refund", "id": "2"}])
-def test_a_saved_result_must_be_for_the_call_before_it(client, answer):
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [{"name": "other", "id": "1"}],
+        [{"name": "refund", "id": "2"}],
+        [{"name": "refund", "id": "1"}] * 2,
+    ],
+    ids=["name", "id", "twice"],
+)
+def test_a_saved_result_must_be_for_the_call_before_it(client, answers):
+    results = [{"functionResponse": {**answer, "response": {}}} for answer in answers]
     history = [
         {"role": "model", "parts": [{"functionCall": {"name": "refund", "id": "1"}}]},
-        {"role": "user", "parts": [{"functionResponse": {**answer, "response": {}}}]},
+        {"role": "user", "parts": results},
     ]
     with pytest.raises(g.InvalidRequest, match="answers no call"):
         client.chat(FLASH, history=history)
+
+
+def test_saved_results_are_put_in_the_order_of_their_calls(client):
+    calls = [{"functionCall": {"name": name}} for name in "abc"]
+    a, b, c = ({"functionResponse": {"name": name, "response": {}}} for name in "abc")
+    history = [{"role": "model", "parts": calls}, {"role": "user", "parts": [a, c, b]}]
+    assert client.chat(FLASH, history=history).history[-1]["parts"] == [a, b, c]
 
 
 def test_an_edit_that_does_not_fit_can_be_corrected(waiting, ran):

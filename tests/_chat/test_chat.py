@@ -91,6 +91,8 @@ def test_the_cap_is_no_success_and_the_turn_can_go_on(gemini, client):
     assert chat.send().ok
     with pytest.raises(g.InvalidRequest, match="nothing to carry on"):
         chat.send()
+    with pytest.raises(g.InvalidRequest, match="for 'add' answers no call"):
+        chat.send(result("add", 1))
 
 
 def test_ctrl_c_in_a_tool_keeps_what_ran(gemini, client):
@@ -114,7 +116,7 @@ def test_a_manual_loop_beside_python_tools(gemini, client):
     results = [g.tool_result(each, each.args["q"]) for each in reversed(chat.pending_calls)]
     for wrong, cause in (
         (results[:1], "needs a result"),
-        ([*results, result("other", 1)], "answers no call"),
+        ([*results, result("other", 1)], "for 'other' answers no call"),
         (None, "needs a result"),
         ([model("a")], "user's turns only"),
     ):

@@ -37,6 +37,7 @@ class Picky(http.server.BaseHTTPRequestHandler):
         if "countTokens" in self.path:
             refused = {"honest": refused, "lax": False, "missing": True}[server.counts]
             body = b'{"totalTokens": 1}'
+            server.counted += json.loads(data)["contents"][0]["parts"]
         elif not refused:
             server.answered.append(json.loads(data)["contents"])
         if refused:
@@ -54,7 +55,7 @@ class Picky(http.server.BaseHTTPRequestHandler):
 def server():
     with http.server.HTTPServer(("127.0.0.1", 0), Picky) as server:
         server.words, server.code, server.counts = ["gone"], 400, "honest"
-        server.requests, server.answered = 0, []
+        server.requests, server.answered, server.counted = 0, [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         yield server
@@ -88,6 +89,8 @@ def test_only_the_files_that_are_gone_are_left_out(server, picky, caplog, names,
         f"https://example.com/{name}.pdf" for name in gone
     ]
     assert caplog.messages == chat.repairs
+    *files, control = server.counted
+    assert files == list(map(file, dict.fromkeys(names))) and control.keys() == {"text"}
     before = server.requests
     assert before <= len(names) + 5  # A count of each and of a text, and three trials.
     assert chat.send("More").ok and server.requests == before + 1
@@ -129,6 +132,20 @@ def test_the_other_back_ends_signatures_are_left_out(server, in_mid_task, names)
     )
     signed = {**CALL, "thoughtSignature": "skip_thought_signature_validator"}
     assert chat.history[2 * len(names) + 1] == model(signed)
+
+
+def test_without_its_signatures_an_answer_keeps_the_steps_of_hosted_tools(server, picky):
+    def signed(signature):
+        kinds = ("toolCall", "toolResponse")
+        return [
+            {kind: {"toolType": "URL_CONTEXT"}, "thoughtSignature": signature} for kind in kinds
+        ]
+
+    server.words.append(OLD)
+    answer = model({"thoughtSignature": OLD}, *signed(OLD), "Seen.")
+    chat = picky.chat(FLASH, history=[user("Look"), answer])
+    assert chat.send("And?").ok
+    assert chat.history[1] == model(*signed("skip_thought_signature_validator"), "Seen.")
 
 
 def test_signatures_that_this_back_end_has_taken_are_no_suspects(server, picky):
@@ -199,7 +216,24 @@ def test_two_refused_results_do_not_take_a_third_with_them(picky):
     chat = picky.chat(FLASH, history=[user("Go"), model(CALL, CALL, CALL), user(*results)])
     assert chat.send().ok and chat.history[2]["parts"][1] == results[1] and len(chat.repairs) == 2
     told = chat.history[2]["parts"][0]["functionResponse"]["response"]
-    assert told.keys() == {"error", "arguments_changed_to"}
+    assert told.pop("arguments_changed_to") == {"a": 1} and told.keys() == {"error"}
+
+
+def test_a_result_that_has_given_way_is_no_suspect_again(server, picky):
+    chat = picky.chat(FLASH, history=[user("Go"), *step("gone")])
+    assert chat.send().ok and len(chat.repairs) == 1
+    before = server.requests
+    with pytest.raises(g.APIError):
+        chat.send("It is gone.")
+    assert server.requests == before + 1
+
+
+def test_a_result_that_a_filter_blocks_gives_way_and_the_reason_is_told(gemini, client):
+    gemini.raw(events({"promptFeedback": {"blockReason": "BLOCKLIST"}}))
+    chat = client.chat(FLASH, history=[user("Go"), *step("rude")])
+    assert chat.send().ok and b"rude" not in gemini.requests[-1].data
+    (repair,) = chat.repairs
+    assert "BLOCKLIST" in repair and "BLOCKLIST" in gemini.requests[-1].data.decode()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import datetime as dt
 import enum
+import ipaddress
 import json
 import uuid
 from decimal import Decimal
@@ -32,6 +33,10 @@ class Holder(pydantic.BaseModel):
     item: Any
 
 
+class Open(pydantic.BaseModel, extra="allow"):
+    pass
+
+
 Record = dataclasses.make_dataclass("Record", ["item"])
 
 
@@ -44,6 +49,20 @@ def test_only_a_part_that_we_made_is_media(wrap):
         assert "parts" not in answer(wrap(lookalike))
         assert json.dumps(lookalike) in json.dumps(answer(wrap(lookalike)))
         assert answer(wrap([IMAGE, FETCHED]))["parts"] == [IMAGE]
+
+
+@pytest.mark.parametrize("holder", [Holder, Open])
+def test_a_model_may_hold_media_of_either_kind(holder):
+    for media in (IMAGE, g.part("gs://bucket/a.pdf")):
+        assert answer(holder(item=media))["parts"] == [media]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.JPG", "a.jpeg", "a.webp", "a.pdf", "a.txt"])
+def test_a_path_is_attached_only_if_it_is_the_whole_value_and_an_image_or_a_pdf(tmp_path, name):
+    path = tmp_path / name
+    path.write_bytes(b"data")
+    assert answer([path]) == answer([str(path)])
+    assert answer(path) == answer(str(path) if name == "a.txt" else g.part(path))
 
 
 def test_what_pydantic_would_hide_in_a_plain_dataclass_stays_hidden():
@@ -77,7 +96,7 @@ def test_only_a_tool_errors_text_is_sent():
         def value(self) -> int:
             raise secret
 
-    with pytest.raises(g.InvalidRequest, match="reading the result raised") as refused:
+    with pytest.raises(g.InvalidRequest, match=r"reading the result raised \w+Error") as refused:
         answer(Leaky())
     assert "hunter2" not in str(refused.value)
 
@@ -113,6 +132,8 @@ def test_pydantic_dumps_its_own_values_in_json_mode():
         (uuid.UUID(int=0), "00000000-0000-0000-0000-000000000000"),
         ("caf\udce9 é", "caf\\udce9 é"),
         ({"b", "a", "c"}, ["a", "b", "c"]),
+        ({10, 9}, [9, 10]),
+        (ipaddress.ip_network("192.0.2.0/24"), "192.0.2.0/24"),
         ({1, "a"}, ["a", 1]),
         ([range(1), {1: 2}.values(), collections.Counter("a")], [[0], [2], {"a": 1}]),
     ],

@@ -98,7 +98,14 @@ def test_a_summary_keeps_the_settings_that_are_not_about_the_answer(gemini, clie
     summary, answer = (request.body for request in gemini.requests)
     for name in ("safetySettings", "labels", "serviceTier", "systemInstruction"):
         assert summary[name] == answer[name]
-    assert "generationConfig" not in summary
+    assert "generationConfig" not in summary and summary["contents"][-1]["role"] == "user"
+
+
+def test_a_summary_still_refers_to_the_cache(gemini, client):
+    cache = client.caches.create(FLASH, "A manual")
+    history = [user("Hi"), model("Ok.")]
+    client.chat(FLASH, history=history, summarize_at=1, cached_content=cache).send("More")
+    assert [request.body["cachedContent"] for request in gemini.requests[1:]] == [cache["name"]] * 2
 
 
 def test_the_pause_after_a_failed_summary_doubles(gemini, client):
@@ -151,13 +158,15 @@ def summary_before(chat, contents="More"):
         ({"text": "word" * 500}, pytest.approx(500, abs=1)),
         ({"text": "日" * 1000}, pytest.approx(750, abs=1)),
         (g.part(b"x" * 12_000, "text/plain"), 3000),
+        (g.part(b"1" * 12_000, "application/json"), 3000),
+        ({"executableCode": {"code": "word" * 500}}, pytest.approx(500, abs=20)),
         (IMAGE, 1000),
         (g.part("https://example.com/a.pdf"), 1000),
         # A minute at 128 kbit/s, and Google counts 32 tokens a second.
         (g.part(b"x" * 960_000, "audio/mpeg"), pytest.approx(60 * 32, rel=0.1)),
         (g.tool_result(g.ToolCall("look", {}), [IMAGE, "word" * 500]), pytest.approx(1500, abs=20)),
     ],
-    ids=["text", "not ASCII", "text file", "image", "uri", "audio", "result"],
+    ids=["text", "not ASCII", "text file", "JSON", "code", "image", "uri", "audio", "result"],
 )
 def test_the_size_of_a_loaded_history_is_estimated(client, part, tokens):
     def size(*history):
@@ -168,6 +177,14 @@ def test_the_size_of_a_loaded_history_is_estimated(client, part, tokens):
         assert size(CALL, user(part)) - size(CALL, RESULT) == tokens
     else:
         assert size(user("See", part)) - size(user("See")) == tokens
+
+
+def test_the_system_instruction_counts_towards_the_size(client):
+    def size(**options):
+        chat = client.chat(FLASH, history=[user("Hi"), model("Ok.")], summarize_at=1, **options)
+        return summary_before(chat).context_tokens
+
+    assert size(system="word" * 500) - size() == pytest.approx(500, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -229,13 +246,16 @@ def test_a_step_of_a_trimmed_history_can_be_summarised(gemini, client):
         ([{"text": "Let me look."}, *CALL["parts"]], "STOP", "called a tool"),
         ([{"text": " "}, g.part(b"x", "image/png")], "STOP", "no text"),
         ([{"text": "In sh"}], "RECITATION", "RECITATION"),
+        ([{"text": "In sh"}], None, "ended before"),
     ],
 )
 def test_what_is_no_summary_replaces_nothing_and_the_log_says_why(
     gemini, client, caplog, parts, finish, reason
 ):
     gemini.raw(events(chunk(parts, finish)))
-    chat = client.chat(FLASH, history=[user("Keep this."), model("Ok.")], summarize_at=1)
+    chat = client.chat(
+        FLASH, history=[user("Keep this."), model("Ok.")], summarize_at=1, max_retries=0
+    )
     assert chat.send("More").ok and chat.history[0] == user("Keep this.")
     (warning,) = caplog.messages
     assert reason in warning
