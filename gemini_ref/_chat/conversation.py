@@ -330,7 +330,7 @@ class Conversation:
         if self._summarize_at is None:
             return
         size, history = self._size(), self.history
-        due_at = summaries.next_at(self._summarize_at, self.state.size_after_summary)
+        due_at = summaries.next_at(self._summarize_at, self.state.size_after_summary or 0)
         if size < due_at or self._failed_summaries.too_soon(history):
             return
         if between_rounds:

@@ -42,9 +42,7 @@ class Exchange:
 
     @property
     def partial(self) -> Reply | None:
-        if self._answer is None:
-            return None
-        return self._answer.partial
+        return self._answer.partial if self._answer else None
 
     def bills(self) -> list[Bill]:
         return [bill for turn in self._turns for bill in turn.bills()]

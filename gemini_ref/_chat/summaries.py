@@ -71,13 +71,11 @@ def problem_with(outcome: Reply | GeminiError) -> str | None:
     return None
 
 
-def next_at(summarize_at: int, size_after_last: int | None) -> int:
+def next_at(summarize_at: int, size_after_last: int) -> int:
     """Return the size at which a summary is due. The history must have grown since the last one.
 
     CHAT-5: what that one could not remove, such as a large task, another would not remove either.
     """
-    if size_after_last is None:
-        return summarize_at
     if size_after_last >= summarize_at:
         return size_after_last + summarize_at // 2 + 1
     return max(summarize_at, size_after_last + summarize_at // 4)
