@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from .._errors import InvalidRequest
 from .._rules.tables import BUNDLED
-from ..wire import Json
+from ..wire import Json, field
 
 MAX_REQUEST_BYTES = 100_000_000
 _MAX_PDF_BYTES = 50_000_000
@@ -42,7 +42,7 @@ def part(
     Raises `InvalidRequest` if the file cannot be read, is empty, or is too large to go inline.
     """
     if isinstance(data, Mapping) and "uri" in data:
-        return _by_uri(data["uri"], mime_type or data.get("mimeType"))
+        return _by_uri(data["uri"], mime_type or field(dict(data), "mimeType"))
     if isinstance(data, str):
         return _by_uri(data, mime_type)
     if isinstance(data, os.PathLike):

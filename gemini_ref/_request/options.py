@@ -57,6 +57,7 @@ _SECONDS = Check(
     f"a number of seconds above 0 and up to {_MAX_SECONDS:,}",
 )
 _DELIVERY = Check(lambda value: value in ("committed", "live"), "'committed' or 'live'")
+_FORCE = Check(lambda value: value in ("level", "budget"), "'level' or 'budget'")
 _TOOLS = Check(lambda value: isinstance(value, (list, tuple)), "a list of functions and dicts")
 
 
@@ -94,7 +95,7 @@ class Options(TypedDict, total=False):
 
     thinking_level: Annotated[Level | None, Option(To.THINKING, rival="thinking_budget")]
     thinking_budget: Annotated[int | None, Option(To.THINKING, rival="thinking_level")]
-    thinking_force: Annotated[Literal["level", "budget"] | None, Option(To.THINKING)]
+    thinking_force: Annotated[Literal["level", "budget"] | None, Option(To.THINKING, _FORCE)]
     include_thoughts: Annotated[bool | None, Option(To.THINKING, _FLAG)]
 
     headers: Annotated[Mapping[str, str] | None, Option(To.CLIENT)]
@@ -216,6 +217,5 @@ def _unknown(name: str) -> InvalidRequest:
         problem += "; answers always stream underneath"
         return InvalidRequest(problem, advice="for their pieces, write client.stream(...)")
     if close := difflib.get_close_matches(snake, OPTIONS, cutoff=0.75):
-        problem += f"; did you mean {close[0]}?"
-        return InvalidRequest(problem)
+        return InvalidRequest(f"{problem}; did you mean {close[0]}?")
     return InvalidRequest(problem, option="generation_config", advice=_NATIVE)

@@ -109,7 +109,7 @@ def body_for(
     fields: Json = {}
     if arguments := _wire_arguments(endpoint, tables, model, options):
         try:
-            fields = tool_entries.allow_mixing(wire.encode_options(convert=media.part, **arguments))
+            fields = tool_entries.allow_mixing(wire.encode_options(**arguments))
         except wire.WireError as error:
             raise InvalidRequest(str(error), option=error.option) from None
     if messages:
@@ -147,14 +147,18 @@ def _wire_arguments(
         cache = arguments["cached_content"]
         arguments["cached_content"] = endpoint.resource_name("cachedContents", cache)
     if thinking := going_to(To.THINKING, options):
-        arguments["thinking_config"] = lookup.thinking_config(
-            model,
-            thinking.get("thinking_level"),
-            budget=thinking.get("thinking_budget"),
-            include_thoughts=thinking.get("include_thoughts"),
-            force=thinking.get("thinking_force"),
-            tables=tables,
-        )
+        try:
+            arguments["thinking_config"] = lookup.thinking_config(
+                model,
+                thinking.get("thinking_level"),
+                budget=thinking.get("thinking_budget"),
+                include_thoughts=thinking.get("include_thoughts"),
+                force=thinking.get("thinking_force"),
+                tables=tables,
+            )
+        except InvalidRequest as error:  # `combine` has left only a level or a budget to check.
+            error.option = "thinking_budget" if "thinking_budget" in thinking else "thinking_level"
+            raise
     return arguments
 
 
@@ -164,6 +168,8 @@ def system_text(system: Any) -> Any:
         return media.read_text(system)
     if isinstance(system, (list, tuple)):
         return [system_text(item) for item in system]
+    if isinstance(system, Mapping) and "parts" in system:  # A whole message.
+        return {**system, "parts": system_text(system["parts"])}
     return system
 
 

@@ -94,12 +94,10 @@ def _hosted() -> list[str]:
 
 
 def _refuse_uncalled_helper(function: Callable[..., Any]) -> None:
-    if getattr(function, "__module__", None) == tools.__name__:
-        name = getattr(function, "__name__", "")
-        if getattr(tools, name, None) is function:
-            raise InvalidRequest(
-                f"{name} is not a tool", advice=f"call the helper: write tools=[{name}(...)]"
-            )
+    name = getattr(function, "__name__", "")
+    if getattr(tools, name, None) is function:
+        advice = f"call the helper: write tools=[{name}(...)]"
+        raise InvalidRequest(f"{name} is not a tool", advice=advice)
 
 
 def _listed(entry: Any, name: str) -> list[Json]:

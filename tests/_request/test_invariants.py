@@ -223,7 +223,7 @@ def uploads():
 @settings(max_examples=30)
 @given(
     st.lists(st.sampled_from([b"a", b"\r", b"\n", b"\xef\xbb\xbf", "é".encode(), b"\xe9"])),
-    st.sampled_from(["text/csv", "TEXT/plain; charset=utf-8", "application/json"]),
+    st.sampled_from(["text/csv", "TEXT/plain; charset=utf-8", "application/json; v=1"]),
 )
 def test_a_text_file_is_held_to_one_rule_on_every_route(uploads, tmp_path_factory, pieces, kind):
     def inline(source):
@@ -336,7 +336,7 @@ def test_media_that_leaves_a_result_is_labelled_and_waits_for_the_other_results(
 
 
 def test_media_with_no_name_is_labelled_by_its_place_in_the_result():
-    image, audio = g.part(b"a", "image/png"), g.part(b"a", "audio/wav")
+    image, audio = g.part(b"a", "image/PNG ; a=b"), g.part(b"a", "audio/wav")
     result = {"name": "f", "response": {}, "parts": [image, audio]}
     assert body_of(g.Client("key"), FLASH, [{"functionResponse": result}])["contents"] == [
         user({"functionResponse": {**result, "parts": [image]}}),

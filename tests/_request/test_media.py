@@ -38,10 +38,8 @@ def test_a_file_of_unknown_type_is_text_if_it_reads_as_text(tmp_path, name):
     assert g.part(tmp_path / name) == g.part("é\n".encode(), "text/plain")
 
 
-@pytest.mark.parametrize("in_a_result", [False, True])
-def test_large_media_takes_no_more_memory_than_writing_it_once(
-    gemini, client, monkeypatch, in_a_result
-):
+@pytest.mark.parametrize("form", ["part", "result", "result in snake_case"])
+def test_large_media_takes_no_more_memory_than_writing_it_once(gemini, client, monkeypatch, form):
     def peak_of(action):
         tracemalloc.start()
         action()
@@ -60,8 +58,11 @@ def test_large_media_takes_no_more_memory_than_writing_it_once(
         gemini.raw(events(chunk("a", "CONTINUATION", token=token)))
     gemini.raw(events(chunk("a", "STOP")))
     media = g.part(bytes(6_000_000), "image/png")
-    if in_a_result:
+    if form == "result":
         media = g.tool_result(g.ToolCall("f", {}), media)
+    elif form == "result in snake_case":
+        attached = {"inline_data": media["inlineData"]}
+        media = {"function_response": {"name": "f", "response": {}, "parts": [attached]}}
     contents = ["What is this? 😀", media]
     ours = peak_of(lambda: client.generate(ARGON, contents))
     assert len(sizes) == 3 and min(sizes) > 8_000_000
@@ -73,7 +74,9 @@ def test_a_path_as_the_system_instruction_is_sent_as_text(gemini, client, tmp_pa
     client.generate(FLASH, "Hi", system=tmp_path / "s")
     assert gemini.requests[0].body["systemInstruction"] == {"parts": [{"text": "Be brief.\n"}]}
     client.generate(FLASH, "Hi", system=["a", tmp_path / "s"])
-    assert gemini.requests[1].body["systemInstruction"]["parts"][1] == {"text": "Be brief.\n"}
+    client.generate(FLASH, "Hi", system={"parts": ["a", tmp_path / "s"]})
+    expected = {"parts": [{"text": "a"}, {"text": "Be brief.\n"}]}
+    assert [request.body["systemInstruction"] for request in gemini.requests[1:]] == [expected] * 2
 
 
 @pytest.mark.parametrize(
@@ -82,6 +85,9 @@ def test_a_path_as_the_system_instruction_is_sent_as_text(gemini, client, tmp_pa
         ("gs://bucket/a.MP3", None, "audio/mpeg"),
         ("https://example.com/a.png?size=2#x", None, "image/png"),
         ("https://youtu.be/abc", None, "video/mp4"),
+        ("https://youtube.com/shorts/abc", None, "video/mp4"),
+        ("https://www.youtube.com/watch?v=abc", None, "video/mp4"),
+        ("https://m.youtube.com/watch?v=abc", None, "video/mp4"),
         ("https://example.com/clip", "audio/webm;codecs=opus", "audio/webm;codecs=opus"),
         ("https://generativelanguage.googleapis.com/v1beta/files/abc", None, None),
     ],
@@ -99,6 +105,16 @@ def test_an_uploaded_file_keeps_its_type_unless_it_is_given_another():
 
 def test_a_pdf_of_just_50_mb_goes_inline():
     assert "inlineData" in g.part(bytes(50_000_000), "application/pdf")
+    with pytest.raises(g.InvalidRequest, match="limit of 50,000,000"):
+        g.part(bytes(50_000_001), "application/pdf")
+
+
+def test_a_file_that_is_not_utf8_is_named_on_every_route(client, tmp_path):
+    path = tmp_path / "notes.txt"
+    path.write_bytes("é".encode("cp1252"))
+    for call in (g.part, client.files.upload, lambda path: client.chat(FLASH, system=path)):
+        with pytest.raises(g.InvalidRequest, match=r"notes\.txt' is not UTF-8"):
+            call(path)
 
 
 def test_what_cannot_be_sent_says_why(gemini, client, tmp_path):
@@ -113,10 +129,10 @@ def test_what_cannot_be_sent_says_why(gemini, client, tmp_path):
         (tmp_path, "not a file"),
         (file("a.xyz", b"a\xff"), "give its MIME type"),
         (file("binary", b"a\0"), "not UTF-8 text"),
-        (file("bom.txt", b"\xef\xbb\xbf"), "is empty"),
-        (file("empty.png"), "is empty"),
+        (file("bom.txt", b"\xef\xbb\xbf"), "bom.txt' is empty"),
+        (file("empty.png"), "empty.png' is empty"),
         (file("utf16.txt", "a".encode("utf-16")), "save it as UTF-8"),
-        (file("big.pdf", size=50_000_001), "limit of 50,000,000; .*files.upload"),
+        (file("big.pdf", size=50_000_001), "big.pdf.*limit of 50,000,000; .*files.upload"),
         (file("big.mp4", size=75_000_001), "limit of 75,000,000; .*files.upload"),
         ("x" * 100_000_000, "limit of 100,000,000; .*files.upload"),
     ):

@@ -22,7 +22,7 @@ def of_project(project, location):
 
 # Each row is a call, the option that its error names, and some words of that error.
 ADDRESSES = [
-    (lambda: vertex(123), "project", "as a string"),
+    (lambda: vertex(123), "project", "123 is not a project's id or number; give it as a string"),
     (lambda: vertex("p", "EU"), "location", "'us-central1'"),
     (lambda: vertex(), "project", "pass project= or base_url="),
     (lambda: g.Client.vertex(api_key="key", location="eu"), "project", "unless it has a project"),
@@ -45,6 +45,10 @@ OPTIONS = [
     (lambda: vertex("p").count_tokens(FLASH, "Hi", cached_content="a"), "cached_content", "add"),
     (lambda: vertex("p").chat(FLASH, extra_body={"serviceTier": "a"}), "service_tier", "tier 'a'"),
     (lambda: ask(LITE, thinking_level="low", thinking_budget=1), "thinking_level", "not both"),
+    (lambda: ask(thinking_level="lots"), "thinking_level", "use one of off, minimal"),
+    (lambda: ask(LITE, thinking_budget=-2), "thinking_budget", "tokens or -1"),
+    (lambda: ask(thinking_level="low", thinking_force="both"), "thinking_force", "not 'both'"),
+    (lambda: ask(backoff=-1), "backoff", "a number of seconds, not -1"),
     (lambda: ask(stop="a", stop_sequences="b"), None, "stop is another name for stop_sequences"),
     (lambda: ask(timeout="5"), "timeout", "not '5'"),
     (lambda: ask(timeout=True), "timeout", "not True"),
@@ -53,6 +57,11 @@ OPTIONS = [
     (lambda: ask(max_response_bytes=1.5), "max_response_bytes", "not 1.5"),
     (lambda: ask(tools={"name": "a secret"}), "tools", "not a dict"),
     (lambda: ask(tools=[{"name": name} for name in "fgg"]), "tools", "named g; rename one"),
+    (lambda: ask(systemInstruction="a"), "system", "'systemInstruction'; write system="),
+    (lambda: ask(responseJsonSchema={}), "response_schema", "write response_schema="),
+    (lambda: ask(response_format={}), "response_schema", "write response_schema="),
+    (lambda: ask(thinking_config={}), "thinking_level", "write thinking_level="),
+    (lambda: ask(logprobs=1), "generation_config", "unknown option 'logprobs'"),
     (lambda: ask(config={}), None, "each is a keyword"),
     (lambda: ask(stream=True), None, "write client.stream(...)"),
     # Its name is a little like `response_schema`, but it is no slip for that.
@@ -82,8 +91,21 @@ def test_the_last_values_in_range_are_taken(gemini):
         assert client.generate(FLASH, "Hi").ok
 
 
-@pytest.mark.parametrize(("model", "options"), [("../a", {}), (FLASH, {"labels": {"a": "\ud83d"}})])
-def test_a_chat_or_a_job_that_could_send_nothing_is_refused_at_once(client, model, options):
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [("../a", {}, "not a model id"), (FLASH, {"labels": {"a": "\ud83d"}}, "lone surrogate")],
+)
+def test_a_chat_or_a_job_that_could_send_nothing_is_refused_at_once(client, model, options, words):
     for start in (lambda: client.chat(model, **options), lambda: client.map(model, [], **options)):
-        with pytest.raises(g.InvalidRequest):
+        with pytest.raises(g.InvalidRequest, match=words):
             start()
+
+
+def test_a_model_from_elsewhere_is_named_with_both_places(gemini):
+    for name, words in (
+        (of_project("q", "global"), "is in the project q, and this client is for p"),
+        (of_project("p", "eu"), "is in the location eu, and this client is for global"),
+    ):
+        with pytest.raises(g.InvalidRequest) as refusal:
+            vertex("p").generate(name, "Hi")
+        assert refusal.value.problem == f"{name!r} {words}"

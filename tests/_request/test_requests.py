@@ -48,6 +48,7 @@ def test_a_base_url_gets_one_version(gemini, suffix, version):
     ("location", "host"),
     [
         ("global", "aiplatform.googleapis.com"),
+        ("us", "aiplatform.us.rep.googleapis.com"),
         ("eu", "aiplatform.eu.rep.googleapis.com"),
         ("us-central1", "us-central1-aiplatform.googleapis.com"),
     ],
@@ -195,10 +196,13 @@ def test_profiles():
         ({"headers": {"a b": "c"}}, "name"),
         ({"headers": {"a": "b\r\nc: d"}}, "printable"),
         ({"headers": {"Host": "b"}}, "set by the client"),
+        ({"headers": {"Content-Length": "1"}}, "set by the client"),
+        ({"headers": {"Transfer-Encoding": "chunked"}}, "set by the client"),
+        ({"headers": {"Connection": "close"}}, "set by the client"),
         ({"tools": print}, "must be a list"),
         ({"tools": [{"name": "f"}, {"functionDeclarations": [{"name": "f"}]}]}, "named f"),
         ({"tools": [1]}, "list of dicts"),
-        ({"contents": "caf\udce9"}, "lone surrogate"),
+        ({"contents": "caf\udce9"}, "udce9', a lone surrogate"),
         ({"labels": {"a": "\ud83d"}}, "lone surrogate"),
         ({"model": "projects/p/locations/l/endpoints/1"}, "Client.vertex"),
         ({"model": "projects/p/models/a"}, "not a model id"),
@@ -235,6 +239,7 @@ def test_what_vertex_lacks_is_refused(gemini):
             lambda: vertex.generate(FLASH, "Hi", tools=[g.tools.file_search("s")]),
             lambda: vertex.count_tokens(FLASH, "Hi", tools=[g.tools.file_search("s")]),
             lambda: vertex.caches.create(FLASH, "Hi", tools=[g.tools.file_search("s")]),
+            lambda: vertex.generate(FLASH, "Hi", tools=[g.tools.mcp_server("m", "https://a.test")]),
             lambda: vertex.generate("tunedModels/a", "Hi"),
             lambda: vertex.generate(FLASH, "Hi", extra_body={"service_tier": "a\nb"}),
             lambda: vertex.files.upload(os.devnull),
@@ -262,6 +267,18 @@ def test_counting_sends_what_generation_would(gemini, client):
     named = {"model": f"models/{FLASH}", "cachedContent": cache["name"]}
     assert full == {"generateContentRequest": {**generated, **named}}
     assert (bare, flat) == ({"contents": [user("Hi")]}, generated)
+
+
+def test_counting_keeps_the_settings_of_tools_and_filters(gemini, client):
+    options = {
+        "tools": [{"name": "f"}],
+        "tool_config": {"functionCallingConfig": {"mode": "NONE"}},
+        "safety_settings": {"HARM_CATEGORY_HARASSMENT": "BLOCK_NONE"},
+    }
+    client.generate(FLASH, "Hi", **options)
+    client.count_tokens(FLASH, "Hi", **options)
+    generated, counted = (request.body for request in gemini.requests)
+    assert counted == {"generateContentRequest": {**generated, "model": f"models/{FLASH}"}}
 
 
 def test_the_switch_for_mixed_tools_is_set_only_when_it_is_needed(gemini, client):
@@ -373,3 +390,8 @@ def test_text_beside_a_result_stays_in_its_turn_on_the_developer_api(gemini, cli
     contents = [user("Go"), {"role": "model", "parts": [call]}, user(result, "And this")]
     client.generate(FLASH, contents)
     assert gemini.requests[0].body["contents"] == contents
+
+
+def test_a_file_may_be_named_by_its_uri(client):
+    file = client.files.upload(b"a", mime_type="image/png")
+    assert client.files.get(file["uri"]) == client.files.get(file["name"])
