@@ -197,8 +197,8 @@ def _message(message: Any, convert: Converter | None) -> Json:
 
 def _part(item: object, convert: Converter | None) -> Json:
     if isinstance(item, _DICT):
-        if "uri" in item and "mimeType" in item:  # A file, as the Files API describes it.
-            return {"fileData": {"fileUri": item["uri"], "mimeType": item["mimeType"]}}
+        if "uri" in item and (kind := field(dict(item), "mimeType")):  # WIRE-3: an uploaded file.
+            return {"fileData": {"fileUri": item["uri"], "mimeType": kind}}
         text = item.get("text")
         if text is not None and not isinstance(text, str):
             raise WireError(f"a part's text must be a string, not {type(text).__name__}")

@@ -156,3 +156,10 @@ def test_a_system_turn_is_mended_by_the_option():
 
 def test_a_native_field_of_none_is_passed_over_alone():
     assert wire.merge({}, {"a": None, "b": 1}) == {"b": 1}
+
+
+@pytest.mark.parametrize("key", ["mimeType", "mime_type"])
+def test_an_uploaded_file_is_known_in_either_spelling(key):
+    file = types.MappingProxyType({"name": "files/a", "uri": "https://a.test/f", key: "image/png"})
+    part = {"fileData": {"fileUri": "https://a.test/f", "mimeType": "image/png"}}
+    assert wire.encode_request([file, "Hi"])["contents"] == [user(part, "Hi")]

@@ -194,6 +194,7 @@ PROXY, DIRECT = ("proxy.test", 80), None
         ("http://gemini.test", {"ALL_PROXY": "socks5://a.test", "HTTP_PROXY": "proxy.test"}, PROXY),
         ("http://gemini.test", {"HTTPS_PROXY": "proxy.test"}, DIRECT),
         ("http://localhost", {"ALL_PROXY": "proxy.test"}, DIRECT),
+        ("http://localhost.", {"ALL_PROXY": "proxy.test"}, DIRECT),
         *(
             (origin, {"ALL_PROXY": "proxy.test", "no_proxy": exempt}, peer)
             for origin, exempt, peer in [
