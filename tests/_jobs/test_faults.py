@@ -24,6 +24,9 @@ def reason(name):
     [
         {"code": 400, "details": reason("API_KEY_INVALID")},
         {"code": 403, "details": reason("SERVICE_DISABLED")},
+        {"code": 403, "details": reason("ACCESS_TOKEN_SCOPE_INSUFFICIENT")},
+        {"code": 403, "details": reason("CREDENTIALS_MISSING")},
+        {"code": 403, "details": reason("CONSUMER_SUSPENDED")},
         {"code": 401},
         {"code": 402},
         {"code": 407},

@@ -170,6 +170,14 @@ def test_rows_with_a_method_called_columns_are_no_dataframe(client):
     assert [result.ok for result in client.map(FLASH, Selected("ab"))] == [True, True]
 
 
+def test_rows_may_come_by_index_alone(client):
+    class Indexed:  # As a data set of PyTorch's does.
+        def __getitem__(self, index):
+            return "ab"[index]
+
+    assert [result.item for result in client.map(FLASH, Indexed())] == ["a", "b"]
+
+
 def test_too_few_descriptors_are_named_before_anything_is_bought(client, journal, monkeypatch):
     resource = pytest.importorskip("resource", reason="Windows has no such limit")
     monkeypatch.setattr(resource, "getrlimit", lambda which: (256, 256))
@@ -182,7 +190,7 @@ def test_too_few_descriptors_are_named_before_anything_is_bought(client, journal
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"items": "one prompt"}, "iterable of rows"),
+        ({"items": "one prompt"}, "iterable of rows, not str$"),
         ({"items": 3}, "iterable of rows"),
         ({"prompt": "Classify: {text}"}, "function"),
         ({"progress": True}, "function"),

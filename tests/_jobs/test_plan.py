@@ -131,6 +131,20 @@ def test_with_no_budget_the_highest_cost_goes_by_the_models_own_limit(gemini, ba
         assert client.plan(FLASH, ["a"], max_tokens=1).highest_cost == 1
 
 
+@pytest.mark.parametrize("dearest", ["output", "image output", "audio output"])
+def test_the_highest_cost_goes_by_the_dearest_kind_of_output(gemini, dearest):
+    rates = {"output": "1", "image output": "1", "audio output": "1", dearest: str(10**6)}
+    with gemini.client(tables=priced(FLASH, 0, **rates)) as client:
+        assert client.plan(FLASH, ["a"], max_tokens=7).highest_cost == 7
+
+
+def test_only_media_may_be_sound_and_an_unknown_model_has_the_assumed_window(gemini):
+    window, video = table("models")["assumed_window"], g.part("https://example.com/a.mp4")
+    with gemini.client(tables=priced("my-alias", 0, **{"audio input": str(10**6)})) as client:
+        assert client.plan("my-alias", ["a"]).highest_cost == 0
+        assert client.plan("my-alias", [video], max_tokens=1).highest_cost == window
+
+
 def test_what_cannot_be_known_is_none(client, journal):
     assert client.plan(FLASH, ["a"], tools=[g.tools.google_search()]).highest_cost is None
     list(client.map("my-alias", ["a"], journal=journal))

@@ -44,10 +44,12 @@ def sent(batches):
 
 def test_the_same_results_at_half_the_price(gemini, client, batches, start, tmp_path):
     reports = []
-    job = start(["a", "b\u2028", 42, "a", "c"], progress=reports.append)
+    items = ["a", "b\u2028", 42, "a", "c"]
+    job = start(items, progress=reports.append)
     assert sent(batches) == ["ab\u2028ac"]  # Before the job is iterated.
     results = list(job)
-    assert texts(results) == "AB\u2028-AC" and [r.index for r in results] == [0, 1, 2, 3, 4]
+    assert texts(results) == "AB\u2028-AC"
+    assert [(result.index, result.item) for result in results] == list(enumerate(items))
     assert results[0].reply.cost().total == HALF and job.cost().total == 4 * HALF
     assert reports[-1][:3] == (5, 1, 0) and not gemini.store.files
     assert not [r for r in gemini.requests if "files/batch-" in r.path and "download" not in r.path]
@@ -97,7 +99,7 @@ def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, c
     def edit(rows):
         b, d, f, a, _, e = rows
         stray = {**a, "key": "nobody's"}
-        strays = [stray, b'{"key": "cut', b"[]", {"key": 1}, b'{"key": "\\ud800"}']
+        strays = [stray, b'{"key": "cut', b"[]", {"key": 1}, b'{"key": "\\ud800"}', b"\xff"]
         return [a, b, *strays, {"key": e["key"]}, b, {**f, "response": {}}, d]
 
     batches.faults.edit_results = edit
@@ -108,7 +110,10 @@ def test_a_missing_repeated_or_damaged_line_is_that_rows_error(batches, start, c
     assert (unknown.quantity, unknown.unit, unknown.amount) == (1, "requests", None)
     assert {type(results[n].error) for n in (1, 2, 4)} == {g.ProtocolError}
     assert "2 times" in str(results[1].error) and not results[1].reply.ok
-    assert "lack this row" in str(results[2].error) and caplog.messages[0].startswith("5 lines")
+    assert results[1].reply.error_message == str(results[1].error)
+    [name] = batches.made
+    assert "lack this row" in str(results[2].error)
+    assert caplog.messages[0].startswith(f"6 lines in the results of {name}")
     batches.faults.edit_results = None
     assert texts(start("abcdef")) == "ABCDEF" and sent(batches)[1:] == ["bcef"]
 
@@ -226,7 +231,7 @@ def test_cancel_keeps_a_batch_that_had_already_succeeded(batches, start):
 
 
 def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(
-    batches, start, caplog
+    client, batches, start, journal, caplog
 ):
     start("ab")
     name, _ = batches.made.popitem()
@@ -237,6 +242,9 @@ def test_a_batch_that_is_not_visible_is_not_bought_again_until_it_is_given_up(
         job.cancel()
     assert caught.value.option == "give_up" and not batches.made
     assert job.cancel(give_up=True) == 1 and f"{name} is given up" in caplog.text
+    shown = []
+    client.plan(FLASH, ["a"], journal=journal, each=shown.append)
+    assert shown[0].error.status == "CANCELLED" and name in str(shown[0].error)
     assert texts(start("ab")) == "AB"
 
 
@@ -322,10 +330,32 @@ def test_what_search_retrieves_is_free_in_a_batch_too(gemini, batches, start):
     """COST-6: what another hosted tool retrieves is billed as input."""
     retrieved = {**USAGE, "toolUsePromptTokenCount": 1000}
     gemini.answer_with(lambda request: document(chunk("A", "STOP", retrieved)))
-    [free] = start("a", tools=[g.tools.google_search()])
+    [free] = start("a", tools=[g.tools.google_search(), g.tools.google_maps()])
     [billed] = start("a", tools=[g.tools.url_context()])
     assert free.cost.total == HALF
     assert billed.cost.total == HALF + g.cost(FLASH, {"promptTokenCount": 1000}).total / 2
+
+
+def test_a_row_that_names_no_model_is_priced_as_the_one_that_was_asked(gemini, batches, start):
+    gemini.raw(document(chunk("A", "STOP", USAGE)))
+    assert [result.cost.total for result in start("a")] == [HALF]
+
+
+def test_every_request_of_a_batch_has_the_jobs_headers(gemini, batches, start):
+    batches.faults.lost_creates = 1
+    assert texts(start("a", headers={"x-gateway": "open"})) == "A"
+    start("b", headers={"x-gateway": "open"}).cancel()
+    assert {request.headers.get("x-gateway") for request in gemini.requests} == {"open"}
+    assert gemini.requests[0].headers["x-goog-upload-header-content-type"] == "application/jsonl"
+    assert [request.data for request in gemini.requests if ":cancel" in request.path] == [b"{}"]
+
+
+def test_a_lost_input_is_deleted_by_its_label_and_no_other_file_is(gemini, client, batches, start):
+    own = client.files.upload(b"film", mime_type="video/mp4")
+    with dying_at(3, client), pytest.raises(Killed):  # The server has all of the input.
+        start("a")
+    assert len(gemini.store.files) == 2
+    assert texts(start("a")) == "A" and list(gemini.store.files) == [own["name"]]
 
 
 def test_rows_that_wait_for_room_are_left_for_the_next_run(batches, start, monkeypatch):
@@ -701,6 +731,19 @@ def test_a_batch_that_is_done_in_a_state_we_do_not_know_has_ended(more, state):
     assert read_status({"name": "batches/a", "done": True, **more}).state == state
     with pytest.raises(g.ProtocolError):
         read_status({"name": "batches/../files", "done": True})
+
+
+@pytest.mark.parametrize("state", ["FAILED", "CANCELLED", "EXPIRED"])
+def test_the_state_alone_says_that_a_batch_has_ended(state):
+    assert read_status({"name": "batches/a", "metadata": {"state": f"BATCH_STATE_{state}"}}).ended
+
+
+OUTPUT = {"responsesFile": "files/a"}
+
+
+@pytest.mark.parametrize("place", [{"metadata": {"output": OUTPUT}}, {"response": OUTPUT}], ids=str)
+def test_the_file_of_results_may_be_named_in_either_place(place):
+    assert read_status({"name": "batches/a", "done": True, **place}).results == "files/a"
 
 
 def test_a_plan_touches_no_batch(gemini, client, batches, start, journal):

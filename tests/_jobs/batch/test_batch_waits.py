@@ -9,6 +9,7 @@ from support import document
 
 import gemini_ref as g
 from gemini_ref._jobs.batch import sender
+from gemini_ref.testing import Response
 
 
 class Google:
@@ -69,6 +70,20 @@ def test_results_may_be_named_ten_minutes_late(google, batches, clock, start):
     assert google.times["look"][-2] < 600 < clock.now
 
 
+def test_each_batch_has_its_own_ten_minutes(google, batches, clock, start):
+    def look():
+        batches.faults.hold = 0 < len(ended()) < 2 and clock.now < 700
+        if (count := len(ended())) < 2:
+            batches.faults.late_results = int(count == 0 or not batches.faults.hold)
+
+    def ended():
+        return [batch for batch in batches.made.values() if batch.ended]
+
+    start("a"), start("b")
+    google.on["look"] = look
+    assert outcomes(start("ab", backoff=1)) == "++" and clock.now > 700
+
+
 @pytest.mark.parametrize(("takes", "waiting"), [(25, 0), (40, 1)])
 def test_cancel_waits_half_a_minute_for_the_end(google, batches, clock, start, takes, waiting):
     job = start("a", backoff=1)
@@ -112,6 +127,12 @@ def test_a_refused_batch_is_sent_again_after_a_backoff(google, start, response, 
     google.on["create"] = lambda: response
     assert outcomes(start("ab", backoff=1, max_retries=retries)) == "--"
     assert google.times["create"] == pytest.approx(times) and not google.times["list"]
+
+
+def test_a_batch_whose_request_never_arrived_is_sent_again(google, batches, start):
+    drops = [Response(status=0, end="drop")]
+    google.on["create"] = lambda: drops and drops.pop()
+    assert outcomes(start("a")) == "+" and len(batches.made) == 1 and not drops
 
 
 def test_a_daily_quota_is_not_taken_for_a_batch_that_is_too_large(google, start):
