@@ -1,12 +1,24 @@
 """The cap is a bound (JOB-7)."""
 
+import contextlib
 import logging
 import os
 import threading
 from decimal import Decimal
 
 import pytest
-from job_support import LONG, ROW_COST, USAGE, WAIT, asked, outcomes, priced, prompts, until_stopped
+from job_support import (
+    LONG,
+    ROW_COST,
+    USAGE,
+    WAIT,
+    asked,
+    gateway,
+    outcomes,
+    priced,
+    prompts,
+    until_stopped,
+)
 from support import FLASH, chunk, counts, document, events, until
 
 import gemini_ref as g
@@ -22,8 +34,8 @@ def test_the_cap_covers_every_run(gemini, client, script, journal, concurrency):
         results, stopped = until_stopped(job)
         assert (len(results), len(asked(gemini))) == (rows, bought)
         assert (stopped.spent.total, stopped.rows_left) == (rows * ROW_COST, 60 - rows)
-        assert f"Spent: {stopped.spent}" in str(stopped) and stopped.error is None
-        assert stopped.option == "max_cost"
+        assert f"Spent: {stopped.spent}. Rows done: {rows}. Left: {60 - rows}." in str(stopped)
+        assert stopped.option == "max_cost" and stopped.error is None
     assert len(list(client.map(FLASH, prompts(15), max_cost=0, **options))) == 15
 
 
@@ -195,6 +207,30 @@ def test_an_attempt_with_no_counts_stands_at_its_whole_budget(gemini, client, jo
         assert len(gemini.requests) == 3 and "3 requests with no counts" in str(stopped)
 
 
+@pytest.mark.parametrize("item", ["a", g.part("https://example.com/a.mp4")], ids=["text", "media"])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_only_a_row_with_a_checkpoint_starts_by_reserving_its_budget_as_input(
+    journal, item, resumes
+):
+    """A token of input costs $1, so only an attempt that stands at the budget reaches the cap."""
+
+    def answer(request):
+        if "countTokens" in request.path:
+            return document({"totalTokens": 5})
+        return next(responses, events(chunk("Hal"), end="drop"))
+
+    hop = events(chunk("A", "CONTINUATION", counts(1, 1), "dG9r"))
+    responses = iter([hop] * resumes + [document({"error": {}}, 400)])
+    options = {"journal": journal, "max_tokens": 5000, "max_retries": 1, "backoff": 0}
+    tables = priced(FLASH, 10**6)
+    with Server(answer) as server, g.Client(DUMMY_KEY, server.url, tables=tables) as client:
+        list(client.map(FLASH, [item], **options))
+        server.requests.clear()
+        with contextlib.suppress(g.JobStopped):
+            list(client.map(FLASH, [item], max_cost=4000, **options))
+    assert generated(server) == (1 if resumes else 2)
+
+
 def test_a_journal_with_rows_that_have_no_price_refuses_a_cap(gemini, client, journal):
     gemini.answer_with(lambda request: events(chunk("A", "STOP", USAGE)))
     list(client.map("my-alias", ["a"], journal=journal))
@@ -203,15 +239,26 @@ def test_a_journal_with_rows_that_have_no_price_refuses_a_cap(gemini, client, jo
     assert caught.value.option == "max_cost" and os.listdir(journal.parent) == ["job.db"]
 
 
-def test_rows_get_their_price_once_the_tables_have_it(gemini, client, journal):
+@pytest.mark.parametrize("is_trial", [False, True])
+def test_rows_get_their_price_once_the_tables_have_it(gemini, journal, is_trial):
     gemini.answer_with(lambda request: events(chunk("A", "STOP", USAGE)))
-    job = client.map("my-alias", ["a", "b"], journal=journal)
-    assert outcomes(job) == "++" and [item.quantity for item in job.cost().items] == [2]
+    with gateway() as (url, _), g.Client(DUMMY_KEY, gemini.url if is_trial else url) as client:
+        job = client.map("my-alias", ["a", "b"], journal=journal)
+        assert outcomes(job) == "++"
+    assert job.cost().items == (("unknown model", 2, "requests", None, None),)
     for rate in (1000, 2000):  # Until a cost is saved with a price, it follows the tables.
         with gemini.client(tables=priced("my-alias", rate)) as client:
             job = client.map("my-alias", ["a", "b"], journal=journal, max_cost=9)
             assert [result.cost.total for result in job] == [rate / 1000] * 2
             assert job.cost().total == rate / 500
+
+
+def test_an_answer_with_no_counts_does_not_hide_the_cost_of_an_earlier_try(gemini, client, journal):
+    gemini.raw(events(chunk("Hal", usage=USAGE), end="drop"))
+    gemini.raw(events(chunk("An answer with no counts.", "STOP")))
+    for _ in range(3):
+        job = client.map(FLASH, ["a"], journal=journal, max_retries=0)
+        assert [result.cost.total for result in job] == [job.cost().total] == [ROW_COST]
 
 
 def test_a_saved_cost_does_not_change_with_the_tables(gemini, client, script, journal):

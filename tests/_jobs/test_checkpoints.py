@@ -129,6 +129,14 @@ def test_a_hop_over_the_size_limit_starts_nothing_anew(hops):
     assert hops.run(max_response_bytes=1000)[0].error.over_limit and hops.bought == [0]
 
 
+def test_a_last_hop_that_was_whole_before_a_refusal_starts_nothing_anew(hops):
+    hops.fault = lambda hop: hop == 1 and refusal(503)
+    hops.run()
+    whole = events(chunk("1", "STOP", USAGE), {"error": {"code": 400}})
+    hops.fault = lambda hop: hop == 1 and whole
+    assert hops.run()[0].reply.text == "01" and hops.bought == [0]
+
+
 def test_a_run_that_got_further_keeps_its_new_checkpoint(hops):
     for failing, code in [(1, 503), (2, 400), (None, None)]:
         hops.fault = lambda hop, failing=failing, code=code: hop == failing and refusal(code)

@@ -108,8 +108,9 @@ def test_a_script_that_ends_says_why_it_waits_and_saves_its_rows(gemini, client,
 
 
 def test_a_new_job_takes_over_from_an_idle_one_and_waits_for_its_rows(
-    gemini, client, script, journal
+    gemini, client, script, journal, monkeypatch
 ):
+    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0)  # Only Ctrl-C limits the wait.
     old = client.map(FLASH, prompts(4), journal=journal)
     script["p0"] = lambda: until(lambda: len(gemini.requests) == 4) or "quick"
     script["p1"] = lambda: until(lambda: old._closing) or "slow"

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from job_support import LONG, ROW_COST, USAGE, gateway, outcomes
+from job_support import LONG, ROW_COST, USAGE, gateway, outcomes, until_stopped
 from support import FLASH, chunk, events
 
 import gemini_ref as g
@@ -32,6 +32,7 @@ def test_a_row_is_known_by_its_request_and_its_repeat(gemini, client, journal):
         {"service_tier": "flex"},
         {"generation_config": {"max_output_tokens": 70}},
         {"extra_body": {"generationConfig": {"maxOutputTokens": 70}, "service_tier": "flex"}},
+        {"extra_body": {"generation_config": {"max_output_tokens": 70}}},
         {"unary": True, "headers": {"x-trace": "1"}},
     ],
     ids=str,
@@ -70,12 +71,13 @@ def test_a_failed_try_to_better_an_answer_adds_only_its_cost(gemini, client, jou
     assert result.reused and (result.reply.text, result.cost.total) == ("cu", 2 * ROW_COST)
 
 
+@pytest.mark.parametrize("unary", [False, True])
 def test_an_answer_over_the_size_limit_is_bought_again_only_with_a_higher_one(
-    gemini, client, journal
+    gemini, client, journal, unary
 ):
     gemini.answer_with(lambda request: "x" * 5000)
     runs = [
-        outcomes(client.map(FLASH, ["a"], journal=journal, max_response_bytes=limit))
+        outcomes(client.map(FLASH, ["a"], journal=journal, max_response_bytes=limit, unary=unary))
         for limit in (1000, 1000, 10**6)
     ]
     assert runs == ["-", "f", "+"]
@@ -172,6 +174,16 @@ def test_a_simulator_that_has_gone_leaves_its_answers(journal):
     with Simulator() as simulator:
         run_at(simulator.url, journal)
     assert run_at(simulator.url, journal)[0] == "rr"
+
+
+def test_a_try_after_the_simulator_has_gone_does_not_make_its_cost_real(journal):
+    with Simulator() as simulator, simulator.client() as client:
+        simulator.raw(events(chunk("Hal", usage=USAGE), end="drop"))
+        assert outcomes(client.map(FLASH, ["a"], journal=journal, max_retries=0)) == "-"
+    with g.Client(DUMMY_KEY, simulator.url, max_retries=0) as client:
+        assert until_stopped(client.map(FLASH, ["a"], journal=journal))[1].spent.total == ROW_COST
+    with gateway() as (url, _):
+        assert run_at(url, journal, ["a"]) == ("+", ROW_COST)
 
 
 def test_a_real_answer_holds_for_every_server_and_a_trial_spoils_none(gemini, journal):

@@ -50,7 +50,7 @@ def test_what_is_no_journal_of_ours_is_refused_and_left_alone(client, tmp_path, 
         with pytest.raises(g.InvalidRequest, match=words) as caught:
             client.map(FLASH, ["a"], journal=path)
         if path.name in ("rows.csv", "later.db"):
-            assert caught.value.option == "journal"
+            assert caught.value.option == "journal" and str(path) in str(caught.value)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
@@ -69,7 +69,7 @@ def test_a_full_disk_stops_the_job_and_the_paid_row_is_delivered(gemini, client,
     job._rows.journal._db.execute("PRAGMA max_page_count = 1")
     results, stopped = until_stopped(job)
     assert len(results) == len(gemini.requests) == 1 and "full" in str(stopped)
-    assert "row 1 is not saved" in caplog.text
+    assert f"row 1 is not saved: {stopped.error}" in caplog.text
 
 
 def test_a_journal_of_format_1_opens_whole(gemini, client, journal):

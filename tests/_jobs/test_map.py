@@ -170,6 +170,10 @@ def test_rows_with_a_method_called_columns_are_no_dataframe(client):
     assert [result.ok for result in client.map(FLASH, Selected("ab"))] == [True, True]
 
 
+def test_an_item_that_is_none_fails_alone(client):
+    assert outcomes(client.map(FLASH, ["a", None, "b"])) == "+-+"
+
+
 def test_rows_may_come_by_index_alone(client):
     class Indexed:  # As a data set of PyTorch's does.
         def __getitem__(self, index):

@@ -1,5 +1,6 @@
 """`client.plan`: what a run would do, and that looking changes nothing (JOB-21)."""
 
+import datetime
 import decimal
 import os
 
@@ -55,13 +56,31 @@ def test_the_expected_cost_goes_by_these_rows_answers_in_the_tier_asked_for(
     list(client.map(FLASH, ["other", *prompts(2)], journal=journal))
     with decimal.localcontext(decimal.Context(prec=2)):
         plan = client.plan(FLASH, prompts(1003), journal=journal)
-    assert plan.expected_cost == 1001 * ROW_COST
+    assert str(plan.expected_cost) == str((1001 * ROW_COST).normalize())
     assert (
         client.plan(FLASH, prompts(10), journal=journal, batch=True).expected_cost == 4 * ROW_COST
     )
     assert client.plan(FLASH, prompts(2), journal=journal)[-2:] == (0, 0)
     low = client.plan(FLASH, prompts(10), journal=journal, max_tokens=1)
     assert low.expected_cost == low.highest_cost < ROW_COST
+
+
+def test_the_expected_cost_goes_by_todays_rates(gemini, script, journal, monkeypatch):
+    class Later(datetime.datetime):
+        @classmethod
+        def now(cls, zone):
+            return cls(2999, 1, 1, tzinfo=zone)
+
+    rows = [
+        {"models": [FLASH], "rates": {"input": rate, "output": "0"}, edge: "2999-01-01"}
+        for rate, edge in [("2000", "before"), ("1000", "from")]
+    ]
+    tables = g.Tables(prices={"format": 1, "extends": "bundled", "rows": rows})
+    with gemini.client(tables=tables) as client:
+        item = "a" * 1000
+        assert [result.cost.total for result in client.map(FLASH, [item], journal=journal)] == [2]
+        monkeypatch.setattr("gemini_ref._jobs.plan.datetime", Later)
+        assert client.plan(FLASH, [item, item], journal=journal).expected_cost == 1
 
 
 def test_the_highest_cost_is_a_close_bound_for_text_and_the_window_for_media(client):

@@ -1,8 +1,11 @@
 """Journals that release 0.2.0 made open whole, and nothing in them is bought again (JOB-22)."""
 
+import contextlib
+import hashlib
 import json
 import runpy
 import shutil
+import sqlite3
 
 import pytest
 from job_support import ROW_COST, USAGE, asked, gateway, outcomes
@@ -31,6 +34,26 @@ def test_every_kind_of_row_and_option_is_found(gemini, stored, journal, backend)
                 job = client.map(**{"model": FLASH, "items": items, "journal": journal, **options})
                 assert outcomes(job) == "r" * len(items), options
         assert not gemini.requests and client.map(FLASH, [], journal=journal).cost() == cost
+
+
+def test_rows_that_were_bought_from_a_remote_server_are_found(
+    gemini, client, stored, journal, monkeypatch
+):
+    """Format 1 hashes where the server is, and the stored journals were made on loopback."""
+    client.generate(FLASH, "a")
+    asking = b" developer %b\n%b" % (FLASH.encode(), gemini.requests[0].data)
+    keys = [hashlib.sha256(at + asking).hexdigest()[:32] + "-0" for at in (b"remote", b"loopback")]
+    stored("faults.db")
+    with contextlib.closing(sqlite3.connect(journal)) as database, database:
+        assert database.execute("UPDATE rows SET key = ? WHERE key = ?", keys).rowcount == 1
+    monkeypatch.setattr("gemini_ref._jobs.identity.is_loopback", lambda host: False)
+    assert outcomes(client.map(FLASH, ["a"], journal=journal)) == "r"
+
+
+def test_a_new_answer_that_is_not_ok_is_kept_beside_the_old_rows(gemini, client, stored, journal):
+    stored("faults.db")
+    gemini.reply(finish_reason="SAFETY")
+    assert [outcomes(client.map(FLASH, ["new"], journal=journal)) for _ in range(2)] == ["-", "f"]
 
 
 def test_a_plan_finds_the_rows_and_leaves_the_format(client, stored, journal):
@@ -78,6 +101,8 @@ def test_a_row_that_ran_out_of_an_old_budget_is_bought_again_only_with_a_higher_
     stored("budgets.db")  # "cut" ran out of 300, and then of 700.
     plans = [client.plan(FLASH, ["cut"], None, journal, max_tokens=n) for n in (699, 701)]
     assert [plan.to_buy for plan in plans] == [0, 1]
+    assert outcomes(client.map(FLASH, ["cut"], None, journal, max_tokens=700)) == "f"
+    assert outcomes(client.map(FLASH, ["cut"], None, journal, max_tokens=701)) == "+"
 
 
 def test_a_first_budget_buys_nothing_in_a_job_that_had_a_tier(client, stored, journal):
@@ -130,8 +155,10 @@ def test_its_unfinished_batch_is_collected_whichever_rows_come_first(
 
     assert all(result.ok for result in client.map(FLASH, list(first), **options))
     job = client.map(FLASH, list("abcbdx"), **options)
-    assert "".join(result.reply.text for result in job) == "{}BCBDX"
+    results = list(job)
+    assert "".join(result.reply.text for result in results) == "{}BCBDX"
     assert [len(batch.rows) for batch in made.values()] == [4, 1]
     assert job.cost().complete and len(made) == 2
+    assert job.cost() == sum(result.cost for result in results)
     options.update(batch=False, max_output_tokens=900)
     assert outcomes(client.map(FLASH, list("abcbdx"), **options)) == "r" * 6

@@ -2,8 +2,11 @@ import base64
 import datetime
 import hashlib
 import io
+import os
 import random
+import time
 import tracemalloc
+import types
 
 import pytest
 from support import ARGON, FLASH, document, table
@@ -80,6 +83,26 @@ def test_the_clients_own_table_says_where_a_model_has_no_caches(gemini):
         with pytest.raises(g.InvalidRequest, match="implicitly only") as refused:
             vertex.caches.create(FLASH, "a")
     assert refused.value.option == "strict" and len(gemini.requests) == 1
+
+
+def test_a_client_that_is_not_strict_leaves_it_to_the_server_to_refuse_a_cache():
+    with (
+        Server(lambda request: document({"name": "cachedContents/a"})) as server,
+        g.Client(DUMMY_KEY, server.url, strict=False) as client,
+    ):
+        assert client.caches.create(ARGON, "a") == {"name": "cachedContents/a"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX lets a process change its time zone")
+def test_an_expiry_is_sent_in_utc_wherever_the_machine_is(gemini, client):
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", "JST-9")
+            time.tzset()
+            client.caches.create(FLASH, "a", expire_time=NOON)
+    finally:
+        time.tzset()
+    assert gemini.requests[0].body["expireTime"] == "2030-01-01T12:00:00Z"
 
 
 def test_a_page_token_stays_text_in_the_url():
@@ -271,6 +294,49 @@ def test_an_upload_takes_bytes_and_open_files(gemini, client, small_file):
                 client.files.upload(source, **pdf)
     with pytest.raises(g.InvalidRequest, match="0 bytes after its position"):
         client.files.upload(further_on, **pdf)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a name on Windows is no string of bytes")
+def test_a_files_name_need_not_be_utf_8(client):
+    source = io.BytesIO(b"%PDF")
+    source.name = os.fsdecode(b"caf\xe9.pdf")
+    assert client.files.upload(source, wait=0)["displayName"] == "caf\ufffd.pdf"
+
+
+def test_an_upload_speaks_googles_resumable_protocol(monkeypatch):
+    def respond(request):
+        if len(server.requests) == 2:
+            return document({}, 503)
+        file = {"file": {"name": "files/a"}}
+        return document(file, x_goog_upload_url=server.url, x_goog_upload_size_received="1")
+
+    monkeypatch.setattr("gemini_ref._resources.upload._PIECE", 2)
+    with Server(respond) as server, g.Client(DUMMY_KEY, server.url, backoff=0) as client:
+        client.files.upload(b"%PDF", mime_type="application/pdf")
+    names = ["x-goog-upload-" + name for name in ("protocol", "command", "offset")]
+    assert [(*map(each.headers.get, names), each.data) for each in server.requests] == [
+        ("resumable", "start", None, b'{"file":{}}'),
+        (None, "upload", "0", b"%P"),
+        (None, "query", None, b""),
+        (None, "upload", "1", b"PD"),
+        (None, "upload, finalize", "3", b"F"),
+    ]
+    assert server.requests[-1].headers["content-type"] == "application/octet-stream"
+
+
+def test_the_wait_for_a_file_ends_when_its_time_is_up(small_file, monkeypatch):
+    pauses = []
+    clock = types.SimpleNamespace(monotonic=lambda: 1000 + sum(pauses))
+    monkeypatch.setattr("gemini_ref._resources.collections.time", clock)
+    monkeypatch.setattr("gemini_ref._http.waiting.Scope.sleep", lambda _, wait: pauses.append(wait))
+    file = {"name": "files/a", "state": "PROCESSING"}
+    with (
+        Server(lambda _: document({**file, "file": file}, x_goog_upload_url=server.url)) as server,
+        g.Client(DUMMY_KEY, server.url) as client,
+        pytest.raises(g.NetworkError, match="not ready after 12 s"),
+    ):
+        client.files.upload(small_file, wait=12)
+    assert sum(pauses) == pytest.approx(12) and max(pauses) == 5
 
 
 def test_a_file_that_shrinks_during_its_upload_is_refused(client):

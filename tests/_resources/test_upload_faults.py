@@ -88,6 +88,11 @@ def test_an_upload_does_not_resume_from_an_offset_that_cannot_be(received, error
         )
 
 
+def test_an_upload_does_not_resume_if_the_server_does_not_say_how_much_it_has():
+    with pytest.raises(g.APIError, match="503"):
+        upload_to(upload=document({}, 503), query=document({}))
+
+
 @pytest.mark.parametrize("body", [{}, {"file": "files/a"}, {"file": {"state": "ACTIVE"}}])
 def test_an_upload_that_ends_with_no_file_is_no_success(body):
     with pytest.raises(g.ProtocolError, match="did not describe the file"):

@@ -84,6 +84,11 @@ def test_a_rows_error_has_the_code_that_its_own_request_would_have_got(gemini, b
     assert [result.error.code for result in start(map(str, codes))] == codes
 
 
+def test_a_rows_error_may_be_called_its_status(batches, start):
+    batches.faults.edit_results = lambda rows: [{"key": rows[0]["key"], "status": {"code": 3}}]
+    assert [result.error.code for result in start("a")] == [400]
+
+
 def test_a_row_that_ends_in_continuation_keeps_its_token(gemini, client, batches, start):
     scripted = gemini.long_answer(40_000, token_bytes=100)
     options = {"model": "gemini-4-carbon", "max_output_tokens": 50_000}
