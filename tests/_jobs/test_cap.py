@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import threading
-from decimal import Decimal
+from decimal import Context, Decimal, localcontext
 
 import pytest
 from job_support import (
@@ -37,6 +37,13 @@ def test_the_cap_covers_every_run(gemini, client, script, journal, concurrency):
         assert f"Spent: {stopped.spent}. Rows done: {rows}. Left: {60 - rows}." in str(stopped)
         assert stopped.option == "max_cost" and stopped.error is None
     assert len(list(client.map(FLASH, prompts(15), max_cost=0, **options))) == 15
+
+
+def test_the_callers_decimal_context_does_not_round_the_cap(client, script):
+    cap = Decimal("2.001") * ROW_COST
+    with localcontext(Context(prec=2)):
+        results, _ = until_stopped(client.map(FLASH, prompts(9), max_cost=cap, concurrency=1))
+    assert len(results) == 3
 
 
 def test_a_cheap_first_answer_does_not_let_every_worker_overrun_the_cap(gemini, client):

@@ -1,6 +1,9 @@
 """What a row is known by (JOB-9), and when it is bought again (JOB-3)."""
 
+import contextlib
+import hashlib
 import itertools
+import sqlite3
 
 import pytest
 from job_support import LONG, ROW_COST, USAGE, gateway, outcomes, until_stopped
@@ -207,6 +210,13 @@ def test_a_system_file_that_changes_during_the_job_changes_its_rows(client, jour
 
     assert [run("Be brief.", "Be kind."), run("Be brief.", "Be brief.")] == ["++", "r+"]
     assert run("Be kind.", "Be kind.") == "+r"
+
+
+def test_a_simulators_key_ends_in_a_hash_of_its_address(gemini, client, journal):
+    list(client.map(FLASH, ["a"], journal=journal))
+    with contextlib.closing(sqlite3.connect(journal)) as database:
+        [(key,)] = database.execute("SELECT key FROM rows")
+    assert key[32:] == ".0@" + hashlib.sha256(gemini.url.encode()).hexdigest()[:32]
 
 
 def test_the_keys_stay_what_the_saved_journals_have(gemini, client, journal):

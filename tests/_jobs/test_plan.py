@@ -157,11 +157,13 @@ def test_the_highest_cost_goes_by_the_dearest_kind_of_output(gemini, dearest):
         assert client.plan(FLASH, ["a"], max_tokens=7).highest_cost == 7
 
 
-def test_only_media_may_be_sound_and_an_unknown_model_has_the_assumed_window(gemini):
+def test_only_media_may_be_sound_and_an_unknown_window_is_the_assumed_one(gemini):
     window, video = table("models")["assumed_window"], g.part("https://example.com/a.mp4")
-    with gemini.client(tables=priced("my-alias", 0, **{"audio input": str(10**6)})) as client:
-        assert client.plan("my-alias", ["a"]).highest_cost == 0
-        assert client.plan("my-alias", [video], max_tokens=1).highest_cost == window
+    models = {"format": 1, "extends": "bundled", "rows": [{"id": FLASH, "input_limit": None}]}
+    prices = priced(FLASH, 0, **{"audio input": str(10**6)})["prices"]
+    with gemini.client(tables=g.Tables(models=models, prices=prices)) as client:
+        assert client.plan(FLASH, ["a"]).highest_cost == 0
+        assert client.plan(FLASH, [video], max_tokens=1).highest_cost == window
 
 
 def test_what_cannot_be_known_is_none(client, journal):

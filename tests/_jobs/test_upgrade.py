@@ -155,10 +155,9 @@ def test_its_unfinished_batch_is_collected_whichever_rows_come_first(
 
     assert all(result.ok for result in client.map(FLASH, list(first), **options))
     job = client.map(FLASH, list("abcbdx"), **options)
-    results = list(job)
-    assert "".join(result.reply.text for result in results) == "{}BCBDX"
+    assert "".join(result.reply.text for result in job) == "{}BCBDX"
     assert [len(batch.rows) for batch in made.values()] == [4, 1]
     assert job.cost().complete and len(made) == 2
-    assert job.cost() == sum(result.cost for result in results)
     options.update(batch=False, max_output_tokens=900)
-    assert outcomes(client.map(FLASH, list("abcbdx"), **options)) == "r" * 6
+    later = client.map(FLASH, list("abcbdx"), **options)
+    assert outcomes(later) == "r" * 6 and later.cost() == job.cost()
