@@ -176,7 +176,7 @@ class Journal:
         try:
             for key, text in self._db.execute(_COSTS, {"here": here}):
                 cost = layout.read_cost(text)
-                saved = None if cost.complete else self.load(key.partition("@")[0])[0]
+                saved = None if cost.complete else self.load(key)[0]
                 self._count(saved.cost if saved else cost)  # Its price may be known by now.
         except _DAMAGE as cause:
             raise JournalError(f"a cost in it is damaged: {cause}") from None
