@@ -13,6 +13,7 @@ from support import FLASH, chunk, counts, document, events, until
 
 import gemini_ref as g
 from gemini_ref._jobs import gate
+from gemini_ref._jobs.scheduler import Scheduler
 from gemini_ref._kit.simulator.server import Server
 from gemini_ref.testing import DUMMY_KEY
 
@@ -116,16 +117,19 @@ def test_the_workers_go_on_while_the_caller_is_busy_with_a_result(gemini, client
     assert outcomes(job) == "++++"
 
 
-def test_a_job_that_waits_keeps_no_core_busy(client, script):
-    def slow():
-        for _ in range(3):  # At least one of these is free of the job's real work.
-            began = time.process_time()
-            time.sleep(0.04)
-            used.append(time.process_time() - began)
-        return "slow"
+def test_a_job_that_waits_keeps_no_core_busy(client, script, monkeypatch):
+    """Each look that the caller's thread takes follows some news, or a whole nap."""
 
-    used, script["slow"] = [], slow
-    assert outcomes(client.map(FLASH, ["slow", "quick"])) == "++" and min(used) < 0.003
+    def look(scheduler):
+        looks.append(time.monotonic())
+        return deliver(scheduler)
+
+    looks, deliver = [], Scheduler.deliver
+    monkeypatch.setattr(Scheduler, "deliver", look)
+    monkeypatch.setattr(gate, "NAP", 0.002)
+    script["slow"] = lambda: until(lambda: len(looks) > 40) or "slow"
+    assert outcomes(client.map(FLASH, ["slow", "quick"])) == "++"
+    assert looks[-1] - looks[0] > 20 * 0.002
 
 
 def test_the_items_are_read_four_for_each_worker_ahead(client, script):
