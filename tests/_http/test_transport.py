@@ -416,9 +416,3 @@ def test_a_child_after_fork_leaves_its_parents_connections_alone(gemini, client,
     client.generate(FLASH, "Hi", max_retries=0)
     assert list(half_read) == ["b"]
     assert [request.connection for request in gemini.requests] == [1, 2, *[3] * calls, 2]
-
-
-def test_the_suite_notices_an_attempt_to_leave_loopback(loopback_only):
-    with pytest.raises(OSError, match="may not reach"):
-        sys.audit("socket.getaddrinfo", "example.test", 443, 0, 0, 0)  # No real look-up.
-    assert loopback_only.pop() == "example.test"

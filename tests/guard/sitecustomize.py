@@ -1,18 +1,18 @@
-"""Notices any attempt to reach beyond loopback. Child processes load this through PYTHONPATH."""
+"""Notices any attempt to reach beyond loopback. Child processes load this through PYTHONPATH.
 
+It wraps the calls of `socket`. An audit hook would be shorter, but with one, Python 3.11 can fail
+to start a thread under coverage.
+"""
+
+import functools
 import os
+import socket
 import sys
 
 attempts = []
 
 
-def watch(event, args):
-    if event == "socket.connect" and isinstance(args[1], tuple):
-        host = args[1][0]
-    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        host = args[0]
-    else:
-        return
+def check(host):
     if __name__ == "sitecustomize" and "guard.sitecustomize" in sys.modules:
         return  # This is a worker of pytest-xdist, in which the tests' own copy watches.
     if host not in ("127.0.0.1", "::1", "localhost"):
@@ -22,4 +22,25 @@ def watch(event, args):
         raise OSError(f"the tests may not reach {host!r}")
 
 
-sys.addaudithook(watch)
+def watch_look_up(look_up):
+    @functools.wraps(look_up)
+    def watched(host, *arguments, **keywords):
+        check(host)
+        return look_up(host, *arguments, **keywords)
+
+    return watched
+
+
+def watch_connect(connect):
+    def watched(sock, address):
+        if isinstance(address, tuple):
+            check(address[0])
+        return connect(sock, address)
+
+    return watched
+
+
+for name in ("getaddrinfo", "gethostbyname", "gethostbyname_ex"):
+    setattr(socket, name, watch_look_up(getattr(socket, name)))
+for name in ("connect", "connect_ex"):
+    setattr(socket.socket, name, watch_connect(getattr(socket.socket, name)))
