@@ -34,6 +34,8 @@ class Bill(NamedTuple):
         """Return the list price, by default at the rates when the request was made."""
         if at is None and self.saved_cost is not None:
             return self.saved_cost
+        if not self.requests:  # As with most bills for failed attempts. It spares a look-up.
+            return pricing.Cost()
         terms = self.terms
         if at is None:
             at = terms.at
@@ -53,9 +55,7 @@ class Bill(NamedTuple):
             )
             costs.append(cost)
             options = {**options, "search_queries": 0, "maps_queries": 0}  # They are billed once.
-        if len(costs) == 1:
-            return costs[0]
-        return pricing.Cost(item for cost in costs for item in cost.items)
+        return _added(costs)
 
     def _priced_model(self, at: date | datetime) -> str:
         """Return the id that was asked for or, if that is an alias, the one that answered."""
@@ -74,4 +74,10 @@ def total(bills: Sequence[Bill], at: date | datetime | None) -> pricing.Cost:
     versions = (bill.model_version for bill in reversed(bills) if bill.model_version)
     latest = next(versions, None)
     named = (bill._replace(model_version=bill.model_version or latest) for bill in bills)
-    return pricing.Cost(item for bill in named for item in bill.cost(at).items)
+    return _added([bill.cost(at) for bill in named])
+
+
+def _added(costs: Sequence[pricing.Cost]) -> pricing.Cost:
+    if len(costs) == 1:
+        return costs[0]
+    return pricing.Cost(item for cost in costs for item in cost.items)
