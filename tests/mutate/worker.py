@@ -21,7 +21,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 from faults import compiled
-from survey import IMPORT_ALL, Measuring, Survey
+from survey import IMPORT, IMPORT_ALL, Measuring, Survey
 
 OPTIONS = ["-qq", "--tb=no", "-p", "no:cacheprovider", "-p", "no:xdist", "--basetemp=../tmp"]
 OPTIONS += ["--assert=plain", "-o", "faulthandler_timeout=0"]
@@ -136,7 +136,7 @@ class Worker(NoShrinking):
             stages.append(([test for test in self.items if test in self.survey.seconds], True))
         for tests, anew in stages:
             while tests and (test := self.first_to_fail(tests, fault, anew)):
-                if test == "import" or self.passes_alone(test):
+                if test == IMPORT or self.passes_alone(test):
                     self.survey.noticed[fault.path][test] = fault.line
                     return test, 0
                 tests = tests[tests.index(test) + 1 :]
@@ -155,16 +155,10 @@ class Worker(NoShrinking):
         cache = Path(importlib.util.cache_from_source(fault.path))
         bytecode = cache.read_bytes()
         fault.path.write_text(text, "utf-8")
-
-        swaps = [
-            (function, new)
-            for old, new in changed_code(compiled(fault.tree, fault.path), code)
-            for function in self.functions[code.co_filename]
-            if function.__code__ == old and old.co_freevars == new.co_freevars
-        ]
+        swaps = [] if anew else self.swaps_for(fault, code)
 
         def work():
-            if anew or not swaps:
+            if not swaps:
                 return self.run_anew(trial)
             for function, new in swaps:
                 function.__code__ = new
@@ -173,7 +167,16 @@ class Worker(NoShrinking):
         passed = in_a_child(work)
         fault.path.write_bytes(sound)
         cache.write_bytes(bytecode)
-        return None if passed else trial.last() or "import"
+        return None if passed else trial.last() or IMPORT
+
+    def swaps_for(self, fault, code):
+        """Return each loaded function that a fault changes, with its faulty code."""
+        return [
+            (function, new)
+            for old, new in changed_code(compiled(fault.tree, fault.path), code)
+            for function in self.functions[code.co_filename]
+            if function.__code__ == old and old.co_freevars == new.co_freevars
+        ]
 
     def run_loaded(self, trial):
         self.plugins.register(trial)
